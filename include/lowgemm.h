@@ -1,0 +1,218 @@
+/* lowgemm: Y[M,N] = clamp(X[M,K] * W^T + bias), where W[N,K] has 2 to 8 bits a weight.
+ *
+ * - A call that fails returns a status, leaves its outputs untouched and sets lowgemm_last_error().
+ * - In a struct, set `struct_size` to its sizeof and zero what you don't use: zero is the default.
+ * - Strides count elements, and 0 means that the rows are dense.
+ * - Weight sources and scratch need no alignment; other buffers need their element's.
+ * - Every function may be called from any number of threads at once. */
+#ifndef LOWGEMM_H
+#define LOWGEMM_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#if defined(_WIN32) && defined(LOWGEMM_EXPORTS)
+#define LOWGEMM_API __declspec(dllexport)
+#elif defined(LOWGEMM_EXPORTS)
+#define LOWGEMM_API __attribute__((visibility("default")))
+#else
+#define LOWGEMM_API
+#endif
+
+#define LOWGEMM_VERSION "0.1.0"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum lowgemm_status {
+    LOWGEMM_OK = 0,
+    LOWGEMM_INVALID = 1,     /* a malformed argument or environment variable */
+    LOWGEMM_UNSUPPORTED = 2, /* a sound request that this version cannot serve */
+    LOWGEMM_NO_MEMORY = 3
+} lowgemm_status;
+
+typedef enum lowgemm_type {
+    LOWGEMM_F32 = 0,
+    LOWGEMM_F16 = 1,
+    LOWGEMM_BF16 = 2,
+    LOWGEMM_I8 = 3,    /* input rows that are already quantized */
+    LOWGEMM_PACKED = 4 /* zero points that are bit-packed like the codes */
+} lowgemm_type;
+
+/* What happens to the activations. docs/accuracy.md tells which to choose. */
+typedef enum lowgemm_compute {
+    LOWGEMM_COMPUTE_INT8 = 0,     /* symmetric int8, one scale a block */
+    LOWGEMM_COMPUTE_INT8_ROW = 1, /* asymmetric int8, one scale and zero point a row */
+    LOWGEMM_COMPUTE_LUT = 2,      /* int8 tables; 2-bit weights in blocks of 32 and up */
+    LOWGEMM_COMPUTE_INT16 = 3,    /* two int8 terms */
+    LOWGEMM_COMPUTE_FP32 = 4      /* unchanged */
+} lowgemm_compute;
+
+/* ---- The library and the machine ---- */
+
+LOWGEMM_API const char *lowgemm_version(void);
+
+/* Why this thread's latest failing call failed. Valid until its next failure. */
+LOWGEMM_API const char *lowgemm_last_error(void);
+
+/* The kernel tier in use, such as "avx2": the best that the CPU runs and LOWGEMM_ISA allows. */
+LOWGEMM_API lowgemm_status lowgemm_isa(const char **name);
+
+/* LOWGEMM_THREADS, or else the CPUs that the affinity mask and the cgroup quota allow. */
+LOWGEMM_API lowgemm_status lowgemm_default_threads(size_t *threads);
+
+/* ---- Weights ---- */
+
+/* Packed and immutable. They keep no pointer into their source. Packing starts no threads. */
+typedef struct lowgemm_weights lowgemm_weights;
+
+/* The tensors of ONNX Runtime's MatMulNBits, with blocks = ceil(k / block_size).
+ * Every byte length must be exact, here and in the other sources. */
+typedef struct lowgemm_nbits {
+    size_t struct_size;
+    size_t n, k;
+    size_t bits;       /* 2, 4 or 8; default 4 */
+    size_t block_size; /* 16, 32, 64, 128 or 256; default 32 */
+    const void *codes; /* [n][blocks][block_size * bits / 8], lowest k in the lowest bits */
+    size_t codes_bytes;
+    const void *scales; /* [n][blocks] */
+    size_t scales_bytes;
+    const void *zero_points; /* optional; floats [n][blocks], or packed with whole bytes a row */
+    size_t zero_points_bytes;
+    const void *g_idx; /* optional; int32 [k], the block of each k; every block must be full */
+    size_t g_idx_bytes;
+    lowgemm_type scale_type;      /* F32, F16 or BF16 */
+    lowgemm_type zero_point_type; /* F32, F16, BF16 or PACKED */
+} lowgemm_nbits;
+
+/* XNNPACK's qb4w, qc4w and qc8w. */
+typedef struct lowgemm_xnnpack {
+    size_t struct_size;
+    size_t n, k;
+    size_t bits;       /* 4 or 8; default 4 */
+    size_t block_size; /* a multiple of 32 that divides k; 0 or k for one scale a channel */
+    size_t zero_point; /* 0 for two's complement codes; 8 (128 at 8 bits) for unsigned ones */
+    const void *codes; /* [n][ceil(k * bits / 8)], even k in the low nibble */
+    size_t codes_bytes;
+    const void *scales; /* [n][k / block_size], or [n] */
+    size_t scales_bytes;
+    lowgemm_type scale_type; /* F32, F16 or BF16 */
+} lowgemm_xnnpack;
+
+/* A finite float matrix, and the MatMulNBits form to quantize it to. */
+typedef struct lowgemm_matrix {
+    size_t struct_size;
+    size_t n, k;
+    size_t bits;       /* 2, 4 or 8; default 4 */
+    size_t block_size; /* 16, 32, 64, 128 or 256; default 32 */
+    const void *data;  /* [n][k] */
+    size_t data_bytes; /* at least up to the end of the last row */
+    size_t stride;
+    lowgemm_type type; /* F32, F16 or BF16 */
+    bool asymmetric;   /* give each block an integer zero point */
+} lowgemm_matrix;
+
+LOWGEMM_API lowgemm_status lowgemm_from_nbits(const lowgemm_nbits *source,
+                                              lowgemm_weights **weights);
+LOWGEMM_API lowgemm_status lowgemm_from_xnnpack(const lowgemm_xnnpack *source,
+                                                lowgemm_weights **weights);
+LOWGEMM_API lowgemm_status lowgemm_quantize(const lowgemm_matrix *source,
+                                            lowgemm_weights **weights);
+
+/* `type` is a GGUF type name in any letter case, such as "Q4_K"; `data` is n rows of its blocks. */
+LOWGEMM_API lowgemm_status lowgemm_from_ggml(const char *type, const void *data, size_t data_bytes,
+                                             size_t n, size_t k, lowgemm_weights **weights);
+
+/* The supported GGUF type names by index, then NULL. */
+LOWGEMM_API const char *lowgemm_ggml_type(size_t index);
+
+/* Accepts NULL. */
+LOWGEMM_API void lowgemm_free(lowgemm_weights *weights);
+
+typedef struct lowgemm_info {
+    size_t struct_size; /* set by the caller */
+    size_t n, k;
+    size_t bits;        /* of one code */
+    size_t block_size;  /* the activation block of the int8 and int16 modes */
+    size_t bytes;       /* the packed size */
+    uint64_t input_key; /* weights with equal keys can share prepared activations */
+} lowgemm_info;
+
+LOWGEMM_API lowgemm_status lowgemm_describe(const lowgemm_weights *weights, lowgemm_info *info);
+
+/* Writes float [n][k], the values that the source format's own reference gives. */
+LOWGEMM_API lowgemm_status lowgemm_dequantize(const lowgemm_weights *weights, float *values,
+                                              size_t values_bytes);
+
+/* Export, for weights that have a MatMulNBits form without g_idx; others are UNSUPPORTED.
+ * The first call fills in the shape, types and byte lengths, with null pointers. The second writes
+ * the tensors. `zero_points_bytes` is 0 when the weights have the default zero point. */
+LOWGEMM_API lowgemm_status lowgemm_nbits_layout(const lowgemm_weights *weights,
+                                                lowgemm_nbits *layout);
+LOWGEMM_API lowgemm_status lowgemm_to_nbits(const lowgemm_weights *weights, void *codes,
+                                            size_t codes_bytes, void *scales, size_t scales_bytes,
+                                            void *zero_points, size_t zero_points_bytes);
+
+/* ---- Multiplying ---- */
+
+/* X: `rows` rows of the weights' k elements. No rows is a valid product that does nothing. */
+typedef struct lowgemm_input {
+    size_t struct_size;
+    size_t rows;
+    const void *data;
+    size_t stride;
+    const void *const *row_list; /* stages only: each row's address, instead of data and stride */
+    const float *row_scales;     /* I8 only: x = row_scales[m] * (data - row_zero_points[m]) */
+    const int32_t *row_zero_points; /* I8 only: -128 to 127 */
+    lowgemm_type type;              /* F32, F16, BF16, or I8 with LOWGEMM_COMPUTE_INT8_ROW */
+    lowgemm_compute compute;
+} lowgemm_input;
+
+/* Y: as many rows as X, of the weights' n elements. */
+typedef struct lowgemm_output {
+    size_t struct_size;
+    void *data;
+    size_t stride;
+    void *const *row_list; /* stages only: each row's address, instead of data and stride */
+    const float *bias;     /* optional; [n] */
+    lowgemm_type type;     /* F32, F16 or BF16 */
+    bool clamp;            /* limit finite results to [min, max], after the bias */
+    float min, max;
+} lowgemm_output;
+
+/* Multiplies on at most `threads` OpenMP threads; 0 means lowgemm_default_threads().
+ * An output that overlaps the input or the bias is refused. */
+LOWGEMM_API lowgemm_status lowgemm_matmul(const lowgemm_weights *weights, const lowgemm_input *x,
+                                          const lowgemm_output *y, size_t threads);
+
+/* The same work in stages, for hosts with their own threads. Stages allocate nothing, start no
+ * threads and use under 192 KiB of stack.
+ *
+ *   1. lowgemm_plan() gives the scratch size and good part counts. It does not read x's data.
+ *   2. lowgemm_prepare() for every part in [0, parts), in any order and on any threads.
+ *   3. Once all of those have returned, lowgemm_multiply() likewise. Repeat this step for any
+ *      weights with the same input_key; scratch prepared for another key is refused.
+ *
+ * Any part count from 1 up gives the same bits. Hand the parts out dynamically if you can. */
+typedef struct lowgemm_stages {
+    size_t struct_size; /* set by the caller */
+    size_t scratch_bytes;
+    size_t prepare_parts, multiply_parts; /* 1 where more threads would not pay */
+} lowgemm_stages;
+
+LOWGEMM_API lowgemm_status lowgemm_plan(const lowgemm_weights *weights, const lowgemm_input *x,
+                                        size_t threads, lowgemm_stages *stages);
+LOWGEMM_API lowgemm_status lowgemm_prepare(const lowgemm_weights *weights, const lowgemm_input *x,
+                                           void *scratch, size_t scratch_bytes, size_t part,
+                                           size_t parts);
+LOWGEMM_API lowgemm_status lowgemm_multiply(const lowgemm_weights *weights, const void *scratch,
+                                            size_t scratch_bytes, const lowgemm_output *y,
+                                            size_t part, size_t parts);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
