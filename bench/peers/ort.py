@@ -1,0 +1,110 @@
+"""ONNX Runtime's MatMulNBits: its quantizer, accuracy levels 0 to 4, and its LUT path."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+from numpy.typing import NDArray
+from onnx import helper
+from onnxruntime.capi import _pybind_state
+
+from . import Bytes, Floats, Product, aligned
+
+VERSION: str = onnxruntime.__version__
+
+
+@dataclass(frozen=True)
+class NBits:
+    """The constant inputs and the attributes of one MatMulNBits node."""
+
+    codes: Bytes  # [N, blocks, block_size * bits / 8]
+    scales: Floats  # [N, blocks]
+    zero_points: NDArray[Any] | None  # uint8, packed like the codes; or float32 [N, blocks]
+    k: int
+    bits: int
+    block_size: int
+
+
+def quantize(matrix: Floats, bits: int, block_size: int, symmetric: bool = True) -> NBits:
+    """Quantizes [N, K] with the round-to-nearest kernel behind MatMulNBitsQuantizer."""
+    n, k = matrix.shape
+    blocks = -(-k // block_size)
+    codes = np.zeros((n, blocks, block_size * bits // 8), np.uint8)
+    scales = np.zeros((n, blocks), np.float32)
+    zero_points = np.zeros((n, -(-blocks * bits // 8)), np.uint8)
+    kernel = getattr(_pybind_state, f"quantize_matmul_{bits}bits")
+    columns = np.ascontiguousarray(matrix.T, np.float32)
+    kernel(codes, columns, scales, zero_points, block_size, n, k, symmetric)
+    return NBits(codes, scales, None if symmetric else zero_points, k, bits, block_size)
+
+
+def dequantize(weights: NBits) -> Floats:
+    """The [N, K] values that the runtime multiplies by, read out through an identity matrix."""
+    return matmul(np.eye(weights.k, dtype=np.float32), weights, level=0).T
+
+
+def matmul(x: Floats, weights: NBits, level: int = 4, lut: bool = False) -> Floats:
+    """Multiplies x [M, K] on one thread."""
+    return Layers(weights, level=level, lut=lut).bind(x).result()
+
+
+def _model(weights: NBits, copies: int, level: int) -> onnx.ModelProto:
+    """Only the last node's result is fetched; the runtime runs the others all the same."""
+    tensors = [t for t in (weights.codes, weights.scales, weights.zero_points) if t is not None]
+    x, y = (helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in "xy")
+    model = helper.make_model(
+        helper.make_graph([], "layers", [x], [y]),
+        opset_imports=[helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)],
+        ir_version=10,
+    )
+    node = helper.make_node(
+        "MatMulNBits",
+        [],
+        [],
+        domain="com.microsoft",
+        N=len(weights.codes),
+        K=weights.k,
+        bits=weights.bits,
+        block_size=weights.block_size,
+        accuracy_level=level,
+    )
+    constants = [onnx.numpy_helper.from_array(tensor) for tensor in tensors]
+    for copy in reversed(range(copies)):
+        for index, constant in enumerate(constants):
+            constant.name = f"w{copy}.{index}"
+        node.input[:] = ["x", *(constant.name for constant in constants)]
+        node.output[:] = [f"y{copy or ''}"]
+        model.graph.initializer.extend(constants)
+        model.graph.node.append(node)
+    return model
+
+
+class Layers:
+    """A session with prepacked weights and its own spinning thread pool."""
+
+    def __init__(
+        self, weights: NBits, copies: int = 1, threads: int = 1, level: int = 4, lut: bool = False
+    ) -> None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        # There is nothing to fuse, and no copy may be merged with another.
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        # Long enough to spin from each call to the next; by default it spins on for 100 ms or more.
+        options.add_session_config_entry("session.intra_op.spin_duration_us", "5000")
+        options.add_session_config_entry("mlas.use_lut_gemm", str(int(lut)))
+        model = _model(weights, copies, level).SerializeToString()
+        self._session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+        self._n = len(weights.codes)
+
+    def bind(self, x: Floats) -> Product:
+        x, y = aligned(x.shape, x), aligned((len(x), self._n))
+        binding = self._session.io_binding()
+        binding.bind_ortvalue_input("x", onnxruntime.OrtValue.ortvalue_from_numpy(x))
+        binding.bind_ortvalue_output("y", onnxruntime.OrtValue.ortvalue_from_numpy(y))
+
+        def run(_keep_alive: object = x) -> None:
+            self._session.run_with_iobinding(binding)
+
+        return Product(run, lambda: y)
