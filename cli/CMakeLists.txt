@@ -1,0 +1,33 @@
+include(CheckCSourceCompiles)
+
+# Made-up weights and activations, guard pages and the float64 product. The C tests use it too.
+add_library(lowgemm_samples STATIC data.c exact.c formats.c sources.c system.c)
+target_include_directories(lowgemm_samples PUBLIC . ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(lowgemm_samples PUBLIC lowgemm_static $<$<BOOL:${UNIX}>:m>)
+
+add_executable(lowgemm_cli main.c options.c info.c check.c trial.c bench.c report.c machine.c
+                           peak_x86.c peak_arm.c)
+target_link_libraries(lowgemm_cli PRIVATE lowgemm_samples)
+set_target_properties(lowgemm_cli PROPERTIES OUTPUT_NAME lowgemm
+                                             RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+if(LOWGEMM_OPENMP AND TARGET OpenMP::OpenMP_C)
+    target_link_libraries(lowgemm_cli PRIVATE OpenMP::OpenMP_C)
+endif()
+
+foreach(target lowgemm_samples lowgemm_cli)
+    lowgemm_warnings(${target})
+    # The data, and so the hashes of `check`, must be the same on every machine.
+    target_compile_options(${target} PRIVATE $<$<NOT:$<C_COMPILER_ID:MSVC>>:-ffp-contract=off>)
+    target_compile_definitions(${target} PRIVATE _DEFAULT_SOURCE)
+endforeach()
+
+# An old assembler builds the command without the peak loops that it cannot spell.
+function(lowgemm_probe_assembler name instruction)
+    set(CMAKE_REQUIRED_QUIET ON)
+    check_c_source_compiles("int main(void) { __asm__(\"${instruction}\"); }" LOWGEMM_AS_${name})
+    if(LOWGEMM_AS_${name})
+        target_compile_definitions(lowgemm_cli PRIVATE ASSEMBLES_${name})
+    endif()
+endfunction()
+lowgemm_probe_assembler(AVXVNNI "{vex} vpdpbusd %ymm0, %ymm0, %ymm0")
+lowgemm_probe_assembler(AVX512VNNI "vpdpbusd %zmm0, %zmm0, %zmm0")

@@ -1,0 +1,22 @@
+/* What this machine can do at best. */
+#ifndef LOWGEMM_CLI_MACHINE_H
+#define LOWGEMM_CLI_MACHINE_H
+
+#include "peak.h"
+#include "system.h"
+
+/* More than a last-level cache holds. */
+#define UNCACHED_BYTES ((size_t)256 << 20)
+
+/* Rates a second, over all of the threads; 0 where one cannot be measured. */
+typedef struct {
+    size_t threads;
+    double multiply_adds[PEAKS];
+    double bytes;
+    double cycles; /* of one core */
+} Limits;
+
+/* Measures once more, and keeps each best. `memory` starts as all zeros and is the caller's. */
+void raise_limits(Limits *limits, const char *tier, Guarded *memory);
+
+#endif

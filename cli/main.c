@@ -1,0 +1,58 @@
+#include <stdio.h>
+#include <string.h>
+
+#include "options.h"
+#include "system.h"
+
+static const char usage[] =
+    "Usage: lowgemm COMMAND [OPTION...]\n"
+    "\n"
+    "info    the CPU, the kernel tiers, the formats, and which kernel serves what\n"
+    "check   test every tier that this CPU runs against the scalar reference\n"
+    "  --quick          a short run that still enters every kernel\n"
+    "  --isa LIST       only these tiers; it fails if one cannot run\n"
+    "  --format LIST    only these formats, named as in `lowgemm info`\n"
+    "  --mode LIST      only these of int8, int8_row, lut, int16, fp32\n"
+    "bench   measure speed and error, beside this machine's limits\n"
+    "  --quick          quantize and multiply one 4-bit layer\n"
+    "  --format LIST    default: a few common ones\n"
+    "  --mode LIST      default int8\n"
+    "  --dtype LIST     of X and Y: f32 (default), f16, bf16\n"
+    "  --m LIST         rows of X; default 1,8,512\n"
+    "  --n, --k LIST    outputs and inputs; default 4096\n"
+    "  --threads LIST   default: 1, and all\n"
+    "  --rounds N       the best of so many counts; default 9\n"
+    "  --cached         up to 16 rows, reuse one matrix instead of reading 256 MB of them\n"
+    "  --json           print JSON\n"
+    "\n"
+    "A LIST is separated by commas; a list of names may be `all`.\n"
+    "LOWGEMM_ISA caps the tier, and LOWGEMM_THREADS sets the default thread count.\n";
+
+static const struct {
+    const char *name;
+    int (*run)(Options *);
+} commands[] = {{"info", run_info}, {"check", run_check}, {"bench", run_bench}};
+
+static int run(char **arguments) {
+    for (char **word = arguments; *word; word++)
+        if (!strcmp(*word, "--help") || !strcmp(*word, "-h") || !strcmp(*word, "help"))
+            return fputs(usage, stdout) < 0;
+    if (!strcmp(*arguments, "--version")) return printf("lowgemm %s\n", lowgemm_version()) < 0;
+    for (size_t i = 0; i < COUNT(commands); i++)
+        if (!strcmp(*arguments, commands[i].name)) {
+            static Options options;
+            parse_options(*arguments, arguments + 1, &options);
+            return commands[i].run(&options);
+        }
+    die("the commands are info, check and bench, not \"%s\"", *arguments);
+}
+
+int main(int argc, char **argv) {
+    if (argc < 2) {
+        fputs(usage, stderr);
+        return 2;
+    }
+    int status = run(argv + 1);
+    if (fflush(stdout) || ferror(stdout)) die("could not write the output");
+    return status;
+}

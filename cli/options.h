@@ -1,0 +1,32 @@
+/* The command line, and the commands that it starts. Each returns the exit status. */
+#ifndef LOWGEMM_CLI_OPTIONS_H
+#define LOWGEMM_CLI_OPTIONS_H
+
+#include "lowgemm.h"
+
+/* Numbers, or indexes into a list of names. Empty when the option was not given. */
+typedef struct {
+    size_t count;
+    size_t items[1024];
+} List;
+
+typedef struct {
+    bool quick, json, cached;
+    List tiers, formats, modes, types;
+    List m, n, k, threads, rounds;
+} Options;
+
+/* Reads the null-terminated `arguments` of a command, or dies saying what is wrong. */
+void parse_options(const char *command, char **arguments, Options *options);
+
+/* Sets an empty list as if `text` had been given for it. */
+void default_to(Options *options, List *list, const char *text);
+
+/* An empty list selects everything. */
+bool selects(const List *list, size_t item);
+
+int run_info(Options *options);
+int run_check(Options *options);
+int run_bench(Options *options);
+
+#endif
