@@ -9,7 +9,7 @@ LLAMA_CPU = $(shell $(CC) -march=native -dM -E - </dev/null | sort | cksum | cut
 LLAMA_BUILD = $(LLAMA_PACKAGE)-build-$(LLAMA_CPU)
 
 PACKAGES += g++ python3-venv
-.PHONY: llama-host
+.PHONY: llama-host gguf-models
 
 # Links the programs and the libggml*.so as build/llama/bin.
 llama-host:
@@ -17,3 +17,10 @@ llama-host:
 	@flock $(LLAMA_PACKAGE).lock plugins/llama.cpp/build-host \
 	    $(LLAMA_PACKAGE_VERSION) $(LLAMA_PACKAGE_SHA256) $(LLAMA_PACKAGE) $(LLAMA_BUILD)
 	@ln -sfn $(abspath $(LLAMA_BUILD))/bin build/llama/bin
+
+# $(GGUF_MODELS)/{smollm2,gpt2}-<TYPE>.gguf
+GGUF_MODELS := $(CACHE)/models
+gguf-models: venv llama-host
+	@mkdir -p $(GGUF_MODELS)
+	@flock $(GGUF_MODELS)/gguf.lock $(PYTHON) tests/llama/real_models.py \
+	    $(LLAMA_SOURCE) build/llama/bin/llama-quantize $(GGUF_MODELS)

@@ -1,0 +1,46 @@
+"""Converts two small real models to GGUF with llama.cpp's own tools. Keeps files that exist."""
+
+import argparse
+import subprocess
+import sys
+from pathlib import Path
+
+from huggingface_hub import snapshot_download
+
+# GPT-2's K is a multiple of 256, so it gets K-quants where SmolLM2 gets their fallbacks.
+MODELS = {"smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct", "gpt2": "openai-community/gpt2"}
+TYPES = ["Q4_0", "Q8_0", "Q4_K_M", "Q5_K_M", "Q3_K_M", "Q2_K", "IQ4_XS"]
+MODEL_FILES = ["config.json", "model.safetensors", "tokenizer*.json", "vocab.json", "merges.txt"]
+
+
+def produce(target: Path, before: list[str | Path], after: list[str]) -> None:
+    """Runs a command that writes `target`, which appears only once it is complete."""
+    print(f"Making {target}", flush=True)
+    partial = target.with_suffix(".partial")
+    result = subprocess.run([*before, partial, *after], capture_output=True, text=True)
+    if result.returncode != 0:
+        sys.exit(result.stderr)
+    partial.rename(target)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("source", type=Path, help="llama.cpp's source folder")
+    parser.add_argument("quantize", type=Path, help="llama-quantize")
+    parser.add_argument("folder", type=Path, help="where the models go")
+    args = parser.parse_args()
+
+    for name, repository in MODELS.items():
+        full = args.folder / f"{name}-F16.gguf"
+        if not full.exists():
+            checkpoint = snapshot_download(repository, allow_patterns=MODEL_FILES)
+            convert = [sys.executable, args.source / "convert_hf_to_gguf.py", checkpoint]
+            produce(full, [*convert, "--outtype", "f16", "--outfile"], [])
+        for file_type in TYPES:
+            target = args.folder / f"{name}-{file_type}.gguf"
+            if not target.exists():
+                produce(target, [args.quantize, full], [file_type])
+
+
+if __name__ == "__main__":
+    main()
