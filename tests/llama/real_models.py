@@ -1,16 +1,29 @@
 """Converts two small real models to GGUF with llama.cpp's own tools. Keeps files that exist."""
 
 import argparse
+import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 from huggingface_hub import snapshot_download
+from safetensors.torch import load_file, save_file
 
 # GPT-2's K is a multiple of 256, so it gets K-quants where SmolLM2 gets their fallbacks.
 MODELS = {"smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct", "gpt2": "openai-community/gpt2"}
 TYPES = ["Q4_0", "Q8_0", "Q4_K_M", "Q5_K_M", "Q3_K_M", "Q2_K", "IQ4_XS"]
 MODEL_FILES = ["config.json", "model.safetensors", "tokenizer*.json", "vocab.json", "merges.txt"]
+
+
+def download(repository: str, folder: Path) -> Path:
+    """Copies a checkpoint without GPT-2's stored attention masks, which the converter rejects."""
+    shutil.copytree(snapshot_download(repository, allow_patterns=MODEL_FILES), folder)
+    file = folder / "model.safetensors"
+    tensors = {name: t for name, t in load_file(file).items() if not name.endswith(".attn.bias")}
+    file.unlink()  # the tensors may still map it
+    save_file(tensors, file)
+    return folder
 
 
 def produce(target: Path, before: list[str | Path], after: list[str]) -> None:
@@ -33,9 +46,10 @@ def main() -> None:
     for name, repository in MODELS.items():
         full = args.folder / f"{name}-F16.gguf"
         if not full.exists():
-            checkpoint = snapshot_download(repository, allow_patterns=MODEL_FILES)
-            convert = [sys.executable, args.source / "convert_hf_to_gguf.py", checkpoint]
-            produce(full, [*convert, "--outtype", "f16", "--outfile"], [])
+            with tempfile.TemporaryDirectory(dir=args.folder) as temporary:
+                checkpoint = download(repository, Path(temporary, name))
+                convert = [sys.executable, args.source / "convert_hf_to_gguf.py", checkpoint]
+                produce(full, [*convert, "--outtype", "f16", "--outfile"], [])
         for file_type in TYPES:
             target = args.folder / f"{name}-{file_type}.gguf"
             if not target.exists():
