@@ -1,0 +1,28 @@
+/* The GGUF types. To add one, define it in its family's file and name it in this list. */
+#ifndef LOWGEMM_GGML_H
+#define LOWGEMM_GGML_H
+
+#include "formats/fields.h"
+
+/* clang-format off */
+#define FOR_EACH_GGML_TYPE(X)                                     \
+    X(Q4_0) X(Q4_1) X(Q5_0) X(Q5_1) X(Q8_0) X(IQ4_NL) X(MXFP4)    \
+    X(Q2_K) X(Q3_K) X(Q4_K) X(Q5_K) X(Q6_K) X(IQ4_XS)             \
+    X(TQ1_0) X(TQ2_0) X(Q2_0)
+/* clang-format on */
+
+typedef struct {
+    Encoding encoding;
+    size_t block_bytes;
+    size_t scale_at; /* a stored offset follows the scale */
+    /* Writes one block's codes, and its sub-scales and sub-minimums if it has them. */
+    void (*decode)(const uint8_t *restrict block, uint8_t *restrict codes, Span *subs);
+} GgmlType;
+
+#define DECLARE_GGML_TYPE(name) extern const GgmlType lowgemm_ggml_##name;
+FOR_EACH_GGML_TYPE(DECLARE_GGML_TYPE)
+
+/* The 16 levels of IQ4_NL and IQ4_XS, plus 128. */
+extern const uint8_t lowgemm_iq4_values[16];
+
+#endif

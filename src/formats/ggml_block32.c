@@ -1,0 +1,104 @@
+/* GGUF types with blocks of 32. Each comment lists a block's parts with their bytes. */
+#include "formats/ggml.h"
+
+const uint8_t lowgemm_iq4_values[16] = {1,   24,  45,  63,  79,  93,  106, 118,
+                                        129, 141, 153, 166, 181, 197, 217, 241};
+
+/* Twice the E2M1 values, plus 16. The exponent's bias takes the factor of two back. */
+static const uint8_t FP4_VALUES[16] = {16, 17, 18, 19, 20, 22, 24, 28,
+                                       16, 15, 14, 13, 12, 10, 8,  4};
+
+INLINE void unpack_nibbles(const uint8_t *nibbles, uint8_t *codes) {
+    unpack_layers(nibbles, 4, 16, 32, 0, codes);
+}
+
+/* Bit k of the first four bytes is the fifth bit of code k. */
+INLINE void unpack_five_bits(const uint8_t *restrict bytes, uint8_t *restrict codes) {
+    unpack_nibbles(bytes + 4, codes);
+    for (size_t i = 0; i < 4; i++) {
+        uint64_t own_bit = bytes[i] * 0x0101010101010101U & 0x8040201008040201U, eight;
+        memcpy(&eight, codes + 8 * i, 8);
+        eight |= (own_bit + 0x7f7f7f7f7f7f7f7fU) >> 3 & 0x1010101010101010U;
+        memcpy(codes + 8 * i, &eight, 8);
+    }
+}
+
+/* scale 2, nibbles 16 */
+static void decode_q4_0(const uint8_t *restrict block, uint8_t *restrict codes, Span *subs) {
+    (void)subs;
+    unpack_nibbles(block + 2, codes);
+}
+
+/* scale 2, minimum 2, nibbles 16 */
+static void decode_q4_1(const uint8_t *restrict block, uint8_t *restrict codes, Span *subs) {
+    (void)subs;
+    unpack_nibbles(block + 4, codes);
+}
+
+/* scale 2, fifth bits 4, nibbles 16 */
+static void decode_q5_0(const uint8_t *restrict block, uint8_t *restrict codes, Span *subs) {
+    (void)subs;
+    unpack_five_bits(block + 2, codes);
+}
+
+/* scale 2, minimum 2, fifth bits 4, nibbles 16 */
+static void decode_q5_1(const uint8_t *restrict block, uint8_t *restrict codes, Span *subs) {
+    (void)subs;
+    unpack_five_bits(block + 4, codes);
+}
+
+/* scale 2, signed bytes 32 */
+static void decode_q8_0(const uint8_t *restrict block, uint8_t *restrict codes, Span *subs) {
+    (void)subs;
+    memcpy(codes, block + 2, 32);
+    flip_signs(codes, 8, 32);
+}
+
+/* exponent 1, nibbles 16 */
+static void decode_mxfp4(const uint8_t *restrict block, uint8_t *restrict codes, Span *subs) {
+    (void)subs;
+    unpack_nibbles(block + 1, codes);
+}
+
+const GgmlType lowgemm_ggml_Q4_0 = {
+    {.bits = 4, .scaling = ZERO_POINT, .block = 32, .scales = STORED_F16, .constant_offset = 8},
+    .block_bytes = 18,
+    .decode = decode_q4_0};
+
+const GgmlType lowgemm_ggml_Q4_1 = {
+    {.bits = 4, .scaling = MINIMUM, .block = 32, .scales = STORED_F16, .offsets = STORED_F16},
+    .block_bytes = 20,
+    .decode = decode_q4_1};
+
+const GgmlType lowgemm_ggml_Q5_0 = {
+    {.bits = 5, .scaling = ZERO_POINT, .block = 32, .scales = STORED_F16, .constant_offset = 16},
+    .block_bytes = 22,
+    .decode = decode_q5_0};
+
+const GgmlType lowgemm_ggml_Q5_1 = {
+    {.bits = 5, .scaling = MINIMUM, .block = 32, .scales = STORED_F16, .offsets = STORED_F16},
+    .block_bytes = 24,
+    .decode = decode_q5_1};
+
+const GgmlType lowgemm_ggml_Q8_0 = {
+    {.bits = 8, .scaling = ZERO_POINT, .block = 32, .scales = STORED_F16, .constant_offset = 128},
+    .block_bytes = 34,
+    .decode = decode_q8_0};
+
+const GgmlType lowgemm_ggml_IQ4_NL = {{.bits = 4,
+                                       .scaling = ZERO_POINT,
+                                       .block = 32,
+                                       .scales = STORED_F16,
+                                       .constant_offset = 128,
+                                       .table = lowgemm_iq4_values},
+                                      .block_bytes = 18,
+                                      .decode = decode_q4_0};
+
+const GgmlType lowgemm_ggml_MXFP4 = {{.bits = 4,
+                                      .scaling = ZERO_POINT,
+                                      .block = 32,
+                                      .scales = STORED_EXPONENT,
+                                      .constant_offset = 16,
+                                      .table = FP4_VALUES},
+                                     .block_bytes = 17,
+                                     .decode = decode_mxfp4};

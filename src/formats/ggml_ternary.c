@@ -1,0 +1,52 @@
+/* GGUF types whose 2-bit codes mean -1, 0, 1 and, outside TQ1_0, 2. Each comment lists a block's
+ * parts with their bytes. */
+#include "formats/ggml.h"
+
+/* A byte is a fraction of 256 in base 3. Multiplying by 3 carries out its leading digit. */
+INLINE void unpack_trits(const uint8_t *restrict bytes, size_t width, size_t digits,
+                         uint8_t *restrict codes) {
+    uint16_t fractions[32];
+    for (size_t i = 0; i < width; i++) fractions[i] = bytes[i];
+    for (size_t digit = 0; digit < digits; digit++)
+        for (size_t i = 0; i < width; i++) {
+            fractions[i] = (uint16_t)((fractions[i] & 255) * 3);
+            codes[digit * width + i] = (uint8_t)(fractions[i] >> 8);
+        }
+}
+
+/* five digits a byte 32 and 16, four digits a byte 4, scale 2 */
+static void decode_tq1_0(const uint8_t *restrict block, uint8_t *restrict codes, Span *subs) {
+    (void)subs;
+    unpack_trits(block, 32, 5, codes);
+    unpack_trits(block + 32, 16, 5, codes + 160);
+    unpack_trits(block + 48, 4, 4, codes + 240);
+}
+
+/* codes 64, scale 2 */
+static void decode_tq2_0(const uint8_t *restrict block, uint8_t *restrict codes, Span *subs) {
+    (void)subs;
+    unpack_layers(block, 2, 32, 256, 0, codes);
+}
+
+/* scale 2, codes 16 */
+static void decode_q2_0(const uint8_t *restrict block, uint8_t *restrict codes, Span *subs) {
+    (void)subs;
+    unpack_adjacent_of(block + 2, 2, 64, codes);
+}
+
+const GgmlType lowgemm_ggml_TQ1_0 = {
+    {.bits = 2, .scaling = ZERO_POINT, .block = 256, .scales = STORED_F16, .constant_offset = 1},
+    .block_bytes = 54,
+    .scale_at = 52,
+    .decode = decode_tq1_0};
+
+const GgmlType lowgemm_ggml_TQ2_0 = {
+    {.bits = 2, .scaling = ZERO_POINT, .block = 256, .scales = STORED_F16, .constant_offset = 1},
+    .block_bytes = 66,
+    .scale_at = 64,
+    .decode = decode_tq2_0};
+
+const GgmlType lowgemm_ggml_Q2_0 = {
+    {.bits = 2, .scaling = ZERO_POINT, .block = 64, .scales = STORED_F16, .constant_offset = 1},
+    .block_bytes = 18,
+    .decode = decode_q2_0};

@@ -1,0 +1,125 @@
+/* Reads the tensors of ONNX Runtime's MatMulNBits. */
+#include "formats/nbits.h"
+
+#include "errors.h"
+#include "formats/fields.h"
+#include "weights.h"
+
+#include <stdlib.h>
+
+lowgemm_status lowgemm_nbits_encoding(size_t bits, size_t block_size, Encoding *encoding) {
+    if (bits == 0) bits = 4;
+    if (block_size == 0) block_size = 32;
+    if (bits != 2 && bits != 4 && bits != 8)
+        return FAIL(LOWGEMM_UNSUPPORTED, "bits: expected 2, 4 or 8, got %zu", bits);
+    if (block_size < 16 || block_size > SPAN || (block_size & (block_size - 1)))
+        return FAIL(LOWGEMM_UNSUPPORTED, "block_size: expected 16, 32, 64, 128 or 256, got %zu",
+                    block_size);
+    *encoding = (Encoding){.bits = (int)bits,
+                           .scaling = ZERO_POINT,
+                           .block = (int)block_size,
+                           .scales = STORED_F32,
+                           .constant_offset = 1 << (bits - 1)};
+    return LOWGEMM_OK;
+}
+
+typedef struct {
+    Source source;
+    const lowgemm_nbits *tensors;
+    NbitsRow row;
+} Reader;
+
+static void decode(const void *context, size_t column, size_t first, size_t count, Span *span) {
+    const Reader *reader = context;
+    const lowgemm_nbits *tensors = reader->tensors;
+    const Encoding encoding = reader->source.encoding;
+    size_t bits = (size_t)encoding.bits, block = (size_t)encoding.block;
+
+    const uint8_t *codes = (const uint8_t *)tensors->codes + column * reader->row.codes;
+    const uint32_t *order = reader->source.order;
+    if (order)
+        for (size_t i = 0; i < count; i++)
+            span->codes[i] = load_field(codes, order[first + i], bits);
+    else
+        unpack_adjacent(codes + first * bits / 8, bits, count, span->codes);
+
+    size_t index = (uint32_t)first / (uint32_t)block;
+    for (size_t b = 0; b * block < count; b++, index++) {
+        span->scales[b] = load_raw((const uint8_t *)tensors->scales + column * reader->row.scales,
+                                   index, stored_size(encoding.scales));
+        if (encoding.offsets == STORED_CONSTANT) continue;
+        const uint8_t *zero_points =
+            (const uint8_t *)tensors->zero_points + column * reader->row.zero_points;
+        span->offsets[b] = encoding.offsets == STORED_PACKED
+                               ? load_field(zero_points, index, bits)
+                               : load_raw(zero_points, index, stored_size(encoding.offsets));
+    }
+}
+
+/* Sorts the k by their block, keeping their order within it. `filled` has room for every block. */
+static lowgemm_status order_by_block(const void *g_idx, size_t k, size_t block, uint32_t *order,
+                                     uint32_t *filled) {
+    size_t blocks = divide_up(k, block);
+    memset(filled, 0, blocks * sizeof *filled);
+    for (size_t i = 0; i < k; i++) {
+        size_t group = load_raw(g_idx, i, sizeof(int32_t));
+        if (group >= blocks)
+            return FAIL(LOWGEMM_INVALID, "g_idx[%zu]: expected 0 to %zu, got %d", i, blocks - 1,
+                        (int)(int32_t)group);
+        size_t size = smaller(block, k - group * block);
+        if (filled[group] == size)
+            return FAIL(
+                LOWGEMM_UNSUPPORTED,
+                "g_idx: every group must have its block's size, but group %zu has more than %zu",
+                group, size);
+        order[group * block + filled[group]++] = (uint32_t)i;
+    }
+    return LOWGEMM_OK;
+}
+
+static lowgemm_status pack_reordered(Reader *reader, lowgemm_weights **weights) {
+    size_t k = reader->source.k, block = (size_t)reader->source.encoding.block;
+    uint32_t *order = malloc((k + divide_up(k, block)) * sizeof *order);
+    if (!order) return FAIL(LOWGEMM_NO_MEMORY, "g_idx: no memory to sort %zu entries", k);
+    lowgemm_status status = order_by_block(reader->tensors->g_idx, k, block, order, order + k);
+    if (status == LOWGEMM_OK) {
+        /* Groups that are already in order need no gather. */
+        for (size_t i = 0; i < k && !reader->source.order; i++)
+            if (order[i] != i) reader->source.order = order;
+        status = lowgemm_pack(&reader->source, weights);
+    }
+    free(order);
+    return status;
+}
+
+lowgemm_status lowgemm_from_nbits(const lowgemm_nbits *source, lowgemm_weights **weights) {
+    TRY(lowgemm_check_struct("source", source, sizeof *source));
+    TRY(lowgemm_check_shape(source->n, source->k));
+    Reader reader = {
+        .source = {.n = source->n, .k = source->k, .decode = decode, .context = &reader},
+        .tensors = source};
+    Encoding *encoding = &reader.source.encoding;
+    TRY(lowgemm_nbits_encoding(source->bits, source->block_size, encoding));
+    TRY(lowgemm_check_float_type("scale_type", source->scale_type));
+    encoding->scales = storage_of_type(source->scale_type);
+    if (source->zero_points || source->zero_points_bytes) {
+        if (source->zero_point_type != LOWGEMM_PACKED &&
+            lowgemm_check_float_type("zero_point_type", source->zero_point_type) != LOWGEMM_OK)
+            return FAIL(LOWGEMM_INVALID,
+                        "zero_point_type: expected F32, F16, BF16 or PACKED, got %d",
+                        (int)source->zero_point_type);
+        encoding->offsets = storage_of_type(source->zero_point_type);
+    }
+
+    reader.row = nbits_row(encoding, source->k);
+    uint64_t n = source->n;
+    TRY(lowgemm_check_buffer("codes", source->codes, source->codes_bytes, n * reader.row.codes));
+    TRY(lowgemm_check_buffer("scales", source->scales, source->scales_bytes,
+                             n * reader.row.scales));
+    TRY(lowgemm_check_buffer("zero_points", source->zero_points, source->zero_points_bytes,
+                             n * reader.row.zero_points));
+    if (!source->g_idx && !source->g_idx_bytes) return lowgemm_pack(&reader.source, weights);
+    TRY(lowgemm_check_buffer("g_idx", source->g_idx, source->g_idx_bytes,
+                             source->k * sizeof(int32_t)));
+    return pack_reordered(&reader, weights);
+}

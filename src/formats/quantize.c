@@ -1,0 +1,169 @@
+/* Quantizes a float matrix to the MatMulNBits form.
+ *
+ * Each block tries a few grids and keeps the one with the least squared error. The first is the
+ * plain round-to-nearest grid, so the result is never worse than that. */
+#include "errors.h"
+#include "formats/nbits.h"
+#include "weights.h"
+
+#include <float.h>
+
+enum { WAYS = 16 }; /* partial sums, which let the compiler vectorize in a fixed order */
+
+/* A grid covers these shares of the block's range: a finer one that clips the ends can win. */
+static const float COVERAGES[] = {1.0f, 1.05f, 0.93f, 0.8f};
+
+/* weight = level * scale, for whole levels from lowest to highest; the zero point is -lowest. */
+typedef struct {
+    float scale, lowest, highest;
+} Grid;
+
+typedef struct {
+    float error, best_scale; /* the least-squares scale for the levels that the grid chose */
+} Fit;
+
+INLINE float level_of(float weight, float inverse, Grid grid) {
+    float level = weight * inverse;
+    level = level > grid.lowest ? level : grid.lowest;
+    return round_to_whole(level < grid.highest ? level : grid.highest);
+}
+
+static Fit fit_grid(const float *weights, size_t count, Grid grid) {
+    float inverse = 1 / grid.scale, errors[WAYS] = {0}, products[WAYS] = {0}, squares[WAYS] = {0};
+    for (size_t k = 0; k < count; k += WAYS)
+        for (size_t i = 0; i < WAYS; i++) {
+            float level = level_of(weights[k + i], inverse, grid),
+                  miss = weights[k + i] - level * grid.scale;
+            errors[i] += miss * miss;
+            products[i] += miss * level;
+            squares[i] += level * level;
+        }
+    for (size_t half = WAYS / 2; half; half /= 2)
+        for (size_t i = 0; i < half; i++) {
+            errors[i] += errors[half + i];
+            products[i] += products[half + i];
+            squares[i] += squares[half + i];
+        }
+    float step = squares[0] > 0 ? products[0] / squares[0] : 0;
+    return (Fit){errors[0] - step * products[0], grid.scale + step};
+}
+
+static Grid plain_grid(float low, float high, int bits, bool asymmetric) {
+    float top = (float)((1 << bits) - 1), zero_point = (float)(1 << (bits - 1));
+    /* The lowest code reaches one step further than the highest, so it takes the largest weight. */
+    float scale = (high > -low ? high : low) / -zero_point;
+    if (asymmetric) {
+        scale = (high - low) / top;
+        zero_point = round_to_whole(-low / scale);
+    }
+    return (Grid){scale, -zero_point, top - zero_point};
+}
+
+/* `weights` has a largest magnitude near 1, so nothing here overflows or underflows. */
+static Grid best_grid(const float *weights, size_t count, Grid plain) {
+    Grid best = plain;
+    float least = INFINITY;
+    for (size_t i = 0; i < sizeof COVERAGES / sizeof *COVERAGES; i++) {
+        Grid grid = {plain.scale * COVERAGES[i], plain.lowest, plain.highest};
+        Fit fit = fit_grid(weights, count, grid);
+        if (fit.error < least) {
+            least = fit.error;
+            best.scale = fit.best_scale;
+        }
+    }
+    return best;
+}
+
+static void quantize_block(float *weights, const Encoding *encoding, size_t b, Span *span) {
+    size_t count = (size_t)encoding->block;
+    /* As integers, positive floats keep their order, and so do the magnitudes of negative ones. */
+    int32_t high_bits = 0, low_bits = 0;
+    for (size_t k = 0; k < count; k++) {
+        int32_t bits = (int32_t)bits_of_float(weights[k]), negated = bits ^ INT32_MIN;
+        high_bits = bits > high_bits ? bits : high_bits;
+        low_bits = negated > low_bits ? negated : low_bits;
+    }
+    uint8_t *codes = span->codes + b * count;
+    span->scales[b] = 0;
+    span->offsets[b] = (uint32_t)encoding->constant_offset;
+    memset(codes, encoding->constant_offset, count);
+    if (high_bits == 0 && low_bits == 0) return;
+
+    /* A power of two, so that scaling by it and back is exact. */
+    size_t exponent = larger((size_t)high_bits, (size_t)low_bits) >> 23;
+    float unit = float_from_bits((uint32_t)smaller(larger(exponent, 1), 253) << 23),
+          to_unit = 1 / unit;
+    for (size_t k = 0; k < count; k++) weights[k] *= to_unit;
+    Grid grid = best_grid(weights, count,
+                          plain_grid(-float_from_bits((uint32_t)low_bits) * to_unit,
+                                     float_from_bits((uint32_t)high_bits) * to_unit, encoding->bits,
+                                     encoding->offsets == STORED_PACKED));
+
+    /* Keep the outermost level finite, and choose levels for the scale as it is stored. */
+    float limit =
+        FLT_MAX * (1 - FLT_EPSILON) / (-grid.lowest > grid.highest ? -grid.lowest : grid.highest);
+    float scale = grid.scale * unit;
+    scale = scale > limit ? limit : scale < -limit ? -limit : scale;
+    if (scale == 0) return;
+    float inverse = 1 / (scale * to_unit);
+    for (size_t k = 0; k < count; k++)
+        codes[k] = (uint8_t)(level_of(weights[k], inverse, grid) - grid.lowest);
+    span->scales[b] = bits_of_float(scale);
+    span->offsets[b] = (uint32_t)-grid.lowest;
+}
+
+typedef struct {
+    lowgemm_matrix matrix; /* with its stride resolved */
+    Encoding encoding;
+} Reader;
+
+static const void *row_of(const lowgemm_matrix *matrix, size_t row) {
+    return (const uint8_t *)matrix->data + row * matrix->stride * size_of_type(matrix->type);
+}
+
+static void decode(const void *context, size_t column, size_t first, size_t count, Span *span) {
+    const Reader *reader = context;
+    const void *row = row_of(&reader->matrix, column);
+    size_t block = (size_t)reader->encoding.block;
+    float weights[SPAN] = {0};
+    for (size_t k = 0; k < count; k++)
+        weights[k] = load_number(row, first + k, reader->matrix.type);
+    for (size_t b = 0; b * block < count; b++)
+        quantize_block(weights + b * block, &reader->encoding, b, span);
+}
+
+/* By their bits, which leaves the floating-point state alone. */
+static lowgemm_status check_finite(const lowgemm_matrix *matrix) {
+    size_t size = size_of_type(matrix->type);
+    uint32_t exponent = matrix->type == LOWGEMM_F32   ? INFINITY_BITS
+                        : matrix->type == LOWGEMM_F16 ? 0x7c00
+                                                      : 0x7f80;
+    for (size_t n = 0; n < matrix->n; n++) {
+        const void *row = row_of(matrix, n);
+        for (size_t k = 0; k < matrix->k; k++)
+            if ((load_raw(row, k, size) & exponent) == exponent)
+                return FAIL(LOWGEMM_INVALID,
+                            "data[%zu][%zu]: expected a finite weight, got NaN or infinity", n, k);
+    }
+    return LOWGEMM_OK;
+}
+
+lowgemm_status lowgemm_quantize(const lowgemm_matrix *source, lowgemm_weights **weights) {
+    TRY(lowgemm_check_struct("source", source, sizeof *source));
+    Reader reader = {.matrix = *source};
+    size_t extent;
+    TRY(lowgemm_check_shape(source->n, source->k));
+    TRY(lowgemm_nbits_encoding(source->bits, source->block_size, &reader.encoding));
+    TRY(lowgemm_check_float_type("type", source->type));
+    TRY(lowgemm_check_stride("stride", &reader.matrix.stride, source->n, source->k,
+                             size_of_type(source->type), &extent));
+    TRY(lowgemm_check_buffer("data", source->data, smaller(source->data_bytes, extent), extent));
+    TRY(check_finite(&reader.matrix));
+    if (source->asymmetric) reader.encoding.offsets = STORED_PACKED;
+    return lowgemm_pack(&(Source){.encoding = reader.encoding,
+                                  .n = source->n,
+                                  .k = source->k,
+                                  .decode = decode,
+                                  .context = &reader},
+                        weights);
+}

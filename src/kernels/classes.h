@@ -1,0 +1,90 @@
+/* The weight classes. A format decodes into one of them, and kernels know nothing else. */
+#ifndef LOWGEMM_CLASSES_H
+#define LOWGEMM_CLASSES_H
+
+#include <stdbool.h>
+
+/* How a weight follows from its value: the unsigned code, or that code's entry in a table. */
+typedef enum {
+    ZERO_POINT,     /* (value - offset) * scale; the offset is one constant, or stored per block */
+    MINIMUM,        /* value * scale + offset */
+    SUB_ZERO_POINT, /* (value - offset) * (scale * sub_scale); a constant offset, a power of two */
+    SUB_MINIMUM     /* value * (scale * sub_scale) - offset * sub_minimum */
+} Scaling;
+
+enum { LONG_BLOCK = 0 }; /* any multiple of the class's step from 64 to 256, known at run time */
+
+typedef struct {
+    const char *name;
+    int bits;       /* of a stored code */
+    int value_bits; /* more than `bits` where codes go through a table of 16 values */
+    Scaling scaling;
+    int block;     /* weights under one float scale */
+    int sub_block; /* weights under one integer sub-scale, or 0 */
+} Class;
+
+/* clang-format off */
+#define FOR_EACH_CLASS(X)                                \
+    X(bits2_block16,     2, 2, ZERO_POINT,     16,         0)  \
+    X(bits2_block32,     2, 2, ZERO_POINT,     32,         0)  \
+    X(bits2_long,        2, 2, ZERO_POINT,     LONG_BLOCK, 0)  \
+    X(bits4_block16,     4, 4, ZERO_POINT,     16,         0)  \
+    X(bits4_block32,     4, 4, ZERO_POINT,     32,         0)  \
+    X(bits4_long,        4, 4, ZERO_POINT,     LONG_BLOCK, 0)  \
+    X(bits5_block32,     5, 5, ZERO_POINT,     32,         0)  \
+    X(bits8_block16,     8, 8, ZERO_POINT,     16,         0)  \
+    X(bits8_block32,     8, 8, ZERO_POINT,     32,         0)  \
+    X(bits8_long,        8, 8, ZERO_POINT,     LONG_BLOCK, 0)  \
+    X(table5_block32,    4, 5, ZERO_POINT,     32,         0)  \
+    X(table8_block32,    4, 8, ZERO_POINT,     32,         0)  \
+    X(bits4_minimum,     4, 4, MINIMUM,        32,         0)  \
+    X(bits5_minimum,     5, 5, MINIMUM,        32,         0)  \
+    X(bits3_sub16,       3, 3, SUB_ZERO_POINT, 256,        16) \
+    X(bits6_sub16,       6, 6, SUB_ZERO_POINT, 256,        16) \
+    X(table8_sub32,      4, 8, SUB_ZERO_POINT, 256,        32) \
+    X(bits2_sub_minimum, 2, 2, SUB_MINIMUM,    256,        16) \
+    X(bits4_sub_minimum, 4, 4, SUB_MINIMUM,    256,        32) \
+    X(bits5_sub_minimum, 5, 5, SUB_MINIMUM,    256,        32)
+/* clang-format on */
+
+#define CLASS_ID(name, ...) CLASS_##name,
+typedef enum { FOR_EACH_CLASS(CLASS_ID) CLASS_COUNT } ClassId;
+
+/* Static, so that a kernel's class folds into constants. */
+#define CLASS_ROW(name, ...) {#name, __VA_ARGS__},
+static const Class CLASSES[CLASS_COUNT] = {FOR_EACH_CLASS(CLASS_ROW)};
+
+#ifdef __GNUC__
+#define INLINE static inline __attribute__((always_inline))
+#else
+#define INLINE static inline
+#endif
+
+INLINE bool has_table(const Class *c) {
+    return c->value_bits != c->bits;
+}
+
+INLINE bool has_minimum(const Class *c) {
+    return c->scaling == MINIMUM || c->scaling == SUB_MINIMUM;
+}
+
+/* Two-bit classes keep a sub-scale and a sub-minimum in the nibbles of one byte. */
+INLINE bool shares_sub_byte(const Class *c) {
+    return c->scaling == SUB_MINIMUM && c->bits == 2;
+}
+
+/* The k that one pass of a kernel's unrolled loop covers. K is padded to a multiple of it. */
+INLINE int step_of(const Class *c) {
+    return c->bits == 2 && c->block == LONG_BLOCK ? 64 : 32;
+}
+
+/* Codes of 3, 5 and 6 bits are stored as a low and a high bit field. */
+INLINE int low_bits_of(const Class *c) {
+    return c->bits == 8 ? 8 : c->bits >= 4 ? 4 : 2;
+}
+
+INLINE bool serves_lut(const Class *c) {
+    return c->bits == 2 && c->scaling == ZERO_POINT && c->block != 16;
+}
+
+#endif

@@ -1,0 +1,121 @@
+/* The packed layout, which is the same for every tier. It is private and never written to disk.
+ *
+ * A weight row is an output column. Columns are cut into strips of 16, and K into spans: as many
+ * whole blocks as fit in 256. A strip is one run of memory, span after span, and a span is
+ *
+ *     scales       [block][16 columns]      in the source's own type
+ *     offsets      [block][16 columns]      if stored; bit-packed ones share a byte among blocks
+ *     sub-scales   [sub-block][16 columns]  bytes, if the class has them; then the sub-minimums
+ *     codes        [line][16 columns][4]    `bits` lines of 64 bytes for every 32 k
+ *
+ * Byte j of a column's four holds k = 4 * quad + j, for consecutive quads from the low bits up:
+ *
+ *     4 bits, line 0:   | k0 k4 | k1 k5 | k2 k6 | k3 k7 |   next column ...
+ *
+ * So a shift and a mask give a vector with one column in each 32-bit lane and four consecutive k
+ * in the lane's bytes. Codes of 3, 5 and 6 bits have their low bits' lines, then their high bits'.
+ */
+#ifndef LOWGEMM_LAYOUT_H
+#define LOWGEMM_LAYOUT_H
+
+#include "kernels/classes.h"
+#include "numbers.h"
+
+enum { STRIP = 16, SPAN = 256, LINE = 64, MAX_BLOCKS = SPAN / 16 };
+
+/* How scales and offsets are stored. */
+typedef enum {
+    STORED_CONSTANT, /* offsets: not at all */
+    STORED_PACKED,   /* offsets: integers as wide as the codes */
+    STORED_EXPONENT, /* scales: a byte e for 2^(e - 128) */
+    STORED_F32,
+    STORED_F16,
+    STORED_BF16
+} Storage;
+
+INLINE Storage storage_of_type(lowgemm_type type) {
+    return type == LOWGEMM_PACKED ? STORED_PACKED : (Storage)(STORED_F32 + (int)type);
+}
+
+INLINE lowgemm_type type_of_storage(Storage storage) {
+    return storage < STORED_F32 ? LOWGEMM_PACKED : (lowgemm_type)(storage - STORED_F32);
+}
+
+/* What a format says about its weights. */
+typedef struct {
+    int bits;
+    Scaling scaling;
+    int block, sub_block;
+    Storage scales, offsets;
+    int constant_offset;
+    const uint8_t *table; /* 16 unsigned values, or NULL */
+} Encoding;
+
+typedef struct {
+    size_t k, blocks;                     /* k includes the padding */
+    size_t offsets_at, subs_at, codes_at; /* in bytes from the span's start */
+    size_t bytes;
+} SpanShape;
+
+typedef struct {
+    Encoding encoding;
+    ClassId class_id;
+    size_t n, k;
+    size_t spans, strip_bytes;
+    SpanShape full, last;
+} Layout;
+
+INLINE const SpanShape *shape_of_span(const Layout *layout, size_t span) {
+    return span + 1 < layout->spans ? &layout->full : &layout->last;
+}
+
+/* The span's k without the padding. */
+INLINE size_t real_k_of_span(const Layout *layout, size_t span) {
+    return smaller(layout->full.k, layout->k - span * layout->full.k);
+}
+
+INLINE size_t sub_blocks_of(const Class *c) {
+    return c->sub_block ? SPAN / (size_t)c->sub_block : 0;
+}
+
+INLINE size_t stored_size(Storage storage) {
+    return storage == STORED_CONSTANT ? 0 : size_of_type(type_of_storage(storage));
+}
+
+/* One span of one column, unpacked: what formats decode into, and what portable code reads. */
+typedef struct {
+    uint8_t codes[SPAN];
+    uint32_t scales[MAX_BLOCKS], offsets[MAX_BLOCKS]; /* raw bits */
+    int8_t sub_scales[MAX_BLOCKS];
+    uint8_t sub_minimums[MAX_BLOCKS];
+} Span;
+
+/* False if no class fits the encoding. */
+bool lowgemm_plan_layout(const Encoding *encoding, size_t n, size_t k, Layout *layout);
+
+void lowgemm_write_span(const Layout *layout, uint8_t *packed, size_t column, size_t span,
+                        const Span *from);
+void lowgemm_read_span(const Layout *layout, const uint8_t *packed, size_t column, size_t span,
+                       Span *to);
+
+/* The weights of an unpacked span, rounded as the source format's reference rounds them. */
+void lowgemm_dequantize_span(const Layout *layout, const Span *span, size_t count, float *weights);
+
+static inline int value_of(const Encoding *encoding, uint8_t code) {
+    return encoding->table ? encoding->table[code] : code;
+}
+
+static inline float scale_of(const Encoding *encoding, const Span *span, size_t block) {
+    uint32_t raw = span->scales[block];
+    if (encoding->scales != STORED_EXPONENT)
+        return float_from_raw(raw, type_of_storage(encoding->scales));
+    return float_from_bits(raw < 2 ? (raw + 1) << 21 : (raw - 1) << 23);
+}
+
+static inline float offset_of(const Encoding *encoding, const Span *span, size_t block) {
+    if (encoding->offsets == STORED_CONSTANT) return (float)encoding->constant_offset;
+    if (encoding->offsets == STORED_PACKED) return (float)span->offsets[block];
+    return float_from_raw(span->offsets[block], type_of_storage(encoding->offsets));
+}
+
+#endif

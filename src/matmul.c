@@ -1,0 +1,110 @@
+/* The one-call product: the two stages on OpenMP threads. This is the only file that uses OpenMP.
+ */
+#include "errors.h"
+#include "product.h"
+#include "threads.h"
+
+#include <stdlib.h>
+
+#if defined(_OPENMP) && defined(__GNUC__) && !defined(_WIN32)
+#include <omp.h>
+#include <pthread.h>
+
+/* A forked child would wait for ever on the idle threads that libgomp believes it still has. */
+static void release_idle_threads(void) {
+    omp_pause_resource_all(omp_pause_soft);
+}
+
+/* At load, because other users of the same OpenMP runtime may fork before our first product. */
+__attribute__((constructor)) static void watch_forks(void) {
+    pthread_atfork(release_idle_threads, NULL, NULL);
+}
+#endif
+
+typedef struct {
+    Product product;
+    const lowgemm_input *x;
+    const lowgemm_output *y;
+    size_t first_row;
+    uint8_t *prepared;
+} Batch;
+
+static void run_batch(const Batch *batch, size_t threads) {
+    const Product *product = &batch->product;
+#ifdef _OPENMP
+    int prepare_parts = (int)lowgemm_prepare_parts(product, threads);
+    int multiply_parts = (int)lowgemm_multiply_parts(product, threads);
+    if (prepare_parts > 1 || multiply_parts > 1) {
+        /* Always the same team size: libgomp ends and starts threads whenever it changes. */
+#pragma omp parallel num_threads((int)threads)
+        {
+            int part;
+#pragma omp for schedule(dynamic)
+            for (part = 0; part < prepare_parts; part++)
+                lowgemm_prepare_part(product, batch->x, batch->first_row, batch->prepared,
+                                     (size_t)part, (size_t)prepare_parts);
+#pragma omp for schedule(dynamic) nowait
+            for (part = 0; part < multiply_parts; part++)
+                lowgemm_multiply_part(product, batch->prepared, batch->y, batch->first_row,
+                                      (size_t)part, (size_t)multiply_parts);
+        }
+        return;
+    }
+#endif
+    (void)threads;
+    lowgemm_prepare_part(product, batch->x, batch->first_row, batch->prepared, 0, 1);
+    lowgemm_multiply_part(product, batch->prepared, batch->y, batch->first_row, 0, 1);
+}
+
+/* Rows go in batches, which bounds the scratch and keeps it in cache between the stages. */
+static lowgemm_status run(const Product *whole, const lowgemm_input *x, const lowgemm_output *y,
+                          size_t threads) {
+    size_t most =
+        TASK_ROWS / terms_of(whole->compute) * (threads == 1 ? 1 : smaller(2 * threads, 16));
+    size_t batches = divide_up(whole->rows, most);
+    size_t rows = batches == 1 ? whole->rows
+                               : smaller(round_up(divide_up(whole->rows, batches), ROW_STEP), most);
+    Batch batch = {*whole, x, y, 0, NULL};
+    batch.product.rows = rows;
+    uint64_t bytes = lowgemm_prepared_bytes(&batch.product) + LINE;
+    uint8_t *scratch = bytes <= PTRDIFF_MAX ? malloc((size_t)bytes) : NULL;
+    if (!scratch)
+        return FAIL(LOWGEMM_NO_MEMORY, "x: no memory for %llu bytes of scratch",
+                    (unsigned long long)bytes);
+    batch.prepared = scratch + gap_to(scratch, LINE);
+    for (; batch.first_row < whole->rows; batch.first_row += rows) {
+        batch.product.rows = smaller(rows, whole->rows - batch.first_row);
+        run_batch(&batch, threads);
+    }
+    free(scratch);
+    return LOWGEMM_OK;
+}
+
+static lowgemm_status check_input_apart(const Product *product, const lowgemm_input *x,
+                                        const lowgemm_output *y) {
+    size_t size = size_of_type(x->type), k = product->weights->layout.k;
+    TRY(lowgemm_check_apart(product, y, "the input x.data",
+                            (Region){x->data, x->rows, k * size, x->stride * size}));
+    if (x->type != LOWGEMM_I8) return LOWGEMM_OK;
+    TRY(lowgemm_check_apart(product, y, "x.row_scales",
+                            (Region){x->row_scales, 1, x->rows * sizeof(float), 0}));
+    return lowgemm_check_apart(product, y, "x.row_zero_points",
+                               (Region){x->row_zero_points, 1, x->rows * sizeof(int32_t), 0});
+}
+
+lowgemm_status lowgemm_matmul(const lowgemm_weights *weights, const lowgemm_input *x,
+                              const lowgemm_output *y, size_t threads) {
+    Product product;
+    lowgemm_input input;
+    lowgemm_output output;
+    TRY(lowgemm_check_struct("x", x, sizeof *x));
+    TRY(lowgemm_make_product(weights, x->compute, x->rows, &product));
+    TRY(lowgemm_check_input(&product, x, &input));
+    TRY(lowgemm_check_output(&product, y, &output));
+    if (x->row_list || y->row_list)
+        return FAIL(LOWGEMM_UNSUPPORTED, "%s.row_list: only the stages take a list of rows",
+                    x->row_list ? "x" : "y");
+    TRY(check_input_apart(&product, &input, &output));
+    TRY(lowgemm_resolve_threads(&threads));
+    return product.rows ? run(&product, &input, &output, threads) : LOWGEMM_OK;
+}

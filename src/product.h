@@ -1,0 +1,59 @@
+/* One product, validated: the two stages and how their work is cut up. */
+#ifndef LOWGEMM_PRODUCT_H
+#define LOWGEMM_PRODUCT_H
+
+#include "weights.h"
+
+typedef struct {
+    const lowgemm_weights *weights;
+    const Kernel *kernel;
+    lowgemm_compute compute;
+    size_t rows;
+} Product;
+
+/* A multiple of the tiles' heights, and of int16's two terms. */
+enum { ROW_STEP = 12 };
+
+/* A task's totals stay on the stack, and so in the L2 cache, until the epilogue has taken them. */
+enum { TASK_ROWS = 11 * ROW_STEP, TASK_COLUMNS = 192, TASK_TOTALS = TASK_ROWS * TASK_COLUMNS };
+
+/* ---- arguments.c ---- */
+
+lowgemm_status lowgemm_make_product(const lowgemm_weights *weights, lowgemm_compute compute,
+                                    size_t rows, Product *product);
+
+/* These copy the caller's struct and resolve its stride. */
+lowgemm_status lowgemm_check_input(const Product *product, const lowgemm_input *given,
+                                   lowgemm_input *x);
+lowgemm_status lowgemm_check_output(const Product *product, const lowgemm_output *given,
+                                    lowgemm_output *y);
+
+/* `count` runs of `bytes` each. */
+typedef struct {
+    const void *start;
+    size_t count, bytes, stride;
+} Region;
+
+lowgemm_status lowgemm_check_apart(const Product *product, const lowgemm_output *y,
+                                   const char *name, Region other);
+
+/* ---- product.c ---- */
+
+/* The prepared rows' size; they must start at a multiple of LINE. */
+uint64_t lowgemm_prepared_bytes(const Product *product);
+
+/* Part counts for this many threads. */
+size_t lowgemm_prepare_parts(const Product *product, size_t threads);
+size_t lowgemm_multiply_parts(const Product *product, size_t threads);
+
+static inline size_t part_start(size_t count, size_t part, size_t parts) {
+    return count / parts * part + smaller(part, count % parts);
+}
+
+/* The product's rows are those of x and y from `first_row` on. */
+void lowgemm_prepare_part(const Product *product, const lowgemm_input *x, size_t first_row,
+                          uint8_t *prepared, size_t part, size_t parts);
+void lowgemm_multiply_part(const Product *product, const uint8_t *prepared, const lowgemm_output *y,
+                           size_t first_row, size_t part, size_t parts);
+
+#endif

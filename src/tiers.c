@@ -1,0 +1,117 @@
+#include "tiers.h"
+
+#include "built_tiers.h"
+#include "cpu.h"
+#include "errors.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+
+/* Lowest first. CMake defines each KERNELS_ name, as NULL for a tier that it could not build. */
+static const Tier TIERS[] = {
+    {"scalar", 0, &lowgemm_kernels_scalar},
+#if defined(__x86_64__)
+    {"sse2", CPU_SSE2, KERNELS_sse2},       {"sse41", CPU_SSE41, KERNELS_sse41},
+    {"avx2", CPU_AVX2, KERNELS_avx2},       {"avxvnni", CPU_AVXVNNI, KERNELS_avxvnni},
+    {"avx512", CPU_AVX512, KERNELS_avx512}, {"avx512vnni", CPU_AVX512VNNI, KERNELS_avx512vnni},
+#elif defined(__aarch64__)
+    {"neon", CPU_NEON, KERNELS_neon},
+    {"dotprod", CPU_DOTPROD, KERNELS_dotprod},
+    {"i8mm", CPU_I8MM, KERNELS_i8mm},
+#endif
+};
+
+static const Tier FUSED_SCALAR = {"scalar", 0, &lowgemm_kernels_scalar_fused};
+
+static THREAD_LOCAL const Tier *forced_tier;
+
+const Tier *lowgemm_tier_at(size_t index) {
+    return index < sizeof TIERS / sizeof *TIERS ? &TIERS[index] : NULL;
+}
+
+static const char *tier_name(size_t index) {
+    return lowgemm_tier_at(index) ? TIERS[index].name : NULL;
+}
+
+static bool runs_on(const Tier *tier, unsigned features) {
+    return tier->kernels && (features & tier->feature) == tier->feature;
+}
+
+TierInfo lowgemm_tier_info(const Tier *tier) {
+    return (TierInfo){.name = tier->name,
+                      .built = tier->kernels != NULL,
+                      .runnable = runs_on(tier, lowgemm_cpu_features()),
+                      .fused = tier->kernels && tier->kernels->fused};
+}
+
+const Tier *lowgemm_reference_tier(bool fused) {
+    return fused ? &FUSED_SCALAR : &TIERS[0];
+}
+
+void lowgemm_force_tier(const Tier *tier) {
+    forced_tier = tier;
+}
+
+lowgemm_status lowgemm_choose_tier(unsigned features, const char *cap, const Tier **tier) {
+    size_t top = sizeof TIERS / sizeof *TIERS - 1;
+    if (cap && *cap) {
+        for (top = 0; tier_name(top) && !lowgemm_same_name(tier_name(top), cap);) top++;
+        if (!tier_name(top)) {
+            lowgemm_set_error("LOWGEMM_ISA: got \"%.40s\", expected one of", cap);
+            lowgemm_list_in_error(tier_name);
+            return LOWGEMM_INVALID;
+        }
+    }
+    while (top > 0 && !runs_on(&TIERS[top], features)) top--;
+    /* Capped to scalar, a CPU keeps the bits of its best tier. */
+    *tier = top ? &TIERS[top] : lowgemm_reference_tier(features & (CPU_AVX2 | CPU_NEON));
+    return LOWGEMM_OK;
+}
+
+lowgemm_status lowgemm_current_tier(const Tier **tier) {
+    static _Atomic(const Tier *) chosen;
+    *tier = forced_tier ? forced_tier : atomic_load(&chosen);
+    if (*tier) return LOWGEMM_OK;
+    TRY(lowgemm_choose_tier(lowgemm_cpu_features(), getenv("LOWGEMM_ISA"), tier));
+    atomic_store(&chosen, *tier);
+    return LOWGEMM_OK;
+}
+
+lowgemm_status lowgemm_isa(const char **name) {
+    const Tier *tier;
+    TRY(check_pointer("name", name));
+    TRY(lowgemm_current_tier(&tier));
+    *name = tier->name;
+    return LOWGEMM_OK;
+}
+
+static const Kernel *own_kernel(const Tier *tier, ClassId class_id, lowgemm_compute compute) {
+    if (compute == LOWGEMM_COMPUTE_LUT) return &tier->kernels->lut;
+    return compute == LOWGEMM_COMPUTE_FP32 ? &tier->kernels->fp32 : &tier->kernels->int8[class_id];
+}
+
+/* Only a tier that rounds the same way, and that runs wherever this one does, can stand in. */
+static const Tier *serving_tier(const Tier *tier, ClassId class_id, lowgemm_compute compute) {
+    if (compute == LOWGEMM_COMPUTE_LUT && !serves_lut(&CLASSES[class_id])) return NULL;
+    if (own_kernel(tier, class_id, compute)->run) return tier;
+    bool fused = tier->kernels->fused;
+    for (const Tier *lower = tier - 1; lower > TIERS; lower--)
+        if (runs_on(lower, ~(unsigned)CPU_AVXVNNI) && lower->kernels->fused == fused &&
+            own_kernel(lower, class_id, compute)->run)
+            return lower;
+    return lowgemm_reference_tier(fused);
+}
+
+const Kernel *lowgemm_find_kernel(const Tier *tier, ClassId class_id, lowgemm_compute compute) {
+    tier = serving_tier(tier, class_id, compute);
+    return tier ? own_kernel(tier, class_id, compute) : NULL;
+}
+
+const char *lowgemm_kernel_source(const Tier *tier, size_t class_index, lowgemm_compute compute) {
+    tier = tier->kernels ? serving_tier(tier, (ClassId)class_index, compute) : NULL;
+    return tier ? tier->name : NULL;
+}
+
+const char *lowgemm_class_name(size_t index) {
+    return index < CLASS_COUNT ? CLASSES[index].name : NULL;
+}

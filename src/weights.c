@@ -1,0 +1,60 @@
+/* What can be asked of packed weights. */
+#include "weights.h"
+
+#include "errors.h"
+#include "float_state.h"
+
+#include <stdlib.h>
+
+const char *lowgemm_version(void) {
+    return LOWGEMM_VERSION;
+}
+
+void lowgemm_free(lowgemm_weights *weights) {
+    free(weights);
+}
+
+const char *lowgemm_class_of(const lowgemm_weights *weights) {
+    return lowgemm_class_name(weights->layout.class_id);
+}
+
+lowgemm_status lowgemm_describe(const lowgemm_weights *weights, lowgemm_info *info) {
+    TRY(check_pointer("weights", weights));
+    TRY(lowgemm_check_result_struct("info", info, sizeof *info));
+    *info = (lowgemm_info){.struct_size = info->struct_size,
+                           .n = weights->layout.n,
+                           .k = weights->layout.k,
+                           .bits = (size_t)weights->layout.encoding.bits,
+                           .block_size = (size_t)weights->layout.encoding.block,
+                           .bytes = weights->bytes,
+                           .input_key = weights->input_key};
+    return LOWGEMM_OK;
+}
+
+static void dequantize_column(const lowgemm_weights *weights, size_t column, float *values) {
+    const Layout *layout = &weights->layout;
+    for (size_t span = 0; span < layout->spans; span++) {
+        size_t first = span * layout->full.k, count = real_k_of_span(layout, span);
+        Span unpacked;
+        float in_packed_order[SPAN];
+        lowgemm_read_span(layout, weights->packed, column, span, &unpacked);
+        lowgemm_dequantize_span(layout, &unpacked, count, in_packed_order);
+        if (weights->order)
+            for (size_t i = 0; i < count; i++)
+                values[weights->order[first + i]] = in_packed_order[i];
+        else
+            memcpy(values + first, in_packed_order, count * sizeof *values);
+    }
+}
+
+lowgemm_status lowgemm_dequantize(const lowgemm_weights *weights, float *values,
+                                  size_t values_bytes) {
+    TRY(check_pointer("weights", weights));
+    size_t n = weights->layout.n, k = weights->layout.k;
+    TRY(lowgemm_check_buffer("values", values, values_bytes, (uint64_t)n * k * sizeof *values));
+    FloatState caller = enter_default_float_state();
+    for (size_t column = 0; column < n; column++)
+        dequantize_column(weights, column, values + column * k);
+    restore_float_state(caller);
+    return LOWGEMM_OK;
+}
