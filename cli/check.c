@@ -22,8 +22,8 @@ typedef struct {
 typedef struct {
     size_t n, k;
     Fill fill;
-    size_t distinct_rows; /* odd, so that no tile lines up with them */
-    size_t large_batch;   /* runs after the batches of 1 to `small_batches` rows */
+    size_t distinct_rows;
+    size_t large_batch; /* runs after the batches of 1 to `small_batches` rows */
     size_t small_batches;
 } Shape;
 

@@ -114,6 +114,11 @@ void trial_free(Trial *trial) {
 
 /* ---- Running ---- */
 
+/* Without a period, so that a tile which reads another tile's rows is seen. */
+static size_t distinct_row(const Trial *trial, size_t row) {
+    return row < trial->x.rows ? row : random_below(&(Random){row}, trial->x.rows);
+}
+
 static void *place_poisoned(Guarded *region, size_t bytes, Random *layout) {
     return memset(guarded_place(region, bytes, random_below(layout, 4) != 0), POISON, bytes);
 }
@@ -123,7 +128,8 @@ static void *repeat_rows(const Trial *trial, Guarded *region, const void *distin
                          size_t stride, size_t rows, Random *layout) {
     char *data = place_poisoned(region, (rows - 1) * stride + bytes, layout);
     for (size_t row = 0; row < rows; row++)
-        memcpy(data + row * stride, (const char *)distinct + row % trial->x.rows * bytes, bytes);
+        memcpy(data + row * stride, (const char *)distinct + distinct_row(trial, row) * bytes,
+               bytes);
     return data;
 }
 
@@ -206,7 +212,7 @@ bool trial_has_bits(Trial *trial, const lowgemm_output *result, size_t rows,
                     const float *expected) {
     size_t count = trial->dense->n;
     for (size_t row = 0; row < rows; row++) {
-        const float *wanted = expected + row % trial->x.rows * count;
+        const float *wanted = expected + distinct_row(trial, row) * count;
         for (size_t n = 0; n < count; n++)
             if (bits_of(value_at(result, row, n)) != bits_of(wanted[n]))
                 return fail(trial, "Y[%zu][%zu] is %.9g, and the reference gives %.9g", row, n,
