@@ -1,0 +1,17 @@
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+
+Python_add_library(lowgemm_python MODULE extension.c)
+target_compile_definitions(lowgemm_python PRIVATE Py_LIMITED_API=0x030B0000)
+target_link_libraries(lowgemm_python PRIVATE lowgemm::static)
+set_target_properties(lowgemm_python PROPERTIES OUTPUT_NAME _core C_VISIBILITY_PRESET hidden)
+if(NOT WIN32)
+  set_target_properties(lowgemm_python PROPERTIES SUFFIX .abi3.so)
+endif()
+if(CMAKE_SYSTEM_NAME STREQUAL Linux)
+  # Another copy of the library in the process must not stand in for this one's functions.
+  target_link_options(lowgemm_python PRIVATE LINKER:--exclude-libs,ALL)
+endif()
+lowgemm_warnings(lowgemm_python)
+
+# The component "python" is all that goes into the package, and nothing else.
+install(TARGETS lowgemm_python LIBRARY DESTINATION lowgemm COMPONENT python)

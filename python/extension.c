@@ -1,0 +1,268 @@
+/* lowgemm._core: the C API over plain buffers, on Python's stable ABI.
+ * Shapes, types and defaults are the Python modules' job. _core.pyi names the arguments. */
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include "lowgemm.h"
+
+#define CAPSULE_NAME "lowgemm.weights"
+
+#define WITHOUT_GIL(statement)                                                                     \
+    do {                                                                                           \
+        PyThreadState *saved_state = PyEval_SaveThread();                                          \
+        statement;                                                                                 \
+        PyEval_RestoreThread(saved_state);                                                         \
+    } while (0)
+
+/* ---- Converters for PyArg_ParseTuple's "O&" ---- */
+
+static int as_size(PyObject *object, void *address) {
+    size_t *size = address;
+    *size = PyLong_AsSize_t(object);
+    return *size != (size_t)-1 || !PyErr_Occurred();
+}
+
+static int as_type(PyObject *object, void *address) {
+    size_t code = 0;
+    if (!as_size(object, &code)) return 0;
+    *(lowgemm_type *)address = (lowgemm_type)code;
+    return 1;
+}
+
+static int as_weights(PyObject *object, void *address) {
+    const lowgemm_weights **weights = address;
+    *weights = PyCapsule_GetPointer(object, CAPSULE_NAME);
+    return *weights != NULL;
+}
+
+/* ---- Results ---- */
+
+static PyObject *raise_for(lowgemm_status status) {
+    PyObject *kind = status == LOWGEMM_NO_MEMORY ? PyExc_MemoryError : PyExc_ValueError;
+    /* Unlike PyErr_SetString, this survives a message that quotes bytes that are not UTF-8. */
+    return PyErr_Format(kind, "%s", lowgemm_last_error());
+}
+
+static PyObject *none_or_raise(lowgemm_status status) {
+    return status == LOWGEMM_OK ? Py_NewRef(Py_None) : raise_for(status);
+}
+
+static void free_weights(PyObject *capsule) {
+    lowgemm_free(PyCapsule_GetPointer(capsule, CAPSULE_NAME));
+}
+
+static PyObject *capsule_or_raise(lowgemm_status status, lowgemm_weights *weights) {
+    if (status != LOWGEMM_OK) return raise_for(status);
+    PyObject *capsule = PyCapsule_New(weights, CAPSULE_NAME, free_weights);
+    if (!capsule) lowgemm_free(weights);
+    return capsule;
+}
+
+/* ---- Packing ---- */
+
+static PyObject *quantize(PyObject *Py_UNUSED(module), PyObject *args) {
+    lowgemm_matrix source = {.struct_size = sizeof source};
+    Py_buffer data;
+    int symmetric = 0;
+    if (!PyArg_ParseTuple(args, "y*O&O&O&O&O&p", &data, as_type, &source.type, as_size, &source.n,
+                          as_size, &source.k, as_size, &source.bits, as_size, &source.block_size,
+                          &symmetric))
+        return NULL;
+    source.data = data.buf;
+    source.data_bytes = (size_t)data.len;
+    source.asymmetric = !symmetric;
+
+    lowgemm_weights *weights = NULL;
+    lowgemm_status status;
+    WITHOUT_GIL(status = lowgemm_quantize(&source, &weights));
+    PyBuffer_Release(&data);
+    return capsule_or_raise(status, weights);
+}
+
+static PyObject *from_nbits(PyObject *Py_UNUSED(module), PyObject *args) {
+    lowgemm_nbits source = {.struct_size = sizeof source};
+    Py_buffer codes, scales, zero_points, g_idx;
+    if (!PyArg_ParseTuple(args, "y*y*O&z*O&z*O&O&O&O&", &codes, &scales, as_type,
+                          &source.scale_type, &zero_points, as_type, &source.zero_point_type,
+                          &g_idx, as_size, &source.n, as_size, &source.k, as_size, &source.bits,
+                          as_size, &source.block_size))
+        return NULL;
+    source.codes = codes.buf;
+    source.codes_bytes = (size_t)codes.len;
+    source.scales = scales.buf;
+    source.scales_bytes = (size_t)scales.len;
+    source.zero_points = zero_points.buf;
+    source.zero_points_bytes = (size_t)zero_points.len;
+    source.g_idx = g_idx.buf;
+    source.g_idx_bytes = (size_t)g_idx.len;
+
+    lowgemm_weights *weights = NULL;
+    lowgemm_status status;
+    WITHOUT_GIL(status = lowgemm_from_nbits(&source, &weights));
+    PyBuffer_Release(&codes);
+    PyBuffer_Release(&scales);
+    PyBuffer_Release(&zero_points);
+    PyBuffer_Release(&g_idx);
+    return capsule_or_raise(status, weights);
+}
+
+static PyObject *from_xnnpack(PyObject *Py_UNUSED(module), PyObject *args) {
+    lowgemm_xnnpack source = {.struct_size = sizeof source};
+    Py_buffer codes, scales;
+    if (!PyArg_ParseTuple(args, "y*y*O&O&O&O&O&O&", &codes, &scales, as_type, &source.scale_type,
+                          as_size, &source.n, as_size, &source.k, as_size, &source.bits, as_size,
+                          &source.block_size, as_size, &source.zero_point))
+        return NULL;
+    source.codes = codes.buf;
+    source.codes_bytes = (size_t)codes.len;
+    source.scales = scales.buf;
+    source.scales_bytes = (size_t)scales.len;
+
+    lowgemm_weights *weights = NULL;
+    lowgemm_status status;
+    WITHOUT_GIL(status = lowgemm_from_xnnpack(&source, &weights));
+    PyBuffer_Release(&codes);
+    PyBuffer_Release(&scales);
+    return capsule_or_raise(status, weights);
+}
+
+static PyObject *from_ggml(PyObject *Py_UNUSED(module), PyObject *args) {
+    Py_buffer data;
+    const char *type = NULL;
+    size_t n = 0, k = 0;
+    if (!PyArg_ParseTuple(args, "y*sO&O&", &data, &type, as_size, &n, as_size, &k)) return NULL;
+
+    lowgemm_weights *weights = NULL;
+    lowgemm_status status;
+    WITHOUT_GIL(status = lowgemm_from_ggml(type, data.buf, (size_t)data.len, n, k, &weights));
+    PyBuffer_Release(&data);
+    return capsule_or_raise(status, weights);
+}
+
+/* ---- Reading weights back ---- */
+
+static PyObject *describe(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    const lowgemm_weights *weights = NULL;
+    if (!as_weights(capsule, &weights)) return NULL;
+    lowgemm_info info = {.struct_size = sizeof info};
+    lowgemm_status status = lowgemm_describe(weights, &info);
+    if (status != LOWGEMM_OK) return raise_for(status);
+    return Py_BuildValue("nnnnn", (Py_ssize_t)info.n, (Py_ssize_t)info.k, (Py_ssize_t)info.bits,
+                         (Py_ssize_t)info.block_size, (Py_ssize_t)info.bytes);
+}
+
+static PyObject *dequantize(PyObject *Py_UNUSED(module), PyObject *args) {
+    const lowgemm_weights *weights = NULL;
+    Py_buffer values;
+    if (!PyArg_ParseTuple(args, "O&w*", as_weights, &weights, &values)) return NULL;
+    lowgemm_status status;
+    WITHOUT_GIL(status = lowgemm_dequantize(weights, values.buf, (size_t)values.len));
+    PyBuffer_Release(&values);
+    return none_or_raise(status);
+}
+
+static PyObject *nbits_layout(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    const lowgemm_weights *weights = NULL;
+    if (!as_weights(capsule, &weights)) return NULL;
+    lowgemm_nbits layout = {.struct_size = sizeof layout};
+    lowgemm_status status = lowgemm_nbits_layout(weights, &layout);
+    if (status != LOWGEMM_OK) return raise_for(status);
+    return Py_BuildValue("nniin", (Py_ssize_t)layout.bits, (Py_ssize_t)layout.block_size,
+                         (int)layout.scale_type, (int)layout.zero_point_type,
+                         (Py_ssize_t)layout.zero_points_bytes);
+}
+
+static PyObject *to_nbits(PyObject *Py_UNUSED(module), PyObject *args) {
+    const lowgemm_weights *weights = NULL;
+    Py_buffer codes, scales, zero_points;
+    if (!PyArg_ParseTuple(args, "O&w*w*w*", as_weights, &weights, &codes, &scales, &zero_points))
+        return NULL;
+    lowgemm_status status;
+    WITHOUT_GIL(status = lowgemm_to_nbits(
+                    weights, codes.buf, (size_t)codes.len, scales.buf, (size_t)scales.len,
+                    zero_points.len ? zero_points.buf : NULL, (size_t)zero_points.len));
+    PyBuffer_Release(&codes);
+    PyBuffer_Release(&scales);
+    PyBuffer_Release(&zero_points);
+    return none_or_raise(status);
+}
+
+/* ---- Multiplying ---- */
+
+/* The C API takes no lengths for these three, so they are checked here. */
+static bool lengths_fit(const lowgemm_weights *weights, const lowgemm_input *x,
+                        const Py_buffer *input, const Py_buffer *output, const Py_buffer *bias) {
+    lowgemm_info info = {.struct_size = sizeof info};
+    if (lowgemm_describe(weights, &info) != LOWGEMM_OK || x->rows > (size_t)input->len)
+        return false;
+    size_t column_bytes = x->rows * (x->type == LOWGEMM_F32 ? sizeof(float) : sizeof(uint16_t));
+    return (size_t)input->len / info.k == column_bytes &&
+           (size_t)output->len / info.n == column_bytes &&
+           (!bias->buf || (size_t)bias->len == info.n * sizeof(float));
+}
+
+static PyObject *matmul(PyObject *Py_UNUSED(module), PyObject *args) {
+    const lowgemm_weights *weights = NULL;
+    lowgemm_input x = {.struct_size = sizeof x};
+    lowgemm_output y = {.struct_size = sizeof y};
+    Py_buffer input, output, bias;
+    int compute = 0, clamp = 0;
+    size_t threads = 0;
+    if (!PyArg_ParseTuple(args, "O&y*w*O&O&z*iO&|pff", as_weights, &weights, &input, &output,
+                          as_size, &x.rows, as_type, &x.type, &bias, &compute, as_size, &threads,
+                          &clamp, &y.min, &y.max))
+        return NULL;
+    x.data = input.buf;
+    x.compute = (lowgemm_compute)compute;
+    y.data = output.buf;
+    y.type = x.type;
+    y.bias = bias.buf;
+    y.clamp = clamp;
+
+    PyObject *result = NULL;
+    if (lengths_fit(weights, &x, &input, &output, &bias)) {
+        lowgemm_status status;
+        WITHOUT_GIL(status = lowgemm_matmul(weights, &x, &y, threads));
+        result = none_or_raise(status);
+    } else {
+        PyErr_SetString(PyExc_ValueError, "x, out or bias: the length does not fit the weights");
+    }
+    PyBuffer_Release(&input);
+    PyBuffer_Release(&output);
+    PyBuffer_Release(&bias);
+    return result;
+}
+
+/* ---- The module ---- */
+
+static PyObject *isa(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args)) {
+    const char *name = NULL;
+    lowgemm_status status = lowgemm_isa(&name);
+    return status == LOWGEMM_OK ? PyUnicode_FromString(name) : raise_for(status);
+}
+
+static PyObject *version(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args)) {
+    return PyUnicode_FromString(lowgemm_version());
+}
+
+static PyMethodDef methods[] = {
+    {"quantize", quantize, METH_VARARGS, NULL},
+    {"from_nbits", from_nbits, METH_VARARGS, NULL},
+    {"from_xnnpack", from_xnnpack, METH_VARARGS, NULL},
+    {"from_ggml", from_ggml, METH_VARARGS, NULL},
+    {"describe", describe, METH_O, NULL},
+    {"dequantize", dequantize, METH_VARARGS, NULL},
+    {"nbits_layout", nbits_layout, METH_O, NULL},
+    {"to_nbits", to_nbits, METH_VARARGS, NULL},
+    {"matmul", matmul, METH_VARARGS, NULL},
+    {"isa", isa, METH_NOARGS, NULL},
+    {"version", version, METH_NOARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};
+
+static PyModuleDef definition = {
+    .m_base = PyModuleDef_HEAD_INIT, .m_name = "lowgemm._core", .m_methods = methods};
+
+PyMODINIT_FUNC PyInit__core(void) {
+    return PyModuleDef_Init(&definition);
+}

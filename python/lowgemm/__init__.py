@@ -1,0 +1,23 @@
+"""Float activations times 2- to 8-bit quantized weights, fast, on CPUs.
+
+>>> w = lowgemm.quantize(matrix, bits=4)  # or load, from_nbits, from_ggml, from_xnnpack
+>>> y = lowgemm.matmul(x, w)  # x @ matrix.T
+"""
+
+from . import _core
+from ._load import load
+from ._matmul import isa, matmul
+from ._pack import from_ggml, from_nbits, from_xnnpack, quantize
+from ._weights import Weights
+
+__all__ = [
+    "Weights",
+    "from_ggml",
+    "from_nbits",
+    "from_xnnpack",
+    "isa",
+    "load",
+    "matmul",
+    "quantize",
+]
+__version__: str = _core.version()

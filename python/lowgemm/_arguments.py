@@ -1,0 +1,98 @@
+"""Turns arguments as users have them into what the C API takes, or says what is wrong."""
+
+import math
+import mmap
+import operator
+import sys
+from typing import Any, SupportsIndex, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+
+Array: TypeAlias = npt.NDArray[Any]
+Bytes: TypeAlias = npt.ArrayLike | bytes | bytearray | memoryview | mmap.mmap
+
+# The values of lowgemm_type, by the name of the NumPy scalar type. Going by name keeps ml_dtypes
+# optional. uint8 stands for bit-packed zero points.
+FLOAT_TYPES = {"float32": 0, "float16": 1, "bfloat16": 2}
+TYPES = FLOAT_TYPES | {"uint8": 4}
+
+
+def type_code(array: Array) -> int:
+    return TYPES[array.dtype.type.__name__]
+
+
+def dtype_of(code: int) -> np.dtype[Any]:
+    """NumPy knows the name "bfloat16" once ml_dtypes is imported, as it is if such data came in."""
+    return np.dtype(next(name for name, value in TYPES.items() if value == code))
+
+
+def count(name: str, value: SupportsIndex, least: int = 1) -> int:
+    """The C API reads 0 as "the default", so it must not get through by accident."""
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name}: expected an integer, got {value!r}") from None
+    if not least <= number <= sys.maxsize:
+        limit = f"at least {least}" if number < least else f"at most {sys.maxsize}"
+        raise ValueError(f"{name}: expected {limit}, got {number}")
+    return number
+
+
+def as_array(name: str, value: Bytes) -> Array:
+    if isinstance(value, bytes | mmap.mmap):
+        return np.frombuffer(value, np.uint8)
+    if isinstance(value, np.ma.MaskedArray):
+        raise TypeError(f"{name}: a masked array would lose its mask; pass {name}.filled(...)")
+    try:
+        return np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{name}: {error}") from None
+
+
+def is_dense(array: Array) -> bool:
+    flags = array.flags
+    return flags.c_contiguous and flags.aligned and array.dtype.isnative
+
+
+def floats(name: str, value: npt.ArrayLike) -> Array:
+    """A dense float32, float16 or bfloat16 array. Other real numbers become float32."""
+    array = value if type(value) is np.ndarray else as_array(name, value)
+    dtype = array.dtype
+    if dtype.type.__name__ in FLOAT_TYPES:
+        return array if is_dense(array) else array.astype(dtype.newbyteorder("="), order="C")
+    if dtype.kind not in "fiu" or isinstance(value, bytes | bytearray | mmap.mmap):
+        got = dtype if dtype.kind not in "Ou" else type(value).__name__
+        raise TypeError(f"{name}: expected real numbers, got {got}")
+    return array.astype(np.float32, order="C")
+
+
+def integers(name: str, value: Bytes, dtype: type[np.integer[Any]]) -> Array:
+    """A dense array of `dtype`, from integers that all fit in it."""
+    array = as_array(name, value)
+    if array.dtype.kind not in "iu":
+        raise TypeError(f"{name}: expected integers, got {array.dtype}")
+    narrowed = array.astype(dtype, order="C")
+    if not np.array_equal(narrowed, array):
+        got = f"{array.min()} to {array.max()}"
+        raise ValueError(f"{name}: expected values that fit {dtype.__name__}, got {got}")
+    return narrowed
+
+
+def packed(name: str, value: Bytes, *, signed: bool = False) -> Array:
+    """Dense bytes. Arrays of wider integers are refused: they could be bytes or words."""
+    array = as_array(name, value)
+    if isinstance(value, list | tuple) and array.dtype.kind == "i" and array.itemsize > 1:
+        return integers(name, array, np.int8 if signed and array.min() < 0 else np.uint8)
+    if array.dtype != np.uint8 and not (signed and array.dtype == np.int8):
+        expected = "uint8, int8" if signed else "uint8"
+        raise TypeError(f"{name}: expected {expected} or bytes, got {array.dtype}")
+    return np.ascontiguousarray(array)
+
+
+def check_shape(name: str, array: Array, shape: tuple[int, ...], context: str) -> None:
+    """Accepts `shape`, also flat or with flat rows, but not transposed, which has the same size."""
+    given, expected = ([axis for axis in axes if axis != 1] for axes in (array.shape, shape))
+    size = math.prod(shape)
+    if array.size != size or given not in (expected, [size], [shape[0], size // shape[0]]):
+        raise ValueError(f"{name}: expected shape {shape} for {context}, got {array.shape}")

@@ -1,0 +1,30 @@
+"""What the readers of model files have in common."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from ._weights import Weights
+
+
+class Layer(Protocol):
+    """A quantized matrix in a file, not yet read."""
+
+    def pack(self) -> Weights: ...
+
+
+@dataclass
+class Contents:
+    layers: dict[str, Layer] = field(default_factory=dict)
+    # For names that are in the file but are not layers: why not.
+    hints: dict[str, str] = field(default_factory=dict)
+
+
+@contextmanager
+def blaming(subject: str, *kinds: type[Exception]) -> Iterator[None]:
+    """Turns those exceptions into a ValueError that starts with `subject`."""
+    try:
+        yield
+    except kinds as error:
+        raise ValueError(f"{subject}: {error}") from error

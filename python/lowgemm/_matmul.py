@@ -1,0 +1,113 @@
+"""The product. Its usual path is kept short: a tiny product takes a few microseconds in all."""
+
+import math
+from typing import SupportsFloat
+
+import numpy as np
+import numpy.typing as npt
+
+from . import _core
+from ._arguments import Array, count, floats, is_dense, type_code
+from ._weights import Weights
+
+# The values of lowgemm_compute.
+_MODES = {"int8": 0, "int8_row": 1, "lut": 2, "int16": 3, "fp32": 4}
+
+
+def isa() -> str:
+    """The kernel tier in use, such as "avx2". The variable LOWGEMM_ISA can lower it."""
+    return _core.isa()
+
+
+def matmul(
+    x: npt.ArrayLike,
+    w: Weights,
+    bias: npt.ArrayLike | None = None,
+    compute: str = "int8",
+    clamp: tuple[float | None, float | None] | None = None,
+    threads: int | None = None,
+    out: Array | None = None,
+) -> Array:
+    """`clamp(x @ w.T + bias)`: [..., K] to [..., N], in the type of `x`.
+
+    Args:
+        x: float32, float16 or bfloat16. Other real numbers are taken as float32.
+        bias: [N].
+        compute: what happens to the activations: "int8", "int8_row", "lut", "int16" or "fp32".
+        clamp: (min, max), applied to finite results. None leaves a side open.
+        threads: at most so many. By default LOWGEMM_THREADS, or the CPUs this process may use.
+        out: receives the result, and must have its shape and type.
+    """
+    if type(w) is not Weights:
+        raise TypeError(f"w: expected lowgemm.Weights, got {type(w).__name__}")
+    n, k = w._shape
+    rows = floats("x", x)
+    shape = rows.shape
+    if not shape or shape[-1] != k:
+        raise ValueError(f"x: expected shape (..., {k}) for weights {w._shape}, got {shape}")
+    shape = (*shape[:-1], n)
+    if out is not None:
+        _check_out(out, shape, rows.dtype, x, bias)
+    y = out if out is not None and is_dense(out) else np.empty(shape, rows.dtype)
+
+    _core.matmul(
+        w._handle,
+        rows,
+        y,
+        rows.size // k,
+        type_code(rows),
+        None if bias is None else _bias(bias, n),
+        mode_code(compute),
+        0 if threads is None else count("threads", threads),
+        *(() if clamp is None else _clamp(clamp)),
+    )
+    if out is None or out is y:
+        return y
+    out[...] = y
+    return out
+
+
+def mode_code(compute: str) -> int:
+    try:
+        return _MODES[compute.lower()]
+    except (KeyError, AttributeError):
+        kind = ValueError if isinstance(compute, str) else TypeError
+        raise kind(f"compute: expected one of {', '.join(_MODES)}, got {compute!r}") from None
+
+
+def _bias(bias: npt.ArrayLike, n: int) -> Array:
+    values = floats("bias", bias)
+    if values.size != n or values.shape[-1:] != (n,):
+        raise ValueError(f"bias: expected shape ({n},), got {values.shape}")
+    return values.astype(np.float32, copy=False)
+
+
+def _clamp(clamp: tuple[float | None, float | None]) -> tuple[bool, float, float]:
+    try:
+        low, high = clamp
+        return True, _bound(low, -math.inf), _bound(high, math.inf)
+    except (TypeError, ValueError):
+        raise TypeError(f"clamp: expected (min, max), numbers or None, got {clamp!r}") from None
+
+
+def _bound(value: SupportsFloat | None, default: float) -> float:
+    if isinstance(value, str):
+        raise TypeError
+    return default if value is None else float(value)
+
+
+def _check_out(
+    out: Array, shape: tuple[int, ...], dtype: np.dtype[np.generic], x: object, bias: object
+) -> None:
+    if not isinstance(out, np.ndarray):
+        raise TypeError(f"out: expected a NumPy array, got {type(out).__name__}")
+    if out.dtype.type is not dtype.type:
+        raise TypeError(f"out: expected {dtype}, the result's type, got {out.dtype}")
+    if out.shape != shape:
+        raise ValueError(f"out: expected shape {shape}, got {out.shape}")
+    if not out.flags.writeable:
+        raise ValueError("out: the array is read-only")
+    # The library would miss an overlap with an argument that had to be copied.
+    for name, other in (("x", x), ("bias", bias)):
+        if isinstance(other, np.ndarray) and np.shares_memory(out, other):
+            raise ValueError(f"out: overlaps {name}")

@@ -1,0 +1,73 @@
+"""Packed weights, and the ways to read them back."""
+
+from typing import NoReturn, Self, final
+
+import numpy as np
+import numpy.typing as npt
+
+from . import _core
+from ._arguments import Array, dtype_of
+
+
+@final
+class Weights:
+    """An immutable quantized matrix [N, K], packed for this CPU and safe to share among threads.
+
+    It comes from `quantize`, `load` or a `from_` function, and keeps nothing of its source.
+    """
+
+    __slots__ = ("__weakref__", "_bits", "_handle", "_nbytes", "_shape")
+    __module__ = "lowgemm"
+
+    def __init__(self, handle: "_core.Handle") -> None:
+        try:
+            n, k, self._bits, _, self._nbytes = _core.describe(handle)
+        except ValueError:
+            raise TypeError("Weights come from quantize, load or a from_ function") from None
+        self._handle = handle
+        self._shape = (n, k)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """(N, K): outputs, inputs."""
+        return self._shape
+
+    @property
+    def nbytes(self) -> int:
+        """The packed size."""
+        return self._nbytes
+
+    def dequantize(self) -> npt.NDArray[np.float32]:
+        """The matrix [N, K], with the values that its format's own reference gives."""
+        values = np.empty(self._shape, np.float32)
+        _core.dequantize(self._handle, values)
+        return values
+
+    def to_nbits(self) -> tuple[npt.NDArray[np.uint8], Array, Array | None]:
+        """The MatMulNBits tensors `b`, `scales` and `zero_points`, as `from_nbits` takes them.
+
+        `zero_points` is None for the default ones. Weights without that form raise ValueError.
+        """
+        bits, block_size, scale_type, zero_type, zero_bytes = _core.nbits_layout(self._handle)
+        n, k = self._shape
+        blocks = -(-k // block_size)
+        b = np.empty((n, blocks, block_size * bits // 8), np.uint8)
+        scales = np.empty((n, blocks), dtype_of(scale_type))
+        zero_points = np.empty((n, zero_bytes // n), np.uint8)
+        _core.to_nbits(self._handle, b, scales, zero_points)
+        return b, scales, zero_points.view(dtype_of(zero_type)) if zero_bytes else None
+
+    def __repr__(self) -> str:
+        return f"<lowgemm.Weights shape={self._shape}, {self._bits} bits, nbytes={self._nbytes}>"
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "Weights are packed for one CPU and cannot be pickled: "
+            "send their source, or the tensors from to_nbits()"
+        )
