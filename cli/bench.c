@@ -20,7 +20,7 @@ typedef struct {
     lowgemm_weights **all;
     size_t count;
     lowgemm_info info;
-    double packing_seconds; /* for each */
+    double packing_seconds; /* of the fastest */
 } Copies;
 
 typedef struct {
@@ -45,16 +45,17 @@ static bool is_uncached(const Options *options, size_t m) {
 
 static Copies pack_copies(const Source *source, bool many) {
     Copies copies = {.count = many ? UNCACHED_BYTES / source_bytes(source) + 1 : 1,
-                     .info.struct_size = sizeof copies.info};
+                     .info.struct_size = sizeof copies.info,
+                     .packing_seconds = INFINITY};
     copies.all = allocate(copies.count, sizeof(lowgemm_weights *));
-    double start = seconds_now();
     size_t count = 0;
     do {
+        double start = seconds_now();
         require(source_pack(source, &copies.all[count]));
+        copies.packing_seconds = fmin(copies.packing_seconds, seconds_now() - start);
         if (!count) require(lowgemm_describe(copies.all[0], &copies.info));
     } while (++count < copies.count && count * copies.info.bytes < UNCACHED_BYTES);
     copies.count = count;
-    copies.packing_seconds = (seconds_now() - start) / (double)count;
     return copies;
 }
 
@@ -130,17 +131,31 @@ static double relative_error(const Bench *bench, const Product *product, const D
     return wrong == 0 ? 0 : sqrt(wrong / total);
 }
 
-static double seconds_a_call(const Bench *bench, const Product *product) {
-    size_t copies = product->uncached ? bench->copies.count : 1;
+static double seconds_a_cached_call(const Bench *bench, const Product *product) {
     size_t calls = 0;
     double start = seconds_now();
     double elapsed = 0;
-    for (size_t batch = copies; elapsed < shortest_timing; batch *= 2) {
-        for (size_t i = 0; i < batch; i++) require(multiply(bench, product, i % copies));
+    for (size_t batch = 1; elapsed < shortest_timing; batch *= 2) {
+        for (size_t i = 0; i < batch; i++) require(multiply(bench, product, 0));
         calls += batch;
         elapsed = seconds_now() - start;
     }
     return elapsed / (double)calls;
+}
+
+/* Goes through all of the copies, and takes the best slice, as the memory limit does. */
+static double seconds_an_uncached_call(const Bench *bench, const Product *product) {
+    size_t calls = (SLICE_BYTES - 1) / bench->copies.info.bytes + 1;
+    size_t copy = 0;
+    double best = INFINITY;
+    while (copy < bench->copies.count) {
+        /* The last slice takes what would be left over. */
+        if (copy + 2 * calls > bench->copies.count) calls = bench->copies.count - copy;
+        double start = seconds_now();
+        for (size_t i = 0; i < calls; i++) require(multiply(bench, product, copy++));
+        best = fmin(best, (seconds_now() - start) / (double)calls);
+    }
+    return best;
 }
 
 static int compare_doubles(const void *a, const void *b) {
@@ -154,7 +169,9 @@ static void time_products(Bench *bench, Product *products, size_t count, Limits 
         for (size_t i = 0; i < bench->options->threads.count; i++)
             raise_limits(&limits[i], bench->tier, &bench->memory);
         for (size_t i = 0; i < count; i++)
-            times[i * rounds + round] = seconds_a_call(bench, &products[i]);
+            times[i * rounds + round] = products[i].uncached
+                                            ? seconds_an_uncached_call(bench, &products[i])
+                                            : seconds_a_cached_call(bench, &products[i]);
     }
     for (size_t i = 0; i < count; i++) {
         double *own = times + i * rounds;
@@ -266,7 +283,8 @@ static double tiny_call_seconds(void) {
     Bench bench = {.copies.all = &weights, .x[LOWGEMM_F32] = values, .y = y};
     Product product = {.m = 1, .limits = &(Limits){.threads = 0}};
     double best = INFINITY;
-    for (int round = 0; round < 9; round++) best = fmin(best, seconds_a_call(&bench, &product));
+    for (int round = 0; round < 9; round++)
+        best = fmin(best, seconds_a_cached_call(&bench, &product));
     lowgemm_free(weights);
     return best;
 }

@@ -37,7 +37,7 @@ static void read_lines(const unsigned char *data, size_t bytes, size_t streams) 
 }
 
 static double read_rate(const unsigned char *data, size_t streams, int threads) {
-    size_t share = UNCACHED_BYTES / (size_t)threads;
+    size_t share = SLICE_BYTES / (size_t)threads;
     double start = seconds_now();
 #ifdef _OPENMP
 #pragma omp parallel for num_threads(threads)
@@ -72,8 +72,10 @@ void raise_limits(Limits *limits, const char *tier, Guarded *memory) {
         prefer_huge_pages(data, UNCACHED_BYTES);
         memset(data, 1, UNCACHED_BYTES);
     }
-    for (size_t streams = 2; streams <= 8; streams *= 2)
-        limits->bytes = fmax(limits->bytes, read_rate(memory->start, streams, threads));
+    for (size_t slice = 0; slice < UNCACHED_BYTES / SLICE_BYTES; slice++) {
+        double rate = read_rate(memory->start + slice * SLICE_BYTES, slice % 2 ? 8 : 4, threads);
+        limits->bytes = fmax(limits->bytes, rate);
+    }
     limits->cycles = fmax(limits->cycles, cycle_rate());
     for (const TierPeaks *peaks = tier_peaks; peaks->tier; peaks++)
         for (int kind = 0; kind < PEAKS && !strcmp(peaks->tier, tier); kind++)

@@ -5,8 +5,10 @@
 #include "peak.h"
 #include "system.h"
 
-/* More than a last-level cache holds. */
+/* More than a last-level cache holds. It is timed in slices, so that on a busy machine some are
+ * not interrupted. */
 #define UNCACHED_BYTES ((size_t)256 << 20)
+#define SLICE_BYTES (UNCACHED_BYTES / 8)
 
 /* Rates a second, over all of the threads; 0 where one cannot be measured. */
 typedef struct {
