@@ -68,6 +68,11 @@ INLINE bool has_minimum(const Class *c) {
     return c->scaling == MINIMUM || c->scaling == SUB_MINIMUM;
 }
 
+/* Only plain codes of 2, 4 and 8 bits can have a stored zero point. */
+INLINE bool has_constant_offset(const Class *c) {
+    return !has_minimum(c) && (c->sub_block || has_table(c) || 8 % c->bits);
+}
+
 /* Two-bit classes keep a sub-scale and a sub-minimum in the nibbles of one byte. */
 INLINE bool shares_sub_byte(const Class *c) {
     return c->scaling == SUB_MINIMUM && c->bits == 2;

@@ -8,7 +8,8 @@ static bool class_fits(const Class *c, const Encoding *encoding) {
     bool block_fits =
         c->block == LONG_BLOCK ? encoding->block % step_of(c) == 0 : encoding->block == c->block;
     return c->bits == encoding->bits && c->value_bits == value_bits && block_fits &&
-           c->scaling == encoding->scaling && c->sub_block == encoding->sub_block;
+           c->scaling == encoding->scaling && c->sub_block == encoding->sub_block &&
+           (!has_constant_offset(c) || encoding->offsets == STORED_CONSTANT);
 }
 
 static SpanShape shape_span(const Class *c, const Encoding *encoding, size_t k) {

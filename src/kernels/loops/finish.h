@@ -1,0 +1,53 @@
+/* The one epilogue of every mode: totals become outputs while they are still in cache. */
+#ifndef LOWGEMM_FINISH_H
+#define LOWGEMM_FINISH_H
+
+INLINE vint bf16_of(vfloat v) {
+    vint bits = (vint)v;
+    return choose((vsigned)(bits & MAGNITUDE_BITS) > INFINITY_BITS, splat_int(0x7fc0),
+                  (bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+}
+
+/* One vector of outputs. `c` counts from the task's first column; `bias` is this vector's own. */
+INLINE void finish_vector(const Epilogue *e, const lowgemm_output *y, size_t r, size_t c,
+                          const float *bias, void *to) {
+    const float *totals = e->totals + r * e->terms * e->totals_stride + c;
+    vfloat v = load_float(totals);
+    if (e->terms == 2) v += load_float(totals + e->totals_stride);
+    if (e->ranges)
+        v = (v - e->ranges[r].zero_point * load_float(e->column_sums + e->first_column + c)) *
+            e->ranges[r].scale;
+    if (y->bias) v += load_float(bias);
+    if (y->clamp) {
+        vsigned finite = (vsigned)((vint)v & MAGNITUDE_BITS) < INFINITY_BITS;
+        v = choose_float(finite & (v < y->min), splat(y->min), v);
+        v = choose_float(finite & (v > y->max), splat(y->max), v);
+    }
+    if (y->type == LOWGEMM_F32)
+        store_float(to, v);
+    else if (y->type == LOWGEMM_F16)
+        store_f16(to, v);
+    else
+        store_u16(to, bf16_of(v));
+}
+
+static void finish(const Epilogue *epilogue) {
+    /* Copies, which the stores below cannot alias. */
+    const Epilogue e = *epilogue;
+    const lowgemm_output y = *e.y;
+    const size_t size = size_of_type(y.type), rest = e.columns % LANES, whole = e.columns - rest;
+    const float *bias = y.bias ? y.bias + e.first_column : e.totals;
+    /* The last few columns go through buffers, so that nothing beyond them is touched. */
+    float last_bias[LANES] = {0}, last[LANES];
+    if (y.bias && rest) memcpy(last_bias, bias + whole, rest * sizeof *bias);
+    for (size_t r = 0; r < e.rows; r++) {
+        uint8_t *row = (uint8_t *)output_row(&y, e.first_row + r) + e.first_column * size;
+        for (size_t c = 0; c < whole; c += LANES)
+            finish_vector(&e, &y, r, c, bias + c, row + c * size);
+        if (!rest) continue;
+        finish_vector(&e, &y, r, whole, last_bias, last);
+        memcpy(row + whole * size, last, rest * size);
+    }
+}
+
+#endif

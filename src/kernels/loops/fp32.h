@@ -1,0 +1,116 @@
+/* The fp32 kernel. A slab's bytes become exactly the weights that dequantize() gives: in registers
+ * for one row, and FP32_DEPTH k at a time in the L1 cache for more. */
+#ifndef LOWGEMM_FP32_H
+#define LOWGEMM_FP32_H
+
+#include "kernels/loops/slab.h"
+
+/* Sixteen k of one vector. With a minimum, value * scale is exact, so fusing changes nothing. */
+typedef struct {
+    vfloat scale, offset;
+} Affine;
+
+INLINE Affine affine_at(const Class *c, uint32_t block, const Slab *slab, uint32_t k) {
+    if (!c->sub_block) return (Affine){slab->scales[k / block], slab->offsets[k / block]};
+    uint32_t sub = c->sub_block == 16 ? k / 16 : k / 32;
+    return (Affine){slab->scales[0] * to_float(slab->sub_scales[sub]),
+                    c->scaling == SUB_MINIMUM ? -(slab->offsets[0] * slab->sides[sub])
+                                              : slab->offsets[0]};
+}
+
+INLINE vfloat weight_of(bool minimum, vint values, int byte, Affine affine) {
+    vfloat value = to_float(byte_of_lanes(values, byte));
+    return minimum ? multiply_add(value, affine.scale, affine.offset)
+                   : (value - affine.offset) * affine.scale;
+}
+
+typedef vfloat FloatSlab[FP32_DEPTH][FP32_VECTORS];
+
+/* Dequantizes k in [first, end) into `weights`, or with `one_row` multiplies them at once. */
+INLINE void dequantize(bool minimum, bool one_row, Pass *pass, const Slab *slabs, size_t first,
+                       size_t end, FloatSlab weights) {
+    const Class c = CLASSES[pass->layout->class_id];
+    const uint32_t block = (uint32_t)pass->layout->encoding.block;
+    const float *x = ((const FloatSpan *)pass->prepared)->values;
+    const Shape shape = {1, FP32_VECTORS};
+    FloatTile totals;
+    if (one_row) load_totals(shape, pass->vectors, pass->totals, 0, totals);
+    for (size_t group = first; group < end; group += 16) {
+        Affine affine[FP32_VECTORS];
+        UNROLLED(v, FP32_VECTORS) affine[v] = affine_at(&c, block, &slabs[v], (uint32_t)group);
+        look_ahead(&pass->ahead, FP32_VECTORS);
+        UNROLLED(quad, 4) {
+            vint values[FP32_VECTORS];
+            UNROLLED(v, FP32_VECTORS) values[v] = slabs[v].values[group / 4 + (size_t)quad];
+            UNROLLED(byte, 4)
+                UNROLLED(v, FP32_VECTORS) {
+                    size_t k = group + (size_t)(4 * quad + byte);
+                    vfloat weight = weight_of(minimum, values[v], byte, affine[v]);
+                    if (one_row) {
+                        totals[0][v] = multiply_add(splat(x[k]), weight, totals[0][v]);
+                        KEEP(totals[0][v]);
+                    } else {
+                        weights[k - first][v] = weight;
+                    }
+                }
+        }
+    }
+    if (one_row) store_totals(shape, pass->vectors, pass->totals, 0, totals);
+}
+
+/* Runs whole tiles from row `row` on, and returns the first row that is left. */
+INLINE size_t run_fp32_tiles(int rows, Pass *pass, FloatSlab weights, size_t first, size_t end,
+                             size_t row) {
+    const Shape shape = {rows, FP32_VECTORS};
+    const size_t stride = pass->totals_stride;
+    for (; row + (size_t)rows <= pass->rows; row += (size_t)rows) {
+        const FloatSpan *x = (const FloatSpan *)pass->prepared + row;
+        FloatTile totals;
+        load_totals(shape, pass->vectors, pass->totals + row * stride, stride, totals);
+        for (size_t k = 0; k < end - first; k += 4)
+            UNROLLED(i, 4)
+                UNROLLED(r, rows) {
+                    vfloat activation = splat(x[r].values[first + k + (size_t)i]);
+                    UNROLLED(v, FP32_VECTORS) {
+                        totals[r][v] =
+                            multiply_add(activation, weights[k + (size_t)i][v], totals[r][v]);
+                        KEEP(totals[r][v]);
+                    }
+                }
+        store_totals(shape, pass->vectors, pass->totals + row * stride, stride, totals);
+    }
+    return row;
+}
+
+static void fp32_pass(Pass *pass) {
+    size_t span_k = shape_of_span(pass->layout, pass->span)->k;
+    bool minimum = has_minimum(&CLASSES[pass->layout->class_id]);
+    Slab slabs[FP32_VECTORS];
+    UNPACK[pass->layout->class_id](pass, FP32_VECTORS, slabs);
+    pace(&pass->ahead, span_k / 16);
+    if (pass->rows == 1) {
+        if (minimum)
+            dequantize(true, true, pass, slabs, 0, span_k, NULL);
+        else
+            dequantize(false, true, pass, slabs, 0, span_k, NULL);
+        return;
+    }
+    for (size_t first = 0; first < span_k; first += FP32_DEPTH) {
+        size_t end = smaller(first + FP32_DEPTH, span_k);
+        FloatSlab weights;
+        if (minimum)
+            dequantize(true, false, pass, slabs, first, end, weights);
+        else
+            dequantize(false, false, pass, slabs, first, end, weights);
+        size_t row = run_fp32_tiles(FP32_ROWS, pass, weights, first, end, 0);
+        UNROLLED(halving, 3)
+            if (4 >> halving < FP32_ROWS)
+                row = run_fp32_tiles(4 >> halving, pass, weights, first, end, row);
+    }
+}
+
+static void fp32_kernel(const Task *task) {
+    run_passes(task, FP32_VECTORS, fp32_pass);
+}
+
+#endif

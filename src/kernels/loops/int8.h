@@ -1,0 +1,120 @@
+/* The two ways to feed the integer tile: streaming for a few rows, and slabs for many. */
+#ifndef LOWGEMM_INT8_H
+#define LOWGEMM_INT8_H
+
+#include "kernels/loops/int8_tile.h"
+
+enum { STREAM_ROWS = 4 };
+
+/* Each weight goes from memory to a register once. The task is cut into as many regions as a tile
+ * has strips, so that each of the tile's streams reads one long run of memory. */
+INLINE void stream(const Class *c, int rows, const Task *task) {
+    const Tile t = {c, {rows, stream_vectors(c, rows)}, true};
+    const int together = t.shape.vectors < VECTORS_PER_STRIP ? t.shape.vectors : VECTORS_PER_STRIP;
+    const Layout *layout = task->layout;
+    const size_t stride = task->strips * STRIP;
+    const size_t region = divide_up(task->strips, (size_t)(t.shape.vectors / together));
+    for (size_t first = 0; first < region * STRIP; first += (size_t)together * LANES) {
+        Operands o = {.info = span_info(c, layout, 0)};
+        float *outputs[MAX_TILE_VECTORS];
+        FloatTile totals;
+        UNROLLED(v, t.shape.vectors) {
+            size_t strip =
+                smaller(first / STRIP + (size_t)(v / together) * region, task->strips - 1);
+            size_t column =
+                (together < VECTORS_PER_STRIP ? first % STRIP : 0) + (size_t)(v % together) * LANES;
+            o.packed[v] = (Packed){task->packed + strip * layout->strip_bytes, column};
+            outputs[v] = task->totals + strip * STRIP + column;
+            UNROLLED(r, rows) totals[r][v] = splat(0);
+        }
+        for (size_t span = 0; span < layout->spans; span++) {
+            if (span + 1 == layout->spans) o.info.shape = layout->last;
+            o.x = (const Int8Span *)(const void *)(task->prepared + span * task->span_stride);
+            add_span(t, &o, totals);
+            UNROLLED(v, t.shape.vectors) o.packed[v].span += o.info.shape.bytes;
+        }
+        UNROLLED(r, rows)
+            UNROLLED(v, t.shape.vectors) store_float(outputs[v] + (size_t)r * stride, totals[r][v]);
+    }
+}
+
+/* Brings a slab into the form that the tier's add_dot() takes. */
+INLINE void arrange_slab(const Class *c, size_t span_k, Slab *slab) {
+    for (size_t quad = 0; quad < span_k / 4; quad++) {
+        vint values = slab->values[quad];
+        if (!splits_bytes(c)) {
+            slab->values[quad] = arrange_values(c, values);
+            continue;
+        }
+        UNROLLED(half, 2) {
+            vwords words = (vwords)half_of_values(values, half);
+            if (c->sub_block)
+                words *= (vwords)twice_in_lane(slab->sub_scales[4 * quad / (size_t)c->sub_block]);
+            slab->values[quad + (size_t)half * SPAN / 4] = (vint)words;
+        }
+    }
+    for (size_t sub = 0; sub < sub_blocks_of(c); sub++)
+        slab->sub_scales[sub] = multiplier_of(c, slab->sub_scales[sub]);
+#ifdef REPLACES_SLAB_QUADS
+    pair_slab_quads(span_k, slab);
+#endif
+}
+
+/* Runs whole tiles from row `first` on, and returns the first row that is left. */
+INLINE size_t run_tiles(Tile t, Pass *pass, const Slab *slabs, float *totals, size_t first) {
+    Operands o = {
+        .info = span_info(t.c, pass->layout, pass->span), .slabs = slabs, .ahead = pass->ahead};
+    const size_t rows = pass->rows, stride = pass->totals_stride;
+    for (; first + (size_t)t.shape.rows <= rows; first += (size_t)t.shape.rows) {
+        FloatTile tile;
+        o.x = (const Int8Span *)pass->prepared + first;
+        load_totals(t.shape, t.shape.vectors, totals + first * stride, stride, tile);
+        add_span(t, &o, tile);
+        store_totals(t.shape, t.shape.vectors, totals + first * stride, stride, tile);
+    }
+    pass->ahead = o.ahead;
+    return first;
+}
+
+INLINE void int8_pass(const Class *c, Pass *pass) {
+    const Shape shape = slab_tile(c);
+    size_t span_k = shape_of_span(pass->layout, pass->span)->k;
+    Slab slabs[MAX_TILE_VECTORS];
+    UNPACK[c - CLASSES](pass, pass->vectors, slabs);
+    for (int v = 0; v < pass->vectors; v++) arrange_slab(c, span_k, &slabs[v]);
+    pace(&pass->ahead, divide_up(pass->rows, (size_t)shape.rows) * span_k / (size_t)step_of(c));
+    if (pass->vectors == shape.vectors) {
+        size_t left = run_tiles((Tile){c, shape, false}, pass, slabs, pass->totals, 0);
+        run_tiles((Tile){c, {1, shape.vectors}, false}, pass, slabs, pass->totals, left);
+    } else {
+        for (int v = 0; v < pass->vectors; v++)
+            run_tiles((Tile){c, {1, 1}, false}, pass, &slabs[v], pass->totals + (size_t)v * LANES,
+                      0);
+    }
+}
+
+#define DEFINE_STREAM(name, rows)                                                                  \
+    __attribute__((noinline)) static void stream##rows##_##name(const Task *task) {                \
+        stream(&CLASSES[CLASS_##name], rows, task);                                                \
+    }
+
+#define DEFINE_INT8_KERNEL(name, ...)                                                              \
+    DEFINE_STREAM(name, 1)                                                                         \
+    DEFINE_STREAM(name, 2)                                                                         \
+    DEFINE_STREAM(name, 3)                                                                         \
+    DEFINE_STREAM(name, 4)                                                                         \
+    static void pass_##name(Pass *pass) {                                                          \
+        int8_pass(&CLASSES[CLASS_##name], pass);                                                   \
+    }                                                                                              \
+    static void int8_##name(const Task *task) {                                                    \
+        switch (task->rows) {                                                                      \
+        case 1: stream1_##name(task); break;                                                       \
+        case 2: stream2_##name(task); break;                                                       \
+        case 3: stream3_##name(task); break;                                                       \
+        case STREAM_ROWS: stream4_##name(task); break;                                             \
+        default: run_passes(task, (size_t)slab_tile(&CLASSES[CLASS_##name]).vectors, pass_##name); \
+        }                                                                                          \
+    }
+FOR_EACH_CLASS(DEFINE_INT8_KERNEL)
+
+#endif

@@ -1,0 +1,228 @@
+/* The integer tile: a few rows times a few vectors of columns, over one span.
+ *
+ *     weights      | c0: k0 k1 k2 k3 | c1: k0 k1 k2 k3 | ...     unsigned values
+ *     activations  |     k0 k1 k2 k3 |     k0 k1 k2 k3 | ...     one quad, in every lane
+ *
+ * add_dot() adds each lane's four products to that lane, so no horizontal sum is ever needed. Where
+ * it sums in int16, a run ends after INT16_RUN k and is widened, which applies a sub-scale for
+ * free. Values are not centred: the zero point leaves once a block, through the activations' sum.
+ *
+ * Every argument that steers a loop here is a constant once this is inlined. */
+#ifndef LOWGEMM_INT8_TILE_H
+#define LOWGEMM_INT8_TILE_H
+
+#include "kernels/loops/slab.h"
+
+typedef vint IntTile[MAX_TILE_ROWS][MAX_TILE_VECTORS];
+
+typedef struct {
+    const Class *c;
+    Shape shape;
+    bool streaming; /* the weights come from `packed` rather than from `slabs` */
+} Tile;
+
+typedef struct {
+    SpanInfo info;
+    Packed packed[MAX_TILE_VECTORS];
+    const Slab *slabs;
+    Lookahead ahead;
+    const Int8Span *x;   /* the tile's first row */
+    const int8_t *split; /* where the tier splits bytes: [row][even k, odd k][SPAN] */
+} Operands;
+
+/* How far ahead of itself a stream asks for memory. */
+enum { STREAM_DISTANCE = 1024 };
+
+/* Tiers whose byte multiply could saturate, or that have none, take even and odd k as int16. */
+INLINE int halves_of(const Class *c) {
+    return splits_bytes(c) ? 2 : 1;
+}
+
+INLINE vint half_of_values(vint values, int half) {
+    return half ? (vint)((vwords)values >> 8) : values & 0x00ff00ff;
+}
+
+INLINE void split_activations(const Int8Span *x, int rows, int8_t *split) {
+    for (int r = 0; r < rows; r++, split += (size_t)2 * SPAN)
+        UNROLLED(i, SPAN / (4 * LANES)) {
+            size_t k = (size_t)i * 4 * LANES;
+            vwords pairs = (vwords)load_int(x[r].codes + k);
+            store_int(split + k, (vint)((vsigned_words)(pairs << 8) >> 8));
+            store_int(split + SPAN + k, (vint)((vsigned_words)pairs >> 8));
+        }
+}
+
+/* Split slabs have room for value * sub-scale, so their sums need no further multiply. */
+INLINE bool applies_sub_scales(Tile t) {
+    return t.c->sub_block && (t.streaming || !splits_bytes(t.c));
+}
+
+INLINE vint values_at(Tile t, const Operands *o, int v, size_t k, int quad, int half) {
+    if (!t.streaming) return o->slabs[v].values[k / 4 + (size_t)(quad + half * SPAN / 4)];
+    vint values = packed_values(t.c, &o->info, o->packed[v], k, quad);
+    return splits_bytes(t.c) ? half_of_values(values, half) : arrange_values(t.c, values);
+}
+
+INLINE vint activations_at(Tile t, const Operands *o, int row, size_t k, int half) {
+    const int8_t *codes =
+        splits_bytes(t.c) ? o->split + (size_t)(2 * row + half) * SPAN : o->x[row].codes;
+    return splat_quad(t.c, codes + k);
+}
+
+INLINE vint multiplier_at(Tile t, const Operands *o, int v, size_t sub) {
+    if (!t.streaming) return o->slabs[v].sub_scales[sub];
+    return multiplier_of(t.c, packed_sub_scale(t.c, &o->info, o->packed[v], sub));
+}
+
+/* Adds quads [first, first + count) from `k` to `sums`, in whatever width add_dot() uses. */
+INLINE void add_quads(Tile t, const Operands *o, size_t k, int first, int count, IntTile sums) {
+#ifdef REPLACES_SLAB_QUADS
+    if (!t.streaming) {
+        add_slab_quads(t.shape, o->slabs, o->x, k + 4 * (size_t)first, count, sums);
+        return;
+    }
+#endif
+    UNROLLED(i, count)
+        UNROLLED(half, halves_of(t.c)) {
+            vint values[MAX_TILE_VECTORS];
+            UNROLLED(v, t.shape.vectors) values[v] = values_at(t, o, v, k, first + i, half);
+            UNROLLED(r, t.shape.rows) {
+                vint x = activations_at(t, o, r, k + 4 * (size_t)(first + i), half);
+                UNROLLED(v, t.shape.vectors) {
+                    sums[r][v] = add_dot(t.c, sums[r][v], values[v], x);
+                    KEEP(sums[r][v]);
+                }
+            }
+        }
+}
+
+INLINE void clear_tile(Tile t, IntTile tile) {
+    UNROLLED(r, t.shape.rows)
+        UNROLLED(v, t.shape.vectors) tile[r][v] = splat_int(0);
+}
+
+/* Likewise, but to exact int32 `dots`, and with the sub-scales. */
+INLINE void add_dots(Tile t, const Operands *o, size_t k, int first, int count, IntTile dots) {
+    if (!sums_in_int16(t.c) && !applies_sub_scales(t)) {
+        add_quads(t, o, k, first, count, dots);
+        return;
+    }
+    int run = count;
+    if (sums_in_int16(t.c) && run > INT16_RUN(t.c->value_bits) / 4)
+        run = INT16_RUN(t.c->value_bits) / 4;
+    if (t.c->sub_block && run > t.c->sub_block / 4) run = t.c->sub_block / 4;
+    UNROLLED(i, count / run) {
+        int quad = first + i * run;
+        IntTile sums;
+        clear_tile(t, sums);
+        add_quads(t, o, k, quad, run, sums);
+        UNROLLED(v, t.shape.vectors) {
+            vint multiplier = multiplier_of(t.c, splat_int(1));
+            if (t.c->sub_block)
+                multiplier = multiplier_at(
+                    t, o, v, k / (size_t)t.c->sub_block + (size_t)(4 * quad / t.c->sub_block));
+            UNROLLED(r, t.shape.rows) dots[r][v] += widen_run(t.c, sums[r][v], multiplier);
+        }
+    }
+}
+
+/* The exact sum over sub-blocks of their activation sum times their sub-scale or sub-minimum. */
+INLINE void sum_sides(Tile t, const Operands *o, FloatTile sides) {
+    UNROLLED(r, t.shape.rows)
+        UNROLLED(v, t.shape.vectors) sides[r][v] = splat(0);
+    for (size_t pair = 0; pair < sub_blocks_of(t.c); pair += 2)
+        UNROLLED(i, 2)
+            UNROLLED(v, t.shape.vectors) {
+                size_t sub = pair + (size_t)i;
+                vfloat side = t.streaming ? packed_side(t.c, &o->info, o->packed[v], sub)
+                                          : o->slabs[v].sides[sub];
+                UNROLLED(r, t.shape.rows) {
+                    float sum =
+                        t.c->sub_block == 16 ? o->x[r].sums_of_16[sub] : o->x[r].sums_of_32[sub];
+                    sides[r][v] = multiply_add(side, splat(sum), sides[r][v]);
+                }
+            }
+}
+
+/* The contract's formulas. A tier that multiplies signed bytes has summed value - value_bias. */
+INLINE vfloat add_block_to(const Class *c, vfloat total, vint dot, vfloat side, vfloat scale,
+                           vfloat offset, BlockTotals x) {
+    vfloat a = splat(x.scale), sum = splat(x.sum), bias = splat((float)value_bias(c));
+    if (c->scaling == SUB_ZERO_POINT) dot -= round_to_int((offset - bias) * side);
+    vfloat centred = to_float(dot);
+    if (c->scaling == ZERO_POINT) {
+        if (value_bias(c)) centred = multiply_add(bias, sum, centred);
+        centred = multiply_subtract(offset, sum, centred);
+    }
+    total = multiply_add(centred, a * scale, total);
+    if (c->scaling == MINIMUM) return multiply_add(offset, a * sum, total);
+    return c->scaling == SUB_MINIMUM ? multiply_subtract(side, a * offset, total) : total;
+}
+
+INLINE void add_block(Tile t, const Operands *o, size_t block, IntTile dots, FloatTile totals) {
+    FloatTile sides;
+    vfloat scales[MAX_TILE_VECTORS], offsets[MAX_TILE_VECTORS];
+    if (t.c->sub_block) sum_sides(t, o, sides);
+    if (t.streaming) {
+        packed_scales(t.c, &o->info, o->packed, t.shape.vectors, block, scales);
+        packed_offsets(t.c, &o->info, o->packed, t.shape.vectors, block, offsets);
+    }
+    UNROLLED(r, t.shape.rows)
+        UNROLLED(v, t.shape.vectors) {
+            totals[r][v] = add_block_to(
+                t.c, totals[r][v], dots[r][v], t.c->sub_block ? sides[r][v] : splat(0),
+                t.streaming ? scales[v] : o->slabs[v].scales[block],
+                t.streaming ? offsets[v] : o->slabs[v].offsets[block], o->x[r].blocks[block]);
+        }
+}
+
+INLINE void prefetch_streams(Tile t, const Operands *o, size_t at, int lines) {
+    UNROLLED(v, t.shape.vectors)
+        if (v % VECTORS_PER_STRIP == 0)
+            UNROLLED(line, lines)
+                __builtin_prefetch(o->packed[v].span + at + STREAM_DISTANCE + (size_t)line * LINE);
+}
+
+INLINE void prefetch_step(Tile t, Operands *o, size_t k) {
+    if (t.streaming)
+        prefetch_streams(t, o, o->info.shape.codes_at + k * (size_t)t.c->bits * (LINE / 32),
+                         step_of(t.c) / 32 * t.c->bits);
+    else
+        look_ahead(&o->ahead, t.shape.vectors);
+}
+
+INLINE void add_span(Tile t, Operands *o, FloatTile totals) {
+    const size_t span_k = t.c->sub_block ? SPAN : o->info.shape.k;
+    const int step = step_of(t.c);
+    _Alignas(LINE) int8_t split[MAX_TILE_ROWS * 2 * SPAN];
+    if (splits_bytes(t.c)) split_activations(o->x, t.shape.rows, split);
+    o->split = split;
+    for (size_t at = 0; t.streaming && at < o->info.shape.codes_at; at += LINE)
+        prefetch_streams(t, o, at, 1);
+
+    IntTile dots;
+    if (t.c->block == 16 || t.c->block == 32) {
+        const int quads = t.c->block / 4;
+        for (size_t k = 0; k < span_k; k += 32) {
+            prefetch_step(t, o, k);
+            UNROLLED(i, 8 / quads) {
+                clear_tile(t, dots);
+                add_dots(t, o, k, i * quads, quads, dots);
+                add_block(t, o, k / (size_t)t.c->block + (size_t)i, dots, totals);
+            }
+        }
+        return;
+    }
+    for (size_t k = 0, block = 0; k < span_k; block++) {
+        size_t end = smaller(k + o->info.block, span_k);
+        clear_tile(t, dots);
+        do {
+            prefetch_step(t, o, k);
+            add_dots(t, o, k, 0, step / 4, dots);
+            k += (size_t)step;
+        } while (k < end);
+        add_block(t, o, block, dots, totals);
+    }
+}
+
+#endif

@@ -1,0 +1,113 @@
+/* The lookup kernel for 2-bit weights.
+ *
+ * code - 1.5 is (s0 + 2 * s1) / 2, where s0 and s1 are the code's bits read as -1 or +1. The low
+ * bits of a packed byte's four codes index a table of signed sums of their four activations, and so
+ * do the high bits. Two vectors of columns, A and B, share one vector of indexes:
+ *
+ *     | A0 low, A0 high | B0 low, B0 high | A1 low, A1 high | ...
+ *
+ * One shuffle looks them all up, and add_planes() adds low + 2 * high to each int16. */
+#ifndef LOWGEMM_LUT_H
+#define LOWGEMM_LUT_H
+
+#include "kernels/loops/slab.h"
+
+enum { LUT_PAIRS = LUT_VECTORS / 2 };
+_Static_assert(3 * 127 * 64 / 4 <= INT16_MAX, "a block of 64 must fit in int16");
+
+/* Bits 0, 4, 2 and 6 of each byte, as one nibble. */
+INLINE vint gather_even_bits(vint bytes) {
+    vint bits = bytes & 0x55555555;
+    return (bits | bits >> 3) & 0x0f0f0f0f;
+}
+
+/* The indexes into four tables, from one line of A and one of B. */
+INLINE void derive_indexes(vint a, vint b, vint *indexes) {
+    static const uint8_t BY_BYTE[16] = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
+    a = shuffle_bytes(a, load_table(BY_BYTE));
+    b = shuffle_bytes(b, load_table(BY_BYTE));
+    UNROLLED(half, 2) {
+        vint both = zip_bytes(a, b, half), low = gather_even_bits(both),
+             high = gather_even_bits(both >> 1);
+        UNROLLED(i, 2) indexes[2 * half + i] = zip_bytes(low, high, i);
+    }
+}
+
+/* A pair's indexes go to its first slab, and offsets become 1.5 - zero point. */
+static void unpack_lut_slabs(const Pass *pass, Slab *slabs) {
+    const Class *c = &CLASSES[CLASS_bits2_long];
+    const SpanInfo info = span_info(c, pass->layout, pass->span);
+    for (int v = 0; v < LUT_VECTORS; v++) {
+        unpack_numbers(c, &info, pass->weights[v], &slabs[v]);
+        for (size_t b = 0; b < info.shape.blocks; b++)
+            slabs[v].offsets[b] = 1.5f - slabs[v].offsets[b];
+    }
+    for (int v = 0; v < LUT_VECTORS; v += 2) {
+        const Packed a = pass->weights[v], b = pass->weights[v + 1];
+        for (size_t line = 0; line < info.shape.k / 16; line++) {
+            size_t at = info.shape.codes_at + line * LINE;
+            derive_indexes(load_int(a.span + 4 * a.column + at),
+                           load_int(b.span + 4 * b.column + at), &slabs[v].values[4 * line]);
+        }
+    }
+}
+
+INLINE void add_lut_block(int rows, int block, const Slab *slabs, const LutSpan *x, size_t k,
+                          size_t weight_block, FloatTile totals) {
+    vint sums[MAX_TILE_ROWS][LUT_PAIRS];
+    UNROLLED(r, rows)
+        UNROLLED(p, LUT_PAIRS) sums[r][p] = splat_int(0);
+    UNROLLED(i, block / 4)
+        UNROLLED(r, rows) {
+            size_t table = k / 4 + (size_t)i;
+            vint entries = load_table(x[r].tables[table]);
+            UNROLLED(p, LUT_PAIRS) {
+                sums[r][p] =
+                    add_planes(sums[r][p], shuffle_bytes(entries, slabs[2 * p].values[table]));
+                KEEP(sums[r][p]);
+            }
+        }
+    UNROLLED(r, rows)
+        UNROLLED(v, LUT_VECTORS) {
+            BlockTotals a = x[r].blocks[k / (size_t)block];
+            vfloat dot = to_float(word_of_lanes(sums[r][v / 2], v % 2)) * a.scale;
+            vfloat centred = multiply_add(slabs[v].offsets[weight_block], splat(a.sum), dot);
+            totals[r][v] = multiply_add(centred, slabs[v].scales[weight_block], totals[r][v]);
+        }
+}
+
+/* Runs whole tiles from row `row` on, and returns the first row that is left. */
+INLINE size_t run_lut_tiles(int rows, int block, Pass *pass, const Slab *slabs, size_t row) {
+    const Shape shape = {rows, LUT_VECTORS};
+    const size_t span_k = shape_of_span(pass->layout, pass->span)->k, stride = pass->totals_stride;
+    const int block_shift = __builtin_ctz((unsigned)pass->layout->encoding.block);
+    for (; row + (size_t)rows <= pass->rows; row += (size_t)rows) {
+        FloatTile totals;
+        load_totals(shape, pass->vectors, pass->totals + row * stride, stride, totals);
+        for (size_t k = 0; k < span_k; k += (size_t)block) {
+            look_ahead(&pass->ahead, LUT_VECTORS);
+            add_lut_block(rows, block, slabs, (const LutSpan *)pass->prepared + row, k,
+                          k >> block_shift, totals);
+        }
+        store_totals(shape, pass->vectors, pass->totals + row * stride, stride, totals);
+    }
+    return row;
+}
+
+static void lut_pass(Pass *pass) {
+    size_t block = lut_block_of(pass->layout);
+    Slab slabs[LUT_VECTORS];
+    unpack_lut_slabs(pass, slabs);
+    pace(&pass->ahead,
+         divide_up(pass->rows, LUT_ROWS) * shape_of_span(pass->layout, pass->span)->k / block);
+    if (block == 32)
+        run_lut_tiles(1, 32, pass, slabs, run_lut_tiles(LUT_ROWS, 32, pass, slabs, 0));
+    else
+        run_lut_tiles(1, 64, pass, slabs, run_lut_tiles(LUT_ROWS, 64, pass, slabs, 0));
+}
+
+static void lut_kernel(const Task *task) {
+    run_passes(task, LUT_VECTORS, lut_pass);
+}
+
+#endif

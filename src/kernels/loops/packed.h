@@ -1,0 +1,111 @@
+/* Reads one vector of columns out of a packed span. kernels/layout.h draws the layout. */
+#ifndef LOWGEMM_PACKED_H
+#define LOWGEMM_PACKED_H
+
+typedef struct {
+    const uint8_t *span;
+    size_t column; /* the vector's first, within its strip */
+} Packed;
+
+/* What all of a span's vectors have in common. A local copy stays in registers. */
+typedef struct {
+    vint table;
+    vfloat constant_offset;
+    SpanShape shape;
+    size_t block;
+    Storage scales, offsets;
+} SpanInfo;
+
+INLINE SpanInfo span_info(const Class *c, const Layout *layout, size_t span) {
+    const Encoding *encoding = &layout->encoding;
+    SpanInfo info = {.constant_offset = splat((float)encoding->constant_offset),
+                     .shape = *shape_of_span(layout, span),
+                     .block = (size_t)(c->block == LONG_BLOCK ? encoding->block : c->block),
+                     .scales = encoding->scales,
+                     .offsets = encoding->offsets};
+    if (has_table(c)) info.table = load_table(encoding->table);
+    return info;
+}
+
+/* Quad `quad` of a field of `width` bits, moved to bit `to` of each byte. */
+INLINE vint field_at(const uint8_t *lines, int quad, int width, int to) {
+    vint line = load_int(lines + (size_t)(quad * width / 8) * LINE);
+    int from = quad * width % 8;
+    if (width == 8) return line;
+    return (from >= to ? line >> (from - to) : line << (to - from)) &
+           0x01010101U * (((1U << width) - 1) << to);
+}
+
+/* The unsigned values of the `quad`th four k from `k`, which is a multiple of 32. */
+INLINE vint packed_values(const Class *c, const SpanInfo *info, Packed w, size_t k, int quad) {
+    const uint8_t *lines =
+        w.span + 4 * w.column + info->shape.codes_at + k * (size_t)c->bits * (LINE / 32);
+    int low = low_bits_of(c);
+    vint codes = field_at(lines, quad, low, 0);
+    if (c->bits > low) codes |= field_at(lines + (size_t)low * LINE, quad, c->bits - low, low);
+    return has_table(c) ? shuffle_bytes(info->table, codes) : codes;
+}
+
+INLINE vfloat load_numbers(const void *numbers, size_t index, lowgemm_type type) {
+    const uint8_t *bytes = numbers;
+    if (type == LOWGEMM_F32) return load_float(bytes + 4 * index);
+    return type == LOWGEMM_F16 ? load_f16(bytes + 2 * index)
+                               : (vfloat)(load_u16(bytes + 2 * index) << 16);
+}
+
+/* One branch for all the vectors: `numbers` gets each one's row `block` of the array at `at`. */
+INLINE void packed_numbers(Storage storage, const Packed *w, int vectors, size_t at, size_t block,
+                           vfloat *numbers) {
+    if (storage == STORED_F16)
+        UNROLLED(v, vectors)
+            numbers[v] = load_numbers(w[v].span + at, block * STRIP + w[v].column, LOWGEMM_F16);
+    else if (storage == STORED_F32)
+        UNROLLED(v, vectors)
+            numbers[v] = load_numbers(w[v].span + at, block * STRIP + w[v].column, LOWGEMM_F32);
+    else
+        UNROLLED(v, vectors)
+            numbers[v] = load_numbers(w[v].span + at, block * STRIP + w[v].column, LOWGEMM_BF16);
+}
+
+INLINE void packed_scales(const Class *c, const SpanInfo *info, const Packed *w, int vectors,
+                          size_t block, vfloat *scales) {
+    if (has_table(c) && info->scales == STORED_EXPONENT)
+        UNROLLED(v, vectors) {
+            vint exponent = load_u8(w[v].span + block * STRIP + w[v].column);
+            scales[v] =
+                (vfloat)choose((vsigned)exponent < 2, (exponent + 1) << 21, (exponent - 1) << 23);
+        }
+    else
+        packed_numbers(info->scales, w, vectors, 0, block, scales);
+}
+
+INLINE void packed_offsets(const Class *c, const SpanInfo *info, const Packed *w, int vectors,
+                           size_t block, vfloat *offsets) {
+    size_t at = info->shape.offsets_at, bit = block * (size_t)c->bits;
+    if (has_minimum(c))
+        packed_numbers(info->offsets, w, vectors, at, block, offsets);
+    else if (has_constant_offset(c) || info->offsets == STORED_CONSTANT)
+        UNROLLED(v, vectors) offsets[v] = info->constant_offset;
+    else if (info->offsets == STORED_PACKED)
+        UNROLLED(v, vectors) {
+            vint bytes = load_u8(w[v].span + at + bit / 8 * STRIP + w[v].column);
+            offsets[v] = to_float(bytes >> bit % 8 & ((1U << c->bits) - 1));
+        }
+    else
+        packed_numbers(info->offsets, w, vectors, at, block, offsets);
+}
+
+INLINE vint packed_sub_scale(const Class *c, const SpanInfo *info, Packed w, size_t sub) {
+    const uint8_t *bytes = w.span + w.column + info->shape.subs_at + sub * STRIP;
+    return shares_sub_byte(c) ? load_u8(bytes) & 15 : load_i8(bytes);
+}
+
+/* What multiplies a sub-block's activation sum: the sub-minimum, or else the sub-scale. */
+INLINE vfloat packed_side(const Class *c, const SpanInfo *info, Packed w, size_t sub) {
+    if (c->scaling == SUB_ZERO_POINT) return to_float(packed_sub_scale(c, info, w, sub));
+    const uint8_t *bytes = w.span + w.column + info->shape.subs_at + sub * STRIP;
+    return to_float(shares_sub_byte(c) ? load_u8(bytes) >> 4
+                                       : load_u8(bytes + sub_blocks_of(c) * STRIP));
+}
+
+#endif

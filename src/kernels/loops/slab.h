@@ -1,0 +1,131 @@
+/* Slabs: one span of a few vectors of columns, unpacked into the L1 cache for many rows to share.
+ */
+#ifndef LOWGEMM_SLAB_H
+#define LOWGEMM_SLAB_H
+
+#include "kernels/loops/packed.h"
+
+typedef struct {
+    vint values[2 * SPAN / 4]; /* a quad each; the upper half is for tiers that split bytes */
+    vfloat scales[MAX_BLOCKS], offsets[MAX_BLOCKS];
+    vint sub_scales[MAX_BLOCKS];
+    vfloat sides[MAX_BLOCKS];
+} Slab;
+
+/* Fetches the next slab's packed bytes a few lines at a time while this one is multiplied. */
+typedef struct {
+    const uint8_t *at, *end; /* within the first strip */
+    size_t strip_bytes, burst;
+} Lookahead;
+
+/* Spreads the fetching over this many calls of look_ahead. */
+INLINE void pace(Lookahead *ahead, size_t calls) {
+    ahead->burst = ((uint32_t)(ahead->end - ahead->at) / (uint32_t)(calls * LINE) + 1) * LINE;
+}
+
+INLINE void look_ahead(Lookahead *ahead, int vectors) {
+    if (__builtin_expect(ahead->at >= ahead->end, 1)) return;
+    const uint8_t *stop = ahead->at + ahead->burst;
+    do {
+        UNROLLED(strip, (vectors + VECTORS_PER_STRIP - 1) / VECTORS_PER_STRIP)
+            __builtin_prefetch(ahead->at + (size_t)strip * ahead->strip_bytes, 0, 2);
+        ahead->at += LINE;
+    } while (ahead->at < stop);
+}
+
+/* All of a task's rows, times one span of one panel. */
+typedef struct {
+    const Layout *layout;
+    size_t span;
+    Packed weights[MAX_TILE_VECTORS]; /* past `vectors`, the last one again */
+    int vectors;
+    const void *prepared;
+    size_t rows;
+    float *totals;
+    size_t totals_stride;
+    Lookahead ahead;
+} Pass;
+
+/* Spans are the outer loop, so that a span's activations stay in L2 for all of the task's panels.
+ */
+static void run_passes(const Task *task, size_t panel_vectors, void (*multiply)(Pass *pass)) {
+    const Layout *layout = task->layout;
+    size_t vectors = task->strips * VECTORS_PER_STRIP, stride = task->strips * STRIP;
+    memset(task->totals, 0, task->rows * stride * sizeof *task->totals);
+    Pass pass = {.layout = layout, .rows = task->rows, .totals_stride = stride};
+    for (pass.span = 0; pass.span < layout->spans; pass.span++) {
+        const uint8_t *span = task->packed + pass.span * layout->full.bytes;
+        pass.prepared = task->prepared + pass.span * task->span_stride;
+        for (size_t first = 0; first < vectors; first += panel_vectors) {
+            pass.vectors = (int)smaller(panel_vectors, vectors - first);
+            pass.totals = task->totals + first * LANES;
+            for (size_t v = 0; v < panel_vectors; v++) {
+                size_t column = smaller(first + v, vectors - 1) * LANES;
+                pass.weights[v] =
+                    (Packed){span + column / STRIP * layout->strip_bytes, column % STRIP};
+            }
+            /* The next panel, the next span's first panel, or the next task's. */
+            size_t next = first + panel_vectors;
+            const uint8_t *ahead =
+                next < vectors ? span + next / VECTORS_PER_STRIP * layout->strip_bytes
+                : pass.span + 1 < layout->spans ? span + layout->full.bytes
+                                                : task->packed + task->strips * layout->strip_bytes;
+            pass.ahead = (Lookahead){ahead, ahead + layout->full.bytes, layout->strip_bytes, LINE};
+            multiply(&pass);
+        }
+    }
+}
+
+INLINE void unpack_numbers(const Class *c, const SpanInfo *info, Packed w, Slab *slab) {
+    for (size_t b = 0; b < info->shape.blocks; b++) {
+        packed_scales(c, info, &w, 1, b, &slab->scales[b]);
+        packed_offsets(c, info, &w, 1, b, &slab->offsets[b]);
+    }
+    for (size_t sub = 0; sub < sub_blocks_of(c); sub++) {
+        slab->sub_scales[sub] = packed_sub_scale(c, info, w, sub);
+        slab->sides[sub] = packed_side(c, info, w, sub);
+    }
+}
+
+INLINE void unpack_slabs(const Class *c, const Pass *pass, int vectors, Slab *slabs) {
+    const SpanInfo info = span_info(c, pass->layout, pass->span);
+    for (int v = 0; v < vectors; v++) {
+        const Packed w = pass->weights[v];
+        unpack_numbers(c, &info, w, &slabs[v]);
+        for (size_t k = 0; k < info.shape.k; k += 32) {
+            vint values[8];
+            UNROLLED(quad, 8) values[quad] = packed_values(c, &info, w, k, quad);
+            UNROLLED(quad, 8) slabs[v].values[k / 4 + (size_t)quad] = values[quad];
+        }
+    }
+}
+
+#define DEFINE_UNPACK(name, ...)                                                                   \
+    __attribute__((noinline)) static void unpack_##name(const Pass *pass, int vectors,             \
+                                                        Slab *slabs) {                             \
+        unpack_slabs(&CLASSES[CLASS_##name], pass, vectors, slabs);                                \
+    }
+FOR_EACH_CLASS(DEFINE_UNPACK)
+
+#define UNPACK_ENTRY(name, ...) unpack_##name,
+static void (*const UNPACK[CLASS_COUNT])(const Pass *, int,
+                                         Slab *) = {FOR_EACH_CLASS(UNPACK_ENTRY)};
+
+typedef vfloat FloatTile[MAX_TILE_ROWS][MAX_TILE_VECTORS];
+
+/* Only the first `valid` vectors have columns. */
+INLINE void load_totals(Shape shape, int valid, const float *totals, size_t stride,
+                        FloatTile tile) {
+    UNROLLED(v, shape.vectors)
+        UNROLLED(r, shape.rows)
+            tile[r][v] = load_float(totals + (size_t)r * stride + (v < valid ? v * LANES : 0));
+}
+
+INLINE void store_totals(Shape shape, int valid, float *totals, size_t stride, FloatTile tile) {
+    UNROLLED(v, shape.vectors)
+        if (v == 0 || v < valid)
+            UNROLLED(r, shape.rows)
+                store_float(totals + (size_t)r * stride + (size_t)v * LANES, tile[r][v]);
+}
+
+#endif

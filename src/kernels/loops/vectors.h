@@ -1,0 +1,83 @@
+/* The vector types, for a tier that has defined LANES. Lanes are 32 bits wide and hold one output
+ * column each. Plain arithmetic uses the compiler's vector operators; what those cannot say well,
+ * a tier supplies as primitives. docs/kernels.md lists them. */
+#ifndef LOWGEMM_VECTORS_H
+#define LOWGEMM_VECTORS_H
+
+#include "kernels/contract.h"
+
+typedef float vfloat __attribute__((vector_size(4 * LANES)));
+typedef uint32_t vint __attribute__((vector_size(4 * LANES))); /* unsigned, so that it may wrap */
+typedef int32_t vsigned __attribute__((vector_size(4 * LANES)));
+typedef uint16_t vwords __attribute__((vector_size(4 * LANES)));
+typedef int16_t vsigned_words __attribute__((vector_size(4 * LANES)));
+typedef uint8_t vbytes __attribute__((vector_size(4 * LANES)));
+
+enum { VECTORS_PER_STRIP = STRIP / LANES, MAX_TILE_ROWS = 12, MAX_TILE_VECTORS = 4 };
+
+/* A tile of outputs that is held in registers. */
+typedef struct {
+    int rows, vectors;
+} Shape;
+
+#ifdef __clang__
+#define UNROLLED(i, count) _Pragma("clang loop unroll(full)") for (int i = 0; i < (count); i++)
+#else
+#define UNROLLED(i, count) _Pragma("GCC unroll 64") for (int i = 0; i < (count); i++)
+#endif
+
+/* Pins a value to a register here. Otherwise compilers reorder integer sums into trees that spill.
+ */
+#ifdef __aarch64__
+#define KEEP(v) __asm__ volatile("" : "+w"(v))
+#else
+#define KEEP(v) __asm__ volatile("" : "+v"(v))
+#endif
+
+INLINE vint load_int(const void *from) {
+    vint v;
+    memcpy(&v, from, sizeof v);
+    return v;
+}
+
+INLINE vfloat load_float(const void *from) {
+    return (vfloat)load_int(from);
+}
+
+INLINE void store_int(void *to, vint v) {
+    memcpy(to, &v, sizeof v);
+}
+
+INLINE void store_float(void *to, vfloat v) {
+    store_int(to, (vint)v);
+}
+
+INLINE vint splat_int(uint32_t value) {
+    return (vint){0} + value;
+}
+
+INLINE vfloat splat(float value) {
+    return value - (vfloat){0};
+}
+
+INLINE vfloat to_float(vint v) {
+    return __builtin_convertvector((vsigned)v, vfloat);
+}
+
+/* `mask` is the result of a comparison. */
+INLINE vint choose(vsigned mask, vint yes, vint no) {
+    return ((vint)mask & yes) | (~(vint)mask & no);
+}
+
+INLINE vfloat choose_float(vsigned mask, vfloat yes, vfloat no) {
+    return (vfloat)choose(mask, (vint)yes, (vint)no);
+}
+
+/* The k that an int16 run may cover. A lane sums two products a quad, and for every width
+ * (2^bits - 1) * 128 * (512 >> bits) / 2 = 32768 - (32768 >> bits), which fits even at -128. */
+#define INT16_RUN(value_bits) (512 >> (value_bits))
+#define RUN_FITS(bits) (((1 << (bits)) - 1) * 128 * INT16_RUN(bits) / 2 <= INT16_MAX)
+_Static_assert(RUN_FITS(2) && RUN_FITS(3) && RUN_FITS(4) && RUN_FITS(5) && RUN_FITS(6),
+               "an int16 run must not overflow");
+
+#endif

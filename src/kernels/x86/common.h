@@ -1,0 +1,53 @@
+/* Primitives that differ among the x86 tiers in their width alone. The tier defines LANES, FUSED,
+ * the types Ints and Floats, and X86(name), which prefixes an intrinsic for that width. */
+#ifndef LOWGEMM_X86_COMMON_H
+#define LOWGEMM_X86_COMMON_H
+
+#include "kernels/loops/vectors.h"
+
+INLINE vfloat multiply_add(vfloat a, vfloat b, vfloat c) {
+#if FUSED
+    return (vfloat)X86(fmadd_ps)((Floats)a, (Floats)b, (Floats)c);
+#else
+    return a * b + c;
+#endif
+}
+
+/* c - a * b */
+INLINE vfloat multiply_subtract(vfloat a, vfloat b, vfloat c) {
+#if FUSED
+    return (vfloat)X86(fnmadd_ps)((Floats)a, (Floats)b, (Floats)c);
+#else
+    return c - a * b;
+#endif
+}
+
+INLINE vint round_to_int(vfloat v) {
+    return (vint)X86(cvtps_epi32)((Floats)v);
+}
+
+/* Saturates. Each 128 bits get four lanes of a, then of b, c and d. */
+INLINE Ints pack_to_bytes(vint a, vint b, vint c, vint d) {
+    return X86(packs_epi16)(X86(packs_epi32)((Ints)a, (Ints)b), X86(packs_epi32)((Ints)c, (Ints)d));
+}
+
+INLINE vint dot_words(vint a, vint b) {
+    return (vint)X86(madd_epi16)((Ints)a, (Ints)b);
+}
+
+INLINE vint splat_quad(const Class *c, const int8_t *quad) {
+    (void)c;
+    return splat_int(load_raw(quad, 0, 4));
+}
+
+INLINE vint arrange_values(const Class *c, vint values) {
+    (void)c;
+    return values;
+}
+
+INLINE int value_bias(const Class *c) {
+    (void)c;
+    return 0;
+}
+
+#endif

@@ -1,0 +1,26 @@
+/* The dot product before VNNI. pmaddubsw cannot saturate on values of up to 6 bits, so those are
+ * summed in int16 runs: two instructions a quad. Values of 8 bits are split and take four. */
+#ifndef LOWGEMM_X86_INT16_RUNS_H
+#define LOWGEMM_X86_INT16_RUNS_H
+
+INLINE bool splits_bytes(const Class *c) {
+    return c->value_bits == 8;
+}
+
+INLINE bool sums_in_int16(const Class *c) {
+    return !splits_bytes(c);
+}
+
+INLINE vint add_dot(const Class *c, vint sums, vint values, vint x) {
+    return splits_bytes(c) ? sums + dot_words(values, x) : add_byte_products(sums, values, x);
+}
+
+INLINE vint multiplier_of(const Class *c, vint sub_scale) {
+    return sums_in_int16(c) ? twice_in_lane(sub_scale) : sub_scale;
+}
+
+INLINE vint widen_run(const Class *c, vint sums, vint multiplier) {
+    return sums_in_int16(c) ? dot_words(sums, multiplier) : sums * multiplier;
+}
+
+#endif
