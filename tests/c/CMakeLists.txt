@@ -12,8 +12,10 @@ lowgemm_warnings(lowgemm_bound)
 
 add_library(lowgemm_harness STATIC harness.c cases.c)
 target_link_libraries(lowgemm_harness PUBLIC lowgemm_bound ${CMOCKA_LIBRARIES})
-target_compile_definitions(lowgemm_harness PUBLIC _GNU_SOURCE SANITIZED=$<BOOL:${LOWGEMM_SANITIZE}>
-                           THREAD_SANITIZED=$<STREQUAL:${LOWGEMM_SANITIZE},thread>)
+string(COMPARE NOTEQUAL "${LOWGEMM_SANITIZE}" "" sanitized)
+string(COMPARE EQUAL "${LOWGEMM_SANITIZE}" thread thread_sanitized)
+target_compile_definitions(lowgemm_harness PUBLIC _GNU_SOURCE SANITIZED=${sanitized}
+                           THREAD_SANITIZED=${thread_sanitized})
 lowgemm_warnings(lowgemm_harness)
 
 add_custom_target(c_tests DEPENDS lowgemm_cli)
@@ -29,7 +31,7 @@ endforeach()
 target_link_libraries(test_threads PRIVATE Threads::Threads OpenMP::OpenMP_C)
 target_link_options(test_failure PRIVATE LINKER:--wrap=malloc,--wrap=free)
 
-add_test(NAME check COMMAND lowgemm_cli check $<$<BOOL:${LOWGEMM_SANITIZE}>:--quick>)
+add_test(NAME check COMMAND lowgemm_cli check $<${sanitized}:--quick> COMMAND_EXPAND_LISTS)
 
 if(CMAKE_C_COMPILER_ID STREQUAL Clang)
   add_executable(fuzz_api EXCLUDE_FROM_ALL ../fuzz/fuzz_api.c)

@@ -38,6 +38,10 @@ void forget_error(void) {
     lowgemm_isa(NULL);
 }
 
+bool same_bytes(const void *a, const void *b, size_t bytes) {
+    return memcmp(a, b, bytes) == 0;
+}
+
 bool is_poison(const void *data, size_t bytes) {
     const unsigned char *first = data;
     return !bytes || (*first == POISON && memcmp(first, first + 1, bytes - 1) == 0);
@@ -58,6 +62,11 @@ void in_child(void (*body)(const void *), const void *argument) {
 }
 
 /* ---- Memory ---- */
+
+/* libomp loses a little of its own memory whenever a team grows. */
+const char *__lsan_default_suppressions(void) {
+    return "leak:libomp.so";
+}
 
 static struct {
     Guarded region;

@@ -49,9 +49,9 @@ _Noreturn void skip_because(const char *reason);
 #define assert_invalid(call, words) assert_refused(call, LOWGEMM_INVALID, words)
 void forget_error(void);
 
-#define assert_same_bytes(a, b, bytes)                                                             \
-    expect(memcmp(a, b, bytes) == 0, "%s differs from %s", #a, #b)
+#define assert_same_bytes(a, b, bytes) expect(same_bytes(a, b, bytes), "%s differs from %s", #a, #b)
 #define assert_untouched(data, bytes) expect(is_poison(data, bytes), "%s was written to", #data)
+bool same_bytes(const void *a, const void *b, size_t bytes);
 bool is_poison(const void *data, size_t bytes);
 
 /* Runs `body` in a forked child, which must neither fail nor hang. */

@@ -16,7 +16,8 @@ ASAN_OPTIONS_FOR_CMAKE := $(CLANG_TESTS) -DLOWGEMM_TIERS='avx2;avx512;neon' \
 TSAN_OPTIONS_FOR_CMAKE := $(CLANG_TESTS) -DLOWGEMM_TIERS='avx2;neon' -DLOWGEMM_SANITIZE=thread
 
 # $(call run_ctest,FOLDER,OPTIONS) also tells what was skipped, and why.
-run_ctest = ctest --test-dir $(1) -j $(JOBS) --output-on-failure --timeout 900 $(2) $(CTEST_FLAGS) && \
+run_ctest = OMP_WAIT_POLICY=passive ctest --test-dir $(1) -j $(JOBS) --output-on-failure \
+    --timeout 900 $(2) $(CTEST_FLAGS) && \
     { grep '^Skipped' $(1)/Testing/Temporary/LastTest.log | sort -u; }
 
 .PHONY: test-c test-asan test-tsan test-sizes asan-build fuzz

@@ -19,7 +19,7 @@ static void assert_batches_equal_single_rows(const Case *c, const size_t *row_co
             size_t first = random_below(&seeded, x.rows - row_counts[i] + 1);
             lowgemm_input batch = input_of(c, row_counts[i], (const float *)x.data + first * c->k);
             const float *y = product(c, &batch, thread_counts[j]);
-            expect(memcmp(y, single + first * c->n, batch.rows * c->n * sizeof *y) == 0,
+            expect(same_bytes(y, single + first * c->n, batch.rows * c->n * sizeof *y),
                    "M=%zu on %zu threads differs from single rows", batch.rows, thread_counts[j]);
             release(start);
         }

@@ -88,7 +88,7 @@ static void spoil_source(void) {
     case 2: tensors[which]->data = NULL; break;
     default:
         *(which % 2 ? &format.scale_type : &format.zero_point_type) = (lowgemm_type)draw(8);
-        format.name[draw(6)] ^= (char)draw(128);
+        ((unsigned char *)format.name)[draw(6)] ^= (unsigned char)draw(256);
     }
 }
 
