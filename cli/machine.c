@@ -13,7 +13,7 @@ const TierPeaks tier_peaks[] = {{0}};
 #define PREFETCH(address) (void)(address)
 #endif
 
-enum { LINE = 64, AHEAD = 2048, PEAK_ITERATIONS = 1 << 16 };
+enum { LINE = 64, AHEAD = 2048, PEAK_ITERATIONS = 1 << 14, PEAK_TRIES = 4 };
 
 static double peak_rate(PeakLoop *loop, int threads) {
     double done = 0;
@@ -23,6 +23,14 @@ static double peak_rate(PeakLoop *loop, int threads) {
 #endif
     for (int thread = 0; thread < threads; thread++) done += loop(PEAK_ITERATIONS);
     return done / (seconds_now() - start);
+}
+
+static void raise_peaks(Limits *limits, const TierPeaks *peaks) {
+    for (int kind = 0; kind < PEAKS; kind++)
+        for (int try = 0; try < PEAK_TRIES; try++) {
+            double rate = peak_rate(peaks->loops[kind], (int)limits->threads);
+            limits->multiply_adds[kind] = fmax(limits->multiply_adds[kind], rate);
+        }
 }
 
 /* One load brings in a whole line, so no instruction set can read faster than this. */
@@ -78,7 +86,5 @@ void raise_limits(Limits *limits, const char *tier, Guarded *memory) {
     }
     limits->cycles = fmax(limits->cycles, cycle_rate());
     for (const TierPeaks *peaks = tier_peaks; peaks->tier; peaks++)
-        for (int kind = 0; kind < PEAKS && !strcmp(peaks->tier, tier); kind++)
-            limits->multiply_adds[kind] =
-                fmax(limits->multiply_adds[kind], peak_rate(peaks->loops[kind], threads));
+        if (!strcmp(peaks->tier, tier)) raise_peaks(limits, peaks);
 }

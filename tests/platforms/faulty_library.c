@@ -1,0 +1,51 @@
+/* Linked into the `lowgemm` command, this gives the library the fault that $FAULT names, to show
+ * that `check` finds it. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "inspect.h"
+
+#define WRAP(name) __typeof__(name) __real_##name, __wrap_##name
+WRAP(lowgemm_prepare);
+WRAP(lowgemm_multiply);
+WRAP(lowgemm_class_name);
+WRAP(lowgemm_kernel_source);
+
+static size_t prepared_rows;
+
+static bool has_fault(const char *name) {
+    const char *fault = getenv("FAULT");
+    return fault && !strcmp(fault, name);
+}
+
+lowgemm_status __wrap_lowgemm_prepare(const lowgemm_weights *weights, const lowgemm_input *x,
+                                      void *scratch, size_t scratch_bytes, size_t part,
+                                      size_t parts) {
+    if (has_fault("overread")) (void)((volatile char *)scratch)[scratch_bytes];
+    prepared_rows = x->rows;
+    return __real_lowgemm_prepare(weights, x, scratch, scratch_bytes, part, parts);
+}
+
+lowgemm_status __wrap_lowgemm_multiply(const lowgemm_weights *weights, const void *scratch,
+                                       size_t scratch_bytes, const lowgemm_output *y, size_t part,
+                                       size_t parts) {
+    lowgemm_output changed = *y;
+    if (has_fault("no bias")) changed.bias = NULL;
+    if (has_fault("no stride")) changed.stride = 0;
+    lowgemm_status status =
+        __real_lowgemm_multiply(weights, scratch, scratch_bytes, &changed, part, parts);
+    if (has_fault("last bit") && prepared_rows == 1 && part == 0) *(unsigned char *)y->data ^= 1;
+    return status;
+}
+
+const char *__wrap_lowgemm_class_name(size_t index) {
+    const char *name = __real_lowgemm_class_name(index);
+    bool just_past = !name && __real_lowgemm_class_name(index - 1);
+    return just_past && has_fault("new class") ? "newcomer" : name;
+}
+
+const char *__wrap_lowgemm_kernel_source(const Tier *tier, size_t class_index,
+                                         lowgemm_compute compute) {
+    if (!__real_lowgemm_class_name(class_index)) return "scalar";
+    return __real_lowgemm_kernel_source(tier, class_index, compute);
+}

@@ -1,0 +1,140 @@
+"""`lowgemm info`, `check` and `bench`, as a user runs them."""
+
+import itertools
+import json
+import re
+import signal
+
+import pytest
+from programs import LOWGEMM, link_command_with, on_x86_linux, read_check, run
+
+SMALL = ["--n=48", "--k=256", "--m=2", "--threads=1", "--rounds=1", "--cached"]
+
+
+def bench(*arguments, **variables):
+    return json.loads(run(LOWGEMM, "bench", "--json", *arguments, **variables).stdout)
+
+
+def test_info_names_the_tier_threads_formats_and_kernels(native):
+    output = run(LOWGEMM, "info", LOWGEMM_THREADS="3").stdout
+    assert re.search(rf"^tier +{native.tier}\nthreads +3$", output, re.MULTILINE)
+    assert re.findall(r"(\w+) +in use", output) == [native.tier]
+    assert {
+        *re.findall(r"(\w+) +runs here", output),
+        native.tier,
+    } == native.hashes.keys()
+    assert "Q4_K" in output
+    assert re.search(r"^  bits4_block32( +\w+){2} +-( +\w+){2}$", output, re.MULTILINE)
+
+
+def test_check_passes_on_every_tier_of_this_cpu(native):
+    checked = read_check(run(LOWGEMM, "check").stdout)
+    assert checked.hashes.keys() == native.hashes.keys()
+    roundings = {rounding for rounding, _ in checked.hashes.values()}
+    assert len(set(checked.hashes.values())) == len(roundings)
+
+
+@pytest.fixture(scope="module")
+def faulty(tmp_path_factory):
+    wrapped = [
+        f"lowgemm_{name}"
+        for name in ("prepare", "multiply", "class_name", "kernel_source")
+    ]
+    program = tmp_path_factory.mktemp("faulty") / "lowgemm"
+    return link_command_with("gcc", program, "faulty_library.c", *wrapped)
+
+
+@on_x86_linux
+@pytest.mark.parametrize(
+    ("fault", "status", "message"),
+    [
+        ("none", 0, " 0 failed"),
+        ("last bit", 1, r"FAILED .* M=1 .*Y\[0\]\[0\] is .* the reference gives"),
+        ("no bias", 1, "FAILED .* bias.* float64 gives"),
+        ("no stride", 1, "FAILED .* wrote past the end of row 0"),
+        ("new class", 1, "no format reaches class newcomer in mode int8"),
+        ("overread", -signal.SIGSEGV, "Memory fault in .* int8 M="),
+    ],
+)
+def test_check_finds_a_fault(faulty, fault, status, message):
+    done = run(faulty, "check", "--quick", "--mode=int8", status=status, FAULT=fault)
+    assert re.search(message, done.stdout + done.stderr)
+
+
+def test_bench_quick_prints_tier_error_and_speed(native):
+    output = run(LOWGEMM, "bench", "--quick", "--rounds=1", "--threads=1").stdout
+    assert f"tier {native.tier};" in output
+    assert 7 < float(re.search(r"changed them by ([\d.]+)%", output)[1]) < 11
+    rows = [line.split() for line in output.splitlines() if " int8 " in line]
+    assert [row[0] for row in rows] == ["1", "256"]
+    assert all(
+        float(row[5]) > 0 and 0.4 < float(row[8].rstrip("%")) < 0.7 for row in rows
+    )
+
+
+def test_bench_measures_every_combination_and_its_figures_agree():
+    lists = ["--mode", "INT8,fp32", "--dtype=f32,bf16", "--m=1,17", "--threads=1,2"]
+    report = bench("--format=q4_k,nbits8-32", "--n=80", "--k=512", "--rounds=1", *lists)
+    assert [layer["format"] for layer in report["layers"]] == ["Q4_K", "nbits8-32"]
+    for layer in report["layers"]:
+        products = {
+            (p["mode"], p["dtype"], p["m"], p["threads"]): p for p in layer["products"]
+        }
+        wanted = itertools.product(["int8", "fp32"], ["f32", "bf16"], [1, 17], [1, 2])
+        assert products.keys() == set(wanted)
+        for (mode, dtype, m, _), product in products.items():
+            assert product["gops"] * product["seconds"] == pytest.approx(
+                2e-9 * m * 80 * 512, 1e-4
+            )
+            assert product["gbs"] * product["seconds"] == pytest.approx(
+                1e-9 * layer["bytes"], 1e-4
+            )
+            assert (
+                0
+                < product["error"]
+                < (1e-5 if (mode, dtype) == ("fp32", "f32") else 0.015)
+            )
+            assert m == 1 or product["limit"] != "memory"
+
+
+def test_bench_on_the_scalar_tier_has_no_arithmetic_limit():
+    report = bench("--format=Q8_0", *SMALL, LOWGEMM_ISA="scalar")
+    assert report["tier"] == "scalar"
+    assert report["layers"][0]["products"][0]["share_of_limit"] is None
+
+
+def test_bench_says_what_it_skips():
+    options = ["--format=Q4_0,TQ2_0,qb4w-96", "--mode=lut", "--json", *SMALL]
+    done = run(LOWGEMM, "bench", *options)
+    assert [layer["format"] for layer in json.loads(done.stdout)["layers"]] == ["TQ2_0"]
+    assert re.findall(r"skipped for (\S+):", done.stderr) == ["Q4_0", "qb4w-96"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("", "Usage"),
+        ("banch", 'not "banch"'),
+        ("info --json", 'info has no option "--json"'),
+        ("check --isa avx3", 'takes scalar, .* not "avx3"'),
+        ("check --format Q4_0 --mode lut", "none of those formats"),
+        ("check --quick=no", "takes no value"),
+        ("bench --format Q9_0", 'lowgemm info.* not "Q9_0"'),
+        ("bench --m", "--m needs a value"),
+        ("bench --m 1,,2", 'from 1 to .* not ""'),
+        ("bench --n -4", 'not "-4"'),
+        ("bench --k 4k", 'not "4k"'),
+        ("bench --k 99999999999999999999999", "from 1 to 16777216"),
+        ("bench --n 268435456 --k 16777216", "at most 2\\^40"),
+        ("bench --rounds 1,2", "one number"),
+        ("bench --format Q4_K --k 100", "nothing was left to measure"),
+    ],
+)
+def test_a_bad_command_line_is_explained(arguments, message):
+    assert re.search(message, run(LOWGEMM, *arguments.split(), status=2).stderr)
+
+
+@pytest.mark.parametrize("command", ["info", "check", "bench"])
+def test_an_unknown_tier_lists_the_known_ones(command, native):
+    message = run(LOWGEMM, command, status=2, LOWGEMM_ISA="avx3").stderr
+    assert all(word in message for word in ["LOWGEMM_ISA", "avx3", *native.hashes])
