@@ -33,9 +33,9 @@ static const struct {
     int (*run)(Options *);
 } commands[] = {{"info", run_info}, {"check", run_check}, {"bench", run_bench}};
 
-static int run(char **arguments) {
-    for (char **word = arguments; *word; word++)
-        if (!strcmp(*word, "--help") || !strcmp(*word, "-h") || !strcmp(*word, "help"))
+static int run(int count, char **arguments) {
+    for (int i = 0; i < count; i++)
+        if (!strcmp(arguments[i], "--help") || !strcmp(arguments[i], "-h"))
             return fputs(usage, stdout) < 0;
     if (!strcmp(*arguments, "--version")) return printf("lowgemm %s\n", lowgemm_version()) < 0;
     for (size_t i = 0; i < COUNT(commands); i++)
@@ -52,7 +52,7 @@ int main(int argc, char **argv) {
         fputs(usage, stderr);
         return 2;
     }
-    int status = run(argv + 1);
+    int status = run(argc - 1, argv + 1);
     if (fflush(stdout) || ferror(stdout)) die("could not write the output");
     return status;
 }

@@ -17,8 +17,6 @@ def assert_same_bits(native):
             *native.hashes.items(),
             *checked.hashes.items(),
         ]:
-            assert digest == first.setdefault(rounding, digest), (
-                f"{tier} has other bits"
-            )
+            assert digest == first.setdefault(rounding, digest), f"{tier} has other bits"
 
     return compare

@@ -13,10 +13,7 @@ HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 BUILDS = {
     "gcc": ROOT / "build",
-    **{
-        name: ROOT / "build/platforms" / name
-        for name in ("clang", "arm-gcc", "arm-clang")
-    },
+    **{name: ROOT / "build/platforms" / name for name in ("clang", "arm-gcc", "arm-clang")},
 }
 LOWGEMM = BUILDS["gcc"] / "lowgemm"
 
@@ -28,11 +25,7 @@ on_x86_linux = pytest.mark.skipif(
 
 def run(*command, status=0, stdin=None, cwd=None, **variables):
     """Runs a command without the caller's LOWGEMM_ variables. `status=None` accepts any."""
-    inherited = {
-        name: text
-        for name, text in os.environ.items()
-        if not name.startswith("LOWGEMM_")
-    }
+    inherited = {name: text for name, text in os.environ.items() if not name.startswith("LOWGEMM_")}
     done = subprocess.run(
         [str(word) for word in command],
         check=False,
@@ -70,11 +63,7 @@ class Checked:
 
 def read_check(output):
     """Asserts that a run of `check` passed."""
-    assert re.search(
-        r"^[1-9]\d* passed, 0 failed, \d+ skipped$", output, re.MULTILINE
-    ), output
-    rows = re.findall(
-        r"^(\w+) +[1-9]\d* agree, 0 differ; (\w+) hash (\w+)$", output, re.MULTILINE
-    )
+    assert re.search(r"^[1-9]\d* passed, 0 failed, \d+ skipped$", output, re.MULTILINE), output
+    rows = re.findall(r"^(\w+) +[1-9]\d* agree, 0 differ; (\w+) hash (\w+)$", output, re.MULTILINE)
     tier = re.search(r"which uses (\w+)", output)[1]
     return Checked(tier, {name: (rounding, digest) for name, rounding, digest in rows})

@@ -36,10 +36,7 @@ def test_check_passes_on_every_tier_of_this_cpu(native):
 
 @pytest.fixture(scope="module")
 def faulty(tmp_path_factory):
-    wrapped = [
-        f"lowgemm_{name}"
-        for name in ("prepare", "multiply", "class_name", "kernel_source")
-    ]
+    wrapped = [f"lowgemm_{name}" for name in ("prepare", "multiply", "class_name", "kernel_source")]
     program = tmp_path_factory.mktemp("faulty") / "lowgemm"
     return link_command_with("gcc", program, "faulty_library.c", *wrapped)
 
@@ -67,9 +64,7 @@ def test_bench_quick_prints_tier_error_and_speed(native):
     assert 7 < float(re.search(r"changed them by ([\d.]+)%", output)[1]) < 11
     rows = [line.split() for line in output.splitlines() if " int8 " in line]
     assert [row[0] for row in rows] == ["1", "256"]
-    assert all(
-        float(row[5]) > 0 and 0.4 < float(row[8].rstrip("%")) < 0.7 for row in rows
-    )
+    assert all(float(row[5]) > 0 and 0.4 < float(row[8].rstrip("%")) < 0.7 for row in rows)
 
 
 def test_bench_measures_every_combination_and_its_figures_agree():
@@ -77,23 +72,13 @@ def test_bench_measures_every_combination_and_its_figures_agree():
     report = bench("--format=q4_k,nbits8-32", "--n=80", "--k=512", "--rounds=1", *lists)
     assert [layer["format"] for layer in report["layers"]] == ["Q4_K", "nbits8-32"]
     for layer in report["layers"]:
-        products = {
-            (p["mode"], p["dtype"], p["m"], p["threads"]): p for p in layer["products"]
-        }
+        products = {(p["mode"], p["dtype"], p["m"], p["threads"]): p for p in layer["products"]}
         wanted = itertools.product(["int8", "fp32"], ["f32", "bf16"], [1, 17], [1, 2])
         assert products.keys() == set(wanted)
         for (mode, dtype, m, _), product in products.items():
-            assert product["gops"] * product["seconds"] == pytest.approx(
-                2e-9 * m * 80 * 512, 1e-4
-            )
-            assert product["gbs"] * product["seconds"] == pytest.approx(
-                1e-9 * layer["bytes"], 1e-4
-            )
-            assert (
-                0
-                < product["error"]
-                < (1e-5 if (mode, dtype) == ("fp32", "f32") else 0.015)
-            )
+            assert product["gops"] * product["seconds"] == pytest.approx(2e-9 * m * 80 * 512, 1e-4)
+            assert product["gbs"] * product["seconds"] == pytest.approx(1e-9 * layer["bytes"], 1e-4)
+            assert 0 < product["error"] < (1e-5 if (mode, dtype) == ("fp32", "f32") else 0.015)
             assert m == 1 or product["limit"] != "memory"
 
 

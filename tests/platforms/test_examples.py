@@ -11,9 +11,7 @@ OUTPUTS = {
 }
 
 
-@pytest.mark.parametrize(
-    "name", sorted(path.name for path in ROOT.glob("examples/*.c"))
-)
+@pytest.mark.parametrize("name", sorted(path.name for path in ROOT.glob("examples/*.c")))
 def test_example(name, tmp_path):
     run(
         "cc",

@@ -1,0 +1,42 @@
+# Builds with gcc and clang for x86-64 and Arm64, and runs every tier's machine code in emulators.
+
+PACKAGES += clang g++ libomp-dev gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
+PACKAGES += bochs bochs-term bochsbios vgabios isolinux syslinux-common genisoimage cpio
+TESTS += test-command
+
+GUEST_KERNEL := $(CACHE)/guest/vmlinuz
+STATIC_CROSS := -DLOWGEMM_OPENMP=OFF -DCMAKE_EXE_LINKER_FLAGS=-static
+FOR_ARM := $(STATIC_CROSS) -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64
+
+PLATFORM_clang := -DCMAKE_C_COMPILER=clang
+PLATFORM_arm-gcc := $(FOR_ARM) -DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc
+PLATFORM_arm-clang := $(FOR_ARM) -DCMAKE_C_COMPILER=clang -DCMAKE_C_COMPILER_TARGET=aarch64-linux-gnu
+PLATFORM_windows := -DCMAKE_SYSTEM_NAME=Windows -DCMAKE_SYSTEM_PROCESSOR=AMD64 \
+    -DCMAKE_C_COMPILER=x86_64-w64-mingw32-gcc -DCMAKE_EXE_LINKER_FLAGS=-static
+
+.PHONY: test-command test-platforms test-windows
+
+platform-%:
+	$(call cmake_build,build/platforms/$*,$(PLATFORM_$*))
+
+test-command: all venv
+	$(PYTHON) -m pytest tests/platforms/test_command.py tests/platforms/test_examples.py
+
+test-platforms: all platform-clang platform-arm-gcc platform-arm-clang venv $(GUEST_KERNEL)
+	GUEST_KERNEL=$(GUEST_KERNEL) $(PYTHON) -m pytest \
+	    tests/platforms/test_builds.py tests/platforms/test_cpus.py
+
+# Not part of `make test`: Wine is a large download.
+test-windows: all venv
+	@tests/install-packages gcc-mingw-w64-x86-64-win32 wine wine64
+	@$(MAKE) platform-windows
+	$(PYTHON) -m pytest tests/platforms/test_windows.py
+
+# What Bochs boots. The package is only unpacked, never installed.
+$(GUEST_KERNEL):
+	mkdir -p $(@D)
+	cd $(@D) && rm -f *.deb && apt-get download -qq \
+	    $$(apt-cache depends linux-image-cloud-amd64 | awk '/Depends:/ { print $$2; exit }')
+	dpkg-deb --fsys-tarfile $(@D)/*.deb | tar -xO --wildcards './boot/vmlinuz-*' >$@.part
+	rm $(@D)/*.deb
+	mv $@.part $@
