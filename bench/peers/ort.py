@@ -50,35 +50,44 @@ def matmul(x: Floats, weights: NBits, level: int = 4, lut: bool = False) -> Floa
     return Layers(weights, level=level, lut=lut).bind(x).result()
 
 
-def _model(weights: NBits, copies: int, level: int) -> onnx.ModelProto:
-    """Only the last node's result is fetched; the runtime runs the others all the same."""
+def _declaration(name: str, tensor: NDArray[Any]) -> onnx.TensorProto:
+    """A constant whose data the session options supply, which spares copying it through a model."""
+    return onnx.TensorProto(
+        name=name,
+        dims=tensor.shape,
+        data_type=helper.np_dtype_to_tensor_dtype(tensor.dtype),
+        data_location=onnx.TensorProto.EXTERNAL,
+        external_data=[onnx.StringStringEntryProto(key="location", value="in-memory")],
+    )
+
+
+def _model(weights: NBits, copies: int, level: int) -> tuple[bytes, dict[str, NDArray[Any]]]:
+    """A model and its constants. Only one node's result is fetched, but all of them run."""
     tensors = [t for t in (weights.codes, weights.scales, weights.zero_points) if t is not None]
-    x, y = (helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in "xy")
+    nodes, constants = [], {}
+    for copy in range(copies):
+        inputs = {f"w{copy}.{index}": tensor.copy() for index, tensor in enumerate(tensors)}
+        constants.update(inputs)
+        node = helper.make_node(
+            "MatMulNBits",
+            ["x", *inputs],
+            [f"y{copy}"],
+            domain="com.microsoft",
+            N=len(weights.codes),
+            K=weights.k,
+            bits=weights.bits,
+            block_size=weights.block_size,
+            accuracy_level=level,
+        )
+        nodes.append(node)
+    x, y = (helper.make_tensor_value_info(n, onnx.TensorProto.FLOAT, None) for n in ("x", "y0"))
+    declarations = [_declaration(name, tensor) for name, tensor in constants.items()]
     model = helper.make_model(
-        helper.make_graph([], "layers", [x], [y]),
+        helper.make_graph(nodes, "layers", [x], [y], declarations),
         opset_imports=[helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)],
         ir_version=10,
     )
-    node = helper.make_node(
-        "MatMulNBits",
-        [],
-        [],
-        domain="com.microsoft",
-        N=len(weights.codes),
-        K=weights.k,
-        bits=weights.bits,
-        block_size=weights.block_size,
-        accuracy_level=level,
-    )
-    constants = [onnx.numpy_helper.from_array(tensor) for tensor in tensors]
-    for copy in reversed(range(copies)):
-        for index, constant in enumerate(constants):
-            constant.name = f"w{copy}.{index}"
-        node.input[:] = ["x", *(constant.name for constant in constants)]
-        node.output[:] = [f"y{copy or ''}"]
-        model.graph.initializer.extend(constants)
-        model.graph.node.append(node)
-    return model
+    return model.SerializeToString(), constants
 
 
 class Layers:
@@ -92,9 +101,11 @@ class Layers:
         # There is nothing to fuse, and no copy may be merged with another.
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         # Long enough to spin from each call to the next; by default it spins on for 100 ms or more.
-        options.add_session_config_entry("session.intra_op.spin_duration_us", "5000")
+        options.add_session_config_entry("session.intra_op.spin_duration_us", "2000")
         options.add_session_config_entry("mlas.use_lut_gemm", str(int(lut)))
-        model = _model(weights, copies, level).SerializeToString()
+        model, constants = _model(weights, copies, level)
+        self._constants = [onnxruntime.OrtValue.ortvalue_from_numpy(c) for c in constants.values()]
+        options.add_external_initializers(list(constants), self._constants)
         self._session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
         self._n = len(weights.codes)
 
@@ -102,7 +113,7 @@ class Layers:
         x, y = aligned(x.shape, x), aligned((len(x), self._n))
         binding = self._session.io_binding()
         binding.bind_ortvalue_input("x", onnxruntime.OrtValue.ortvalue_from_numpy(x))
-        binding.bind_ortvalue_output("y", onnxruntime.OrtValue.ortvalue_from_numpy(y))
+        binding.bind_ortvalue_output("y0", onnxruntime.OrtValue.ortvalue_from_numpy(y))
 
         def run(_keep_alive: object = x) -> None:
             self._session.run_with_iobinding(binding)
