@@ -1,0 +1,144 @@
+"""Sets up the arms of one race, times them, and checks their outputs against float64."""
+
+import ctypes
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+import lowgemm
+
+from . import formats, timing
+from .peers import Product, aligned
+from .report import ROOT
+from .results import Arm, Result
+
+# Up to COLD_ROWS rows, an arm rotates through a ring of distinct weights, one part a round.
+COLD_ROWS, RING_BYTES, RING_PARTS = 16, 256 << 20, 4
+CHECKED_COLUMNS = 256
+READ_STREAMS = (8, 16)
+TYPES = {"fp32": np.float32, "fp16": np.float16, "bf16": ml_dtypes.bfloat16}
+
+
+class _Ring:
+    """The copies of one matrix that a race's arms multiply."""
+
+    def __init__(self, arm: Arm, size: int) -> None:
+        self.source = formats.make(arm.format, arm.n, arm.k)
+        total = max(2, math.ceil(size / self.source.nbytes)) if size else 1
+        self.parts = min(RING_PARTS, total)
+        self.copies = math.ceil(total / self.parts)
+        self._columns = np.unique(np.linspace(0, arm.n - 1, CHECKED_COLUMNS).astype(np.intp))
+        self._values = self.source.values(self._columns).astype(np.float64)
+
+    @functools.cached_property
+    def packed(self) -> list[list[lowgemm.Weights]]:
+        return [[self.source.pack() for _ in range(self.copies)] for _ in range(self.parts)]
+
+    def error(self, x: NDArray[Any], y: NDArray[Any]) -> float:
+        exact = x.astype(np.float64) @ self._values.T
+        difference = y[:, self._columns].astype(np.float64) - exact
+        return float(np.linalg.norm(difference) / np.linalg.norm(exact))
+
+
+class _Entry(NamedTuple):
+    contender: timing.Contender
+    matrices: float  # in one run
+    check: Callable[[], float] = lambda: math.nan
+
+
+@functools.cache
+def _activations(m: int, k: int, type_name: str) -> NDArray[Any]:
+    values = np.random.default_rng(1).standard_normal((m, k), np.float32)
+    return _aligned_as(type_name, values)
+
+
+def _aligned_as(type_name: str, values: NDArray[Any]) -> NDArray[Any]:
+    array: NDArray[Any] = aligned((values.size,)).view(TYPES[type_name])[: values.size]
+    array[:] = values.ravel()
+    return array.reshape(values.shape)
+
+
+def _our_products(arm: Arm, ring: _Ring, x: NDArray[Any]) -> list[Product]:
+    y = _aligned_as(arm.type, np.full((arm.m, arm.n), np.nan, np.float32))
+    mode: Any = arm.mode
+    threads = arm.threads
+
+    def run(part: list[lowgemm.Weights]) -> None:
+        for weights in part:
+            lowgemm.matmul(x, weights, compute=mode, threads=threads, out=y)
+
+    return [Product(functools.partial(run, part), lambda: y) for part in ring.packed]
+
+
+def _host_products(arm: Arm, ring: _Ring, x: NDArray[Any]) -> dict[str, list[Product]]:
+    parts = [ring.source.host(p, ring.copies, arm.threads, arm.mode) for p in range(ring.parts)]
+    return {path: [part[path](x) for part in parts] for path in parts[0]}
+
+
+@functools.cache
+def _read_ring(size: int) -> Iterator[NDArray[Any]]:
+    """Every read loop takes the next part of this one ring."""
+    return itertools.cycle(aligned((RING_PARTS, size // RING_PARTS // 4 + 1024), 1))
+
+
+def _read_entries(arm: Arm, ring: _Ring, size: int) -> Iterator[_Entry]:
+    sum_lines = ctypes.CDLL(str(ROOT / "build/bench/libread.so")).sum_lines
+    sum_lines.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int
+    parts = _read_ring(size)
+
+    def read(length: int, streams: int) -> None:
+        sum_lines(next(parts).ctypes.data, length, streams, arm.threads)
+
+    for streams in READ_STREAMS:
+        total = arm.threads * streams
+        length = size // RING_PARTS // 64 // total - 5  # streams a power of two apart collide
+        runs = [functools.partial(read, length, streams)] * RING_PARTS
+        contender = timing.Contender(arm, f"{streams} streams", runs)
+        yield _Entry(contender, 64 * length * total / ring.source.nbytes)
+
+
+def _entries(arm: Arm, ring: _Ring, ring_bytes: int) -> Iterator[_Entry]:
+    if arm.who == "read":
+        yield from _read_entries(arm, ring, ring_bytes)
+    elif arm.who == "pack":
+        yield _Entry(timing.Contender(arm, "packing", [ring.source.pack]), 1)
+    else:
+        x = _activations(arm.m, arm.k, arm.type)
+        ours = arm.who != "host"
+        paths = {"lowgemm": _our_products(arm, ring, x)} if ours else _host_products(arm, ring, x)
+        for path, products in paths.items():
+            contender = timing.Contender(arm, path, [product.run for product in products])
+            yield _Entry(contender, ring.copies, functools.partial(_check, ring, x, products[0]))
+
+
+def _check(ring: _Ring, x: NDArray[Any], product: Product) -> float:
+    return ring.error(x, product.y())
+
+
+def measure(arms: Sequence[Arm], rounds: int, ring_bytes: int = RING_BYTES) -> dict[Arm, Result]:
+    rings: dict[tuple[object, ...], _Ring] = {}
+    ring_of: dict[Arm, _Ring] = {}
+    entries: list[_Entry] = []
+    for arm in arms:
+        cold = arm.m <= COLD_ROWS and arm.who not in ("pack", "call")
+        key = arm.format, arm.n, arm.k, cold
+        if key not in rings:
+            rings[key] = _Ring(arm, ring_bytes if cold else 0)
+        ring_of[arm] = rings[key]
+        entries += _entries(arm, rings[key], ring_bytes)
+
+    leaders = timing.race([entry.contender for entry in entries], rounds)
+    results = {}
+    for arm, ring in ring_of.items():
+        best, matrices, check = next(e for e in entries if e.contender is leaders[arm])
+        packed = math.nan if arm.who in ("host", "read") else ring.packed[0][0].nbytes
+        results[arm] = Result(
+            best.path, best.best / matrices, best.spread, check(), ring.source.nbytes, packed
+        )
+    return results

@@ -1,0 +1,154 @@
+"""The benchmark's sections: which arms race each other, and the targets that they are held to."""
+
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from . import formats
+from .results import Arm
+
+Race = list[Arm]
+Shape = tuple[int, int]
+
+SQUARE, PREFILL_ROWS, BATCH_ROWS, THREADS = (4096, 4096), 512, 8, (1, 2)
+
+
+class Format(NamedTuple):
+    bits: int
+    target: float  # for prefill over the host's, where both run AVX2
+
+
+FORMATS = {
+    "nbits2-32": Format(2, 3.0),
+    "nbits2-64": Format(2, 2.5),
+    "nbits2-128": Format(2, 2.5),
+    "nbits4-32": Format(4, 3.0),
+    "nbits4-32-zp": Format(4, 2.7),
+    "nbits4-128": Format(4, 2.5),
+    "nbits8-32": Format(8, 2.0),
+    "Q4_0": Format(4, 2.5),
+    "Q4_1": Format(4, 1.5),
+    "Q5_0": Format(5, 2.5),
+    "Q5_1": Format(5, 1.5),
+    "Q8_0": Format(8, 1.6),
+    "Q2_K": Format(2, 1.8),
+    "Q3_K": Format(3, 1.8),
+    "Q4_K": Format(4, 2.3),
+    "Q5_K": Format(5, 1.8),
+    "Q6_K": Format(6, 1.8),
+    "IQ4_NL": Format(4, 1.5),
+    "IQ4_XS": Format(4, 1.9),
+    "MXFP4": Format(4, 2.5),
+    "TQ1_0": Format(2, 1.5),
+    "TQ2_0": Format(2, 2.0),
+    "Q2_0": Format(2, 2.5),
+}
+LUT_FORMATS = ("nbits2-32", "nbits2-128")
+MODE_FORMATS = ("nbits2-32", "nbits4-32", "Q4_K", "Q8_0")
+FP32_FORMAT, FP32_ROWS = "nbits4-32", (1, 2, 4, 8, 16, 32, 128, 512)
+AVX2_FORMATS = ("nbits2-32", "nbits4-32", "nbits4-128", "nbits8-32", "Q4_0", "Q8_0", "Q4_K", "Q6_K")
+SSE_FORMAT, SSE_TARGETS = "nbits4-32", {"sse41": 1.1, "sse2": 0.75}
+TINY_CALL = Arm("Q4_0", 16, 32, 1, who="call")
+
+GRID_SHAPES = ((16, 1024), (128, 1024), (4096, 1024), (11008, 4096), (32000, 4096))
+GRID_FORMATS, GRID_ROWS = ("qb4w-32", "qb4w-256", "qc4w"), 128
+
+SWEEP_ROWS = (1, 2, 3, 4, 5, 8, 16, 32, 128, 512, 2048)
+# One format of every weight class, each with the shape that it has in the default sweep.
+SWEEP = {
+    "Q4_0": (16, 1024),
+    "nbits4-16": (384, 384),
+    "Q4_1": (384, 384),
+    "nbits8-16": (576, 1536),
+    "Q8_0": (576, 1536),
+    "IQ4_NL": (576, 1536),
+    "nbits2-16": (896, 4864),
+    "Q5_0": (896, 4864),
+    "Q2_K": (896, 4864),
+    "nbits4-128-zp": (1000, 1000),
+    "nbits2-32": (2880, 2880),
+    "Q5_1": (2880, 2880),
+    "MXFP4": (2880, 2880),
+    "Q5_K": (4096, 4096),
+    "IQ4_XS": (4096, 4096),
+    "nbits8-128": (4096, 14336),
+    "Q3_K": (4096, 14336),
+    "TQ2_0": (14336, 4096),
+    "Q4_K": (14336, 4096),
+    "Q6_K": (128256, 2048),
+}
+SWEEP_SHAPES = tuple(dict.fromkeys(SWEEP.values()))
+
+# Without `--all`, the largest product that the sweep, or XNNPACK on its grid, is given.
+SWEEP_OPERATIONS, GRID_OPERATIONS = 5e9, 12e9
+
+
+def square(name: str, m: int = PREFILL_ROWS, threads: int = 1, mode: str = "int8") -> Arm:
+    return Arm(name, *SQUARE, m, threads, mode=mode)
+
+
+def packing_arm(name: str) -> Arm:
+    return Arm(name, *SQUARE, 0, who="pack")
+
+
+def grid_arm(name: str, shape: Shape) -> Arm:
+    return Arm(name, *shape, GRID_ROWS, mode="int8_row")
+
+
+def _with_hosts(arms: Iterable[Arm]) -> Race:
+    return [each for arm in arms for each in (arm, arm.host)]
+
+
+def _prefill(names: Iterable[str], threads: Sequence[int]) -> list[Race]:
+    return [_with_hosts(square(name, threads=count) for count in threads) for name in names]
+
+
+def _decode(name: str) -> Race:
+    ones = [square(name, 1, threads) for threads in THREADS]
+    reads = [arm.read for arm in ones]
+    return [*_with_hosts(ones), *reads, square(name, 2), *_with_hosts([square(name, BATCH_ROWS)])]
+
+
+def _modes(name: str) -> Race:
+    prefill = [square(name, mode=mode) for mode in ("int8", "int8_row", "int16", "fp32")]
+    halves = [square(name)._replace(type=half) for half in ("fp16", "bf16")]
+    return [*prefill, *halves, square(name, 1), square(name, 1, mode="int16")]
+
+
+def _grid(shape: Shape, limit: float) -> Race:
+    ours = [grid_arm(name, shape) for name in GRID_FORMATS]
+    return _with_hosts(ours) if ours[0].operations <= limit else ours
+
+
+def sweep(
+    pairs: Iterable[tuple[str, Shape]],
+    rows: Sequence[int] = SWEEP_ROWS,
+    threads: Sequence[int] = THREADS,
+    mode: str = "int8",
+    limit: float = math.inf,
+) -> list[Race]:
+    races = []
+    for name, (n, k) in pairs:
+        arms = [Arm(name, n, k, m, count, mode=mode) for count in threads for m in rows]
+        if formats.fits(name, k):
+            races.append(_with_hosts(arm for arm in arms if arm.operations <= limit))
+    return races
+
+
+def sections(everything: bool) -> dict[str, list[Race]]:
+    grid_limit = math.inf if everything else GRID_OPERATIONS
+    return {
+        "prefill": _prefill(FORMATS, THREADS),
+        "decode": [_decode(name) for name in FORMATS],
+        "lut": [[*_with_hosts([square(name, mode="lut")]), square(name)] for name in LUT_FORMATS],
+        "modes": [_modes(name) for name in MODE_FORMATS],
+        "fp32": [_with_hosts(square(FP32_FORMAT, m, mode="fp32") for m in FP32_ROWS)],
+        "packing": [*([packing_arm(name)] for name in FORMATS), [TINY_CALL]],
+        "xnnpack": [_grid(shape, grid_limit) for shape in GRID_SHAPES],
+        "avx2": _prefill(FORMATS, THREADS) if everything else _prefill(AVX2_FORMATS, [1]),
+        **{tier: _prefill([SSE_FORMAT], [1]) for tier in SSE_TARGETS},
+        "sweep": sweep(itertools.product(SWEEP, SWEEP_SHAPES))
+        if everything
+        else sweep(SWEEP.items(), limit=SWEEP_OPERATIONS),
+    }

@@ -1,0 +1,219 @@
+"""The Markdown tables of docs/performance.md. A figure that misses its target gets a mark."""
+
+import math
+import statistics
+from collections.abc import Iterable, Sequence
+
+from . import plan
+from .plan import square
+from .report import table
+from .results import Arm, Limits, Results
+
+MISSED = "✗"
+WORST_CELLS = 10
+
+
+def _show(value: float, form: str) -> str:
+    return "-" if math.isnan(value) else form.format(value)
+
+
+def _at_least(value: float, target: float, form: str = "{:.2f}x") -> str:
+    return _show(value, form) + (f" {MISSED}" if value < target else "")
+
+
+def _at_most(value: float, target: float, form: str = "{:.2f}x") -> str:
+    return _show(value, form) + (f" {MISSED}" if value > target else "")
+
+
+def _pair(values: Iterable[float], form: str) -> str:
+    return " / ".join(_show(value, form) for value in values)
+
+
+def _gops(results: Results, *arms: Arm) -> str:
+    return _pair(map(results.gops, arms), "{:.0f}")
+
+
+def _spread(results: Results, *arms: Arm) -> str:
+    """The largest among the arms that a row rests on."""
+    spreads = [results[arm].spread for arm in arms if arm in results.arms]
+    return _show(max(spreads, default=math.nan), "{:.0%}")
+
+
+def _errors(results: Results, *arms: Arm) -> str:
+    return _pair((100 * results[arm].error for arm in arms), "{:#.2g}")
+
+
+def _versus(results: Results, arm: Arm, target: float, *others: Arm) -> list[str]:
+    """The columns VERSUS. `others` are the further arms behind the row."""
+    return [
+        results[arm.host].path or "-",
+        _gops(results, arm, arm.host),
+        _errors(results, arm, arm.host),
+        _spread(results, arm, arm.host, *others),
+        _at_least(results.speedup(arm), target),
+    ]
+
+
+VERSUS = ["Host", "GOP/s", "Error, %", "Spread", "Ratio"]
+
+
+def prefill(results: Results) -> str:
+    rows = []
+    for name, (_, avx2_target) in plan.FORMATS.items():
+        target = avx2_target if results.about.get("tier") == "avx2" else 1
+        one, two = square(name), square(name, threads=2)
+        rows.append(
+            [
+                name,
+                *_versus(results, one, target, two, two.host),
+                _at_least(results.speedup(two), target),
+                f"{avx2_target}x",
+                _at_least(results.speedup(two, one), 1.85),
+            ]
+        )
+    return table(["Format", *VERSUS, "On 2 threads", "AVX2 target", "Scaling"], rows)
+
+
+def decode(results: Results) -> str:
+    rows = []
+    for name, (bits, _) in plan.FORMATS.items():
+        arms = [square(name, 1, threads) for threads in plan.THREADS]
+        target = 0.9 if bits >= 4 else 0.8
+        rows.append(
+            [
+                name,
+                _pair(map(results.gbs, (arms[0], arms[0].host, arms[0].read)), "{:.1f}"),
+                _errors(results, arms[0], arms[0].host),
+                _spread(results, *(each for a in arms for each in (a, a.host, a.read))),
+                *(_at_least(results.speedup(arm), 1) for arm in arms),
+                *(_at_least(results.share_of_bandwidth(a), target, "{:.0%}") for a in arms),
+                f"{target:.0%}",
+            ]
+        )
+    measured = ["Ratio", "On 2 threads", "Of read loop", "On 2 threads", "Target"]
+    return table(["Format", "GB/s", "Error, %", "Spread", *measured], rows)
+
+
+def batch(results: Results) -> str:
+    rows = []
+    for name, (bits, _) in plan.FORMATS.items():
+        target, most = 1.4 if bits == 8 else 1.7, 1.15 if bits >= 4 else 1.6
+        one, two = square(name, 1), square(name, 2)
+        versus = _versus(results, square(name, plan.BATCH_ROWS), target, one, two)
+        second_row = _at_most(results.speedup(one, two), most)
+        rows.append([name, *versus, f"{target}x", second_row, f"{most}x"])
+    return table(["Format", *VERSUS, "Target", "Time of M=2 over M=1", "At most"], rows)
+
+
+def lut(results: Results) -> str:
+    rows = []
+    for name in plan.LUT_FORMATS:
+        arm, int8 = square(name, mode="lut"), square(name)
+        over_int8 = _at_least(results.speedup(arm, int8), 1)
+        rows.append([name, *_versus(results, arm, 4, int8), "4x", over_int8])
+    return table(["Format", *VERSUS, "Target", "Over our int8"], rows)
+
+
+def modes(results: Results, limits: Limits) -> str:
+    rows = []
+    for name in plan.MODE_FORMATS:
+        prefill, one_row = square(name), square(name, 1)
+        decode_target = 0.85 if plan.FORMATS[name].bits >= 4 else 0.6
+        cases = [
+            ("`int8_row`", square(name, mode="int8_row"), prefill, math.nan),
+            ("`int16`", square(name, mode="int16"), prefill, 0.45),
+            ("`int16`, M=1", square(name, 1, mode="int16"), one_row, decode_target),
+            ("fp16 in and out", prefill._replace(type="fp16"), prefill, 0.95),
+            ("bf16 in and out", prefill._replace(type="bf16"), prefill, 0.95),
+            ("`fp32`, of the FMA limit", square(name, mode="fp32"), None, 0.85),
+        ]
+        for label, arm, base, target in cases:
+            share = results.speedup(arm, base) if base else results.gops(arm) / limits.float_gops
+            figures = [
+                _gops(results, arm),
+                _errors(results, arm),
+                _spread(results, arm, base or arm),
+            ]
+            goal = [_at_least(share, target, "{:.0%}"), _show(target, "{:.0%}")]
+            rows.append([name, label, *figures, *goal])
+    return table(["Format", "Case", "GOP/s", "Error, %", "Spread", "Of int8", "Target"], rows)
+
+
+def fp32(results: Results) -> str:
+    arms = (square(plan.FP32_FORMAT, m, mode="fp32") for m in plan.FP32_ROWS)
+    return table(["M", *VERSUS], ([arm.m, *_versus(results, arm, 1)] for arm in arms))
+
+
+def packing(results: Results) -> str:
+    rows = []
+    for name in plan.FORMATS:
+        arm = plan.packing_arm(name)
+        size = results[arm].packed_bytes / results[arm].source_bytes
+        most = math.inf if name == "TQ1_0" else 1.05
+        speed = _at_least(results.gbs(arm), 1, "{:.2f}")
+        rows.append([name, _at_most(size, most, "{:.3f}x"), speed, _spread(results, arm)])
+    return table(["Format", "Packed size", "GB/s", "Spread"], rows)
+
+
+def overhead(results: Results, limits: Limits) -> str:
+    calls = ("C", limits.tiny_call_us, 1), ("Python", 1e6 * results[plan.TINY_CALL].seconds, 5)
+    rows = ([name, _at_most(us, most, "{:.2f}"), most] for name, us, most in calls)
+    return table(["Caller", "µs", "At most"], rows)
+
+
+def xnnpack(results: Results) -> str:
+    targets = dict(zip(plan.GRID_FORMATS, ((3, 0.8), (3, 0.95), (1.4, math.nan)), strict=True))
+    rows = []
+    for shape in plan.GRID_SHAPES:
+        per_channel = plan.grid_arm("qc4w", shape)
+        for name, (target, least) in targets.items():
+            arm = plan.grid_arm(name, shape)
+            versus = _versus(results, arm, target, per_channel)[1:]
+            share = _at_least(results.speedup(arm, per_channel), least, "{:.0%}")
+            goals = [f"{target}x", share, _show(least, "{:.0%}")]
+            rows.append([f"{arm.n}x{arm.k}", name, *versus, *goals])
+    return table(["N x K", "Format", *VERSUS[1:], "Target", "Of our qc4w", "Target"], rows)
+
+
+def tiers(by_tier: dict[str, Results]) -> str:
+    measured = [name for name in plan.FORMATS if square(name) in by_tier["avx2"].arms]
+    cases = [
+        *(("avx2", name, plan.FORMATS[name].target) for name in measured),
+        *((tier, plan.SSE_FORMAT, target) for tier, target in plan.SSE_TARGETS.items()),
+    ]
+    rows = []
+    for tier, name, target in cases:
+        host, *figures = _versus(by_tier[tier], square(name), target)
+        built = ", AVX2" if host.startswith("ggml") else ", its best"
+        rows.append([f"`{tier}`", name, host + built, *figures, f"{target}x"])
+    return table(["Tier", "Format", *VERSUS, "Target"], rows)
+
+
+def cells(results: Results) -> Sequence[Arm]:
+    """Our arms of a sweep, in its order."""
+    return [arm for arm in results.arms if arm.who == "lowgemm" and arm.host in results.arms]
+
+
+def worst(results: Results) -> str:
+    ranked = sorted(cells(results), key=results.speedup)
+    if not ranked:
+        return "Not measured."
+    ratios = [results.speedup(arm) for arm in ranked]
+    summary = (
+        f"Of {len(ranked)} cells, {sum(ratio < 1 for ratio in ratios)} are slower than the host. "
+        f"The median ratio is {statistics.median(ratios):.2f}x. The lowest are:"
+    )
+    rows = (
+        [arm.format, f"{arm.n}x{arm.k}", arm.m, arm.threads, *_versus(results, arm, 1)]
+        for arm in ranked[:WORST_CELLS]
+    )
+    return summary + "\n\n" + table(["Format", "N x K", "M", "Threads", *VERSUS], rows)
+
+
+def machine(limits: Limits) -> str:
+    figures = [
+        ("Byte products summed in int16 (up to 6 bits), GOP/s", limits.narrow_gops),
+        ("Products summed in int32 (8 bits), GOP/s", limits.wide_gops),
+        ("fp32 FMA, GOP/s", limits.float_gops),
+    ]
+    return table(["Limit", "One thread"], ([name, _show(v, "{:.0f}")] for name, v in figures))

@@ -1,0 +1,123 @@
+"""Runs the whole benchmark on tiny matrices. Nothing here depends on how long anything takes."""
+
+import re
+import shutil
+import subprocess
+import sys
+from itertools import chain
+from xml.etree import ElementTree
+
+import pytest
+
+from bench import page, plan, report, run, timing
+from bench.measure import measure
+from bench.results import Arm, Results
+
+RING_BYTES = 1 << 17
+ERROR_BOUNDS = {"int8": 0.015, "int8_row": 0.015, "lut": 0.015, "int16": 1e-4, "fp32": 1e-5}
+
+
+def shrink(arm):
+    return arm._replace(n=128, k=256, m=min(arm.m, 17), threads=1)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """Results in which every planned arm has the figures of a tiny stand-in."""
+    folder = tmp_path_factory.mktemp("results")
+    sections = {name: list(chain(*races)) for name, races in plan.sections(False).items()}
+    stand_ins = {shrink(arm) for arms in sections.values() for arm in arms}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(timing, "SAMPLE_SECONDS", 0)
+        measured = measure(sorted(stand_ins), rounds=1, ring_bytes=RING_BYTES)
+    about = {"tier": "avx2", "hardware": report.hardware(), "peers": "the peers"}
+    for name, arms in sections.items():
+        Results(about, {arm: measured[shrink(arm)] for arm in arms}).save(folder / f"{name}.json")
+    (folder / "limits.json").write_bytes(run.limits(rounds=1))
+    return folder
+
+
+def command(*arguments):
+    line = [sys.executable, "-m", "bench", *map(str, arguments)]
+    return subprocess.run(line, cwd=report.ROOT, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("section", plan.sections(False))
+def test_every_arm_computes_the_product(folder, section):
+    arms = Results.load(folder / f"{section}.json").arms
+    assert arms
+    for arm, result in arms.items():
+        if arm.who not in ("read", "pack"):
+            assert result.error < ERROR_BOUNDS[arm.mode], arm
+
+
+def test_page_is_filled_in(folder):
+    copy = folder / "performance.md"
+    shutil.copy(report.DOCS / copy.name, copy)
+    marked = re.compile(r"(<!-- begin \S+ -->)(.*?)(<!-- end)", re.DOTALL)
+    copy.write_text(marked.sub(r"\1\n\3", copy.read_text()))
+    page.write(folder, copy)
+    text = copy.read_text()
+    for marker, body, _ in marked.findall(text):
+        assert "| --- |" in body, marker
+        assert "nan" not in body, marker
+    charts = re.findall(r"\((charts/\S+\.svg)\)", text)
+    assert len(charts) == 3
+    for chart in charts:
+        assert len(ElementTree.parse(folder / chart).getroot()) > 50
+
+
+def test_every_gguf_type_has_a_row():
+    info = subprocess.check_output([report.ROOT / "build/lowgemm", "info"], text=True)
+    types = set(re.findall(r"\b(?:[IT]?Q\d_\w+|MXFP4)\b", info))
+    assert types == {name for name in plan.FORMATS if not name.startswith("nbits")}
+
+
+def test_race_takes_turns_and_keeps_the_faster_path(monkeypatch):
+    calls, clock = [], [0.0]
+    monkeypatch.setattr(timing.time, "perf_counter", lambda: clock[0])
+
+    def contender(arm, path, seconds):
+        def run():
+            calls.append(path)
+            clock[0] += seconds
+
+        return timing.Contender(arm, path, [run])
+
+    paths = [contender("ours", "a", 1), contender("host", "b", 4), contender("host", "c", 2)]
+    leaders = timing.race(paths, rounds=5)
+    assert "".join(calls) == "abcabcabcacac"
+    assert {arm: (c.path, c.best) for arm, c in leaders.items()} == {
+        "ours": ("a", 1),
+        "host": ("c", 2),
+    }
+
+
+def test_command_runs_chosen_cells_and_stores_nothing(tmp_path):
+    options = "cells --formats Q4_0,nbits4-32 --shapes 512x512 --m 1,32 --threads 2 --rounds 1"
+    done = command(*options.split(), "--ring-mb", 1, "--results", tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert len(re.findall(r"T=2 .* (ggml|ORT) ", done.stdout)) == 4
+    assert not list(tmp_path.iterdir())
+
+
+def test_lower_tier_runs_in_its_own_process(monkeypatch):
+    monkeypatch.setitem(run.TIER_ENVIRONMENTS, "scalar", {"LOWGEMM_ISA": "scalar"})
+    arm = Arm("Q4_0", 16, 32, 17)
+    results = run.section("scalar", [[arm]], rounds=1, ring_bytes=RING_BYTES)
+    assert results.about["tier"] == "scalar"
+    assert results[arm].error < ERROR_BOUNDS["int8"]
+
+
+def test_unknown_format_is_refused():
+    done = command("cells", "--formats", "Q9_9")
+    assert done.returncode == 2
+    assert "unknown format 'Q9_9'" in done.stderr
+
+
+def test_missing_marker_leaves_the_page_alone(tmp_path):
+    path = tmp_path / "page.md"
+    path.write_text("<!-- begin a -->\ntext\n")
+    with pytest.raises(ValueError, match="no section"):
+        report.replace_section(path, "a", "new")
+    assert path.read_text() == "<!-- begin a -->\ntext\n"
