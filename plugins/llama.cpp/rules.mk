@@ -9,7 +9,9 @@ LLAMA_CPU = $(shell $(CC) -march=native -dM -E - </dev/null | sort | cksum | cut
 LLAMA_BUILD = $(LLAMA_PACKAGE)-build-$(LLAMA_CPU)
 
 PACKAGES += g++ python3-venv
-.PHONY: llama-host gguf-models
+TESTS += test-llama
+BENCHES += bench-llama
+.PHONY: llama-host gguf-models llama-plugin test-llama tidy-llama bench-llama
 
 # Links the programs and the libggml*.so as build/llama/bin.
 llama-host:
@@ -24,3 +26,50 @@ gguf-models: venv llama-host
 	@mkdir -p $(GGUF_MODELS)
 	@flock $(GGUF_MODELS)/gguf.lock $(PYTHON) tests/llama/real_models.py \
 	    $(LLAMA_SOURCE) build/llama/bin/llama-quantize $(GGUF_MODELS)
+
+# `make llama-plugin LLAMA_CPP=<checkout>` builds for that llama.cpp; without it, for the pinned one.
+LLAMA_CPP ?= $(LLAMA_SOURCE)
+LLAMA_PLUGIN ?= build/libggml-lowgemm.so
+
+# The version and commit that llama.cpp's own build puts into its ggml.
+ggml_version = $(shell sed -n 's/^set(GGML_VERSION_[A-Z]* \([0-9]*\))/\1/p' \
+    $(LLAMA_CPP)/ggml/CMakeLists.txt | paste -sd. -)
+ggml_commit = $(shell git -C $(LLAMA_CPP) rev-parse --verify -q HEAD 2>/dev/null || echo unknown)
+LLAMA_CXXFLAGS = -std=c++17 -O2 -Wall -Wextra -Wpedantic -Wshadow -Iinclude \
+    $(addprefix -isystem ,$(addprefix $(LLAMA_CPP)/,include ggml/include ggml/src)) \
+    -DBUILT_FOR_VERSION='"$(ggml_version)"' -DBUILT_FOR_COMMIT='"$(ggml_commit)"'
+LLAMA_OBJECTS := $(patsubst plugins/llama.cpp/%.cpp,$(LLAMA_PLUGIN).objects/%.o, \
+    $(wildcard plugins/llama.cpp/*.cpp))
+
+.PHONY: llama-headers
+llama-headers: $(if $(filter $(LLAMA_SOURCE),$(LLAMA_CPP)),llama-host)
+	@test -f $(LLAMA_CPP)/ggml/src/ggml-cpu/traits.h || { \
+	    echo "LLAMA_CPP=$(LLAMA_CPP) is not a recent llama.cpp source folder" >&2; false; }
+
+$(LLAMA_OBJECTS): $(LLAMA_PLUGIN).objects/%.o: plugins/llama.cpp/%.cpp llama-headers
+	@mkdir -p $(@D)
+	@$(CMAKE_CXX_COMPILER_LAUNCHER) $(CXX) $(LLAMA_CXXFLAGS) -fPIC -fvisibility=hidden $(CXXFLAGS) \
+	    -c $< -o $@
+
+# It links no ggml: those symbols come from whichever host loads it. It is never unloaded, since the
+# host keeps pointers into it.
+llama-plugin: $(LLAMA_OBJECTS) all
+	@$(CXX) -shared $(LLAMA_OBJECTS) build/liblowgemm.a -lm -ldl $(LDFLAGS) \
+	    -Wl,--exclude-libs,ALL,--gc-sections,-z,lazy,-z,nodelete -o $(LLAMA_PLUGIN)
+	@echo "Built $(LLAMA_PLUGIN) for ggml $(ggml_version) ($(ggml_commit))"
+
+build/llama/logits: tests/llama/logits.cpp llama-host
+	@$(CMAKE_CXX_COMPILER_LAUNCHER) $(CXX) $(LLAMA_CXXFLAGS) -Werror -c $< -o $@.o
+	@$(CXX) $@.o -pthread -Lbuild/llama/bin -lllama -lggml -Wl,-rpath,'$$ORIGIN/bin' -o $@
+
+test-llama: llama-plugin build/llama/logits python gguf-models
+	GGUF_MODELS=$(GGUF_MODELS) LLAMA_SOURCE=$(LLAMA_SOURCE) PYTHONPATH=build/python \
+	    $(PYTHON) -m pytest -q tests/llama
+
+tidy: tidy-llama
+tidy-llama: llama-host
+	@$(call clang_tidy,$(filter plugins/llama.cpp/% tests/llama/%,$(call code,cpp)), \
+	    -- $(LLAMA_CXXFLAGS) -Werror)
+
+bench-llama: llama-plugin gguf-models
+	$(PYTHON) -m bench.llama_cpp $(GGUF_MODELS) $(LLAMA_SOURCE)/docs/build.md

@@ -1,0 +1,109 @@
+"""Small ggml graphs in this process, with the plug-in loaded."""
+
+import ctypes
+import functools
+
+import numpy as np
+
+from bench.llama_models import HOST, PLUGIN
+from bench.peers.ggml import TYPES
+
+PLAIN_TYPES = {"float32": 0, "float16": 1, "int32": 26, "bfloat16": 30}
+
+
+class Library:
+    """Calls ggml_NAME with integers, pointers and arrays, which all travel in one register."""
+
+    def __init__(self):
+        self.library = ctypes.CDLL(str(HOST / "libggml.so"), ctypes.RTLD_GLOBAL)
+
+    def __getattr__(self, name):
+        function = self.library[f"ggml_{name}"]
+        function.restype = ctypes.c_bool if "supports" in name else ctypes.c_void_p
+
+        def convert(value):
+            value = value.ctypes.data if isinstance(value, np.ndarray) else value
+            return ctypes.c_int64(value) if isinstance(value, int) else value
+
+        return lambda *arguments: function(*map(convert, arguments))
+
+
+class InitParams(ctypes.Structure):
+    _fields_ = (("size", ctypes.c_size_t), ("memory", ctypes.c_void_p), ("empty", ctypes.c_bool))
+
+
+ggml = Library()
+
+
+def cpu():
+    return ggml.backend_dev_by_name(b"CPU")
+
+
+@functools.cache
+def our_buffer_type():
+    assert ggml.backend_load(bytes(PLUGIN))
+    registration = ggml.backend_dev_backend_reg(cpu())
+    address = ggml.backend_reg_get_proc_address(registration, b"ggml_backend_dev_get_extra_bufts")
+    first = ctypes.CFUNCTYPE(ctypes.POINTER(ctypes.c_void_p), ctypes.c_int)(address)(0)[0]
+    assert ctypes.string_at(ggml.backend_buft_name(first)) == b"CPU_LOWGEMM"
+    return first
+
+
+class Graph:
+    """Shapes are in NumPy's order, the reverse of ggml's."""
+
+    def __init__(self):
+        self.context = ggml.init(InitParams(1 << 20, None, True))
+        self.buffers = []
+
+    def close(self):
+        for buffer in self.buffers:
+            ggml.backend_buffer_free(buffer)
+        ggml.free(self.context)
+
+    def op(self, name, *arguments):
+        return getattr(ggml, name)(self.context, *arguments)
+
+    def tensor(self, type_name, shape):
+        type_id = (PLAIN_TYPES | TYPES | {"IQ3_S": 21})[type_name]
+        return self.op("new_tensor", type_id, len(shape), np.array(shape[::-1], np.int64))
+
+    def place(self, tensor, buffer_type, data=None):
+        self.buffers.append(ggml.backend_buft_alloc_buffer(buffer_type, ggml.nbytes(tensor)))
+        base = ggml.backend_buffer_get_base(self.buffers[-1])
+        ggml.backend_tensor_alloc(self.buffers[-1], tensor, base)
+        if data is not None:
+            ggml.backend_tensor_set(tensor, data, 0, data.nbytes)
+        return tensor
+
+    def weights(self, type_name, shape, data=None):
+        return self.place(self.tensor(type_name, shape), our_buffer_type(), data)
+
+    def input(self, array):
+        """A tensor with the array's values and strides: a view, if the array is one."""
+        owner = array if array.base is None else array.base
+        whole = self.tensor(owner.dtype.name, (owner.size,))
+        self.place(whole, ggml.backend_cpu_buffer_type(), owner)
+        array = array[(None,) * (4 - array.ndim)]
+        offset = array.ctypes.data - owner.ctypes.data
+        view = self.op("view_4d", whole, *array.shape[::-1], *array.strides[2::-1], offset)
+        ggml.backend_view_init(view)
+        return view
+
+    def supports(self, node):
+        return ggml.backend_dev_supports_op(cpu(), node)
+
+    def compute(self, node, threads=2):
+        """The node's rows, computed into memory that starts out as NaN."""
+        assert self.supports(node)
+        rows = np.full(ggml.nelements(node), np.nan, np.float32).reshape(ggml.nrows(node), -1)
+        self.place(node, ggml.backend_cpu_buffer_type(), rows)
+        graph = self.op("new_graph")
+        ggml.build_forward_expand(graph, node)
+        backend = ggml.backend_cpu_init()
+        ggml.backend_cpu_set_n_threads(backend, threads)
+        status = ggml.backend_graph_compute(backend, graph)
+        ggml.backend_free(backend)
+        assert not (status or 0) & 0xFFFFFFFF
+        ggml.backend_tensor_get(node, rows, 0, rows.nbytes)
+        return rows

@@ -1,0 +1,76 @@
+// Usage: logits MODEL OUTPUT LOAD_MODE THREADS CONTEXTS [LORA]
+// Runs a fixed prompt and then single tokens through each of several contexts at once. Writes
+// floats: for each context and token, the logits and then the hidden state that they came from.
+#include "llama-cpp.h"
+
+#include <cstdio>
+#include <cstdlib>
+#include <fstream>
+#include <future>
+#include <string>
+#include <vector>
+
+namespace {
+
+constexpr int PROMPT_TOKENS = 37, ALL_TOKENS = 48;
+
+void require(bool condition, const char *step) {
+    if (condition) return;
+    std::fprintf(stderr, "logits: could not %s\n", step);
+    std::_Exit(1);
+}
+
+std::vector<float> evaluate(llama_model *model, llama_adapter_lora *lora, int threads) {
+    llama_context_params params = llama_context_default_params();
+    params.n_ctx = 256;
+    params.n_threads = params.n_threads_batch = threads;
+    params.embeddings = true;
+    const llama_context_ptr context(llama_init_from_model(model, params));
+    require(context != nullptr, "create a context");
+    float scale = 1;
+    if (lora) require(llama_set_adapters_lora(context.get(), &lora, 1, &scale) == 0, "apply LoRA");
+
+    const int vocabulary = llama_vocab_n_tokens(llama_model_get_vocab(model));
+    const llama_batch_ext_ptr owner(llama_batch_ext_init(context.get()));
+    llama_batch_ext *batch = owner.get();
+    std::vector<float> rows;
+    for (llama_pos position = 0; position < ALL_TOKENS; position++) {
+        const int last = llama_batch_ext_add_token(batch, 0, position * 101 % vocabulary);
+        llama_batch_ext_set_pos(batch, last, &position);
+        llama_batch_ext_set_output_logits(batch, last, true);
+        if (position + 1 < PROMPT_TOKENS) continue;
+        require(llama_process(context.get(), LLAMA_PROCESS_TYPE_DECODE, batch) == 0, "decode");
+        for (int i = 0; i <= last; i++) {
+            const float *logits = llama_get_logits_ith(context.get(), i);
+            const float *hidden = llama_get_embeddings_ith(context.get(), i);
+            rows.insert(rows.end(), logits, logits + vocabulary);
+            rows.insert(rows.end(), hidden, hidden + llama_model_n_embd(model));
+        }
+        llama_batch_ext_clear(batch);
+    }
+    return rows;
+}
+
+} // namespace
+
+int main(int argc, char **argv) {
+    require(argc == 6 || argc == 7, "read the arguments");
+    ggml_backend_load_all();
+    llama_model_params params = llama_model_default_params();
+    params.load_mode = llama_load_mode_from_str(argv[3]);
+    const llama_model_ptr model(llama_model_load_from_file(argv[1], params));
+    require(model != nullptr, "load the model");
+    llama_adapter_lora *lora = argc == 7 ? llama_adapter_lora_init(model.get(), argv[6]) : nullptr;
+    require(lora || argc == 6, "load the LoRA adapter");
+
+    std::vector<std::future<std::vector<float>>> results(std::stoi(argv[5]));
+    for (auto &result : results)
+        result = std::async(std::launch::async, evaluate, model.get(), lora, std::stoi(argv[4]));
+    std::ofstream output(argv[2], std::ios::binary);
+    for (auto &result : results) {
+        const std::vector<float> rows = result.get();
+        output.write(reinterpret_cast<const char *>(rows.data()),
+                     static_cast<std::streamsize>(rows.size() * sizeof(float)));
+    }
+    require(output.flush().good(), "write the output");
+}

@@ -1,0 +1,209 @@
+"""Whole models in llama.cpp, with and without the plug-in."""
+
+import functools
+import os
+import re
+import shutil
+import subprocess
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import gguf
+import numpy as np
+import pytest
+
+import lowgemm
+from bench import llama_cpp
+from bench.llama_models import PLUGIN, Shape, random_model, save, write_model
+from bench.report import ROOT
+
+DENSE = Shape(layers=2, width=256, hidden=512, heads=4, kv_heads=2, vocabulary=1000)
+SHAPES = {"tied": DENSE, "untied": replace(DENSE, tied=False), "experts": replace(DENSE, experts=6)}
+TOKENS = 48
+
+
+def environment(name):
+    return Path(os.environ[name])
+
+
+@dataclass
+class Result:
+    logits: np.ndarray
+    hidden: np.ndarray
+    log: str
+
+    def lines(self):
+        return re.findall(r"lowgemm: (.*)", self.log)
+
+
+def evaluate(model, plugin=PLUGIN, load_mode="mmap", threads=2, contexts=1, lora=None, **variables):
+    output = model.with_suffix(".logits")
+    arguments = [model, output, load_mode, str(threads), str(contexts), *([lora] if lora else [])]
+    variables |= {"GGML_BACKEND_PATH": str(plugin)} if plugin else {}
+    process = subprocess.run(
+        [ROOT / "build/llama/logits", *arguments],
+        env={"OMP_WAIT_POLICY": "passive"} | variables,
+        capture_output=True,
+        text=True,
+    )
+    assert process.returncode == 0, process.stderr[-2000:]
+    rows = np.fromfile(output, np.float32).reshape(contexts * TOKENS, -1)
+    return Result(rows[:, : DENSE.vocabulary], rows[:, DENSE.vocabulary :], process.stderr)
+
+
+def matrices(model):
+    return {t.name: t for t in gguf.GGUFReader(model).tensors if len(t.shape) > 1}
+
+
+@pytest.fixture(scope="module")
+def make_model(tmp_path_factory):
+    @functools.cache
+    def make(kind, file_type="Q4_K_M"):
+        path = tmp_path_factory.mktemp("models") / "model.gguf"
+        random_model(path, SHAPES[kind], file_type)
+        return path
+
+    return make
+
+
+def assert_as_accurate_as_the_host(model, shape, **options):
+    """The truth is the host's result for the same weights as floats, which rounds no activation."""
+    floats = model.with_name("floats.gguf")
+    values = [(n, gguf.dequantize(t.data, t.tensor_type), None) for n, t in matrices(model).items()]
+    write_model(floats, shape, values)
+    truth = evaluate(floats, plugin=None, **options).logits
+    ours, hosts = evaluate(model, **options), evaluate(model, plugin=None, **options)
+
+    def errors(result):
+        return np.linalg.norm(result.logits - truth, axis=1) / np.linalg.norm(truth, axis=1)
+
+    assert np.median(errors(ours)) < min(0.03, 1.1 * np.median(errors(hosts)))
+    # Rounding can tip a token to another expert, in the host as well.
+    assert np.sum(errors(ours) > 0.05) <= (3 if shape.experts else 0)
+    assert not np.array_equal(ours.logits, hosts.logits)
+    return ours
+
+
+@pytest.mark.parametrize("file_type", ["Q4_0", "Q8_0", "Q4_K_M"])
+@pytest.mark.parametrize("kind", SHAPES)
+def test_logits(make_model, kind, file_type):
+    model = make_model(kind, file_type)
+    ours = assert_as_accurate_as_the_host(model, SHAPES[kind])
+
+    # Every quantized matrix was taken, but for an embedding that is only looked up.
+    taken = {name: t for name, t in matrices(model).items() if t.data.dtype == np.uint8}
+    head = taken["token_embd.weight" if SHAPES[kind].tied else "output.weight"]
+    if not SHAPES[kind].tied:
+        del taken["token_embd.weight"]
+    size = sum(t.n_bytes for t in taken.values()) / 2**20
+    assert ours.lines() == [f"{lowgemm.isa()} kernels took {len(taken)} tensors, {size:.2f} MiB"]
+
+    # Only our kernels give exactly these bits.
+    weights = lowgemm.from_ggml(head.data, head.tensor_type.name, n=DENSE.vocabulary, k=DENSE.width)
+    np.testing.assert_array_equal(ours.logits, lowgemm.matmul(ours.hidden, weights))
+
+
+@pytest.mark.parametrize("kind", ["tied", "experts"])
+@pytest.mark.parametrize(
+    "options",
+    [{"load_mode": "none"}, {"threads": 1}, {"threads": 5}, {"contexts": 3}],
+    ids=["no mmap", "one thread", "five threads", "three contexts at once"],
+)
+def test_settings_change_no_bit(make_model, kind, options):
+    usual, other = evaluate(make_model(kind)), evaluate(make_model(kind), **options)
+    assert other.lines() == usual.lines()
+    for logits in other.logits.reshape(-1, *usual.logits.shape):
+        np.testing.assert_array_equal(logits, usual.logits)
+
+
+@pytest.mark.parametrize("kind", ["untied", "experts"])
+def test_lora(make_model, kind, tmp_path):
+    lora, rng, rank = tmp_path / "lora.gguf", np.random.default_rng(1), 8
+    writer = gguf.GGUFWriter(lora, "llama")
+    writer.add_type("adapter")
+    writer.add_string("adapter.type", "lora")
+    writer.add_float32("adapter.lora.alpha", rank)
+    factors = [
+        (f"{name}.lora_{side}", 0.05 * rng.standard_normal((*experts, *shape), np.float32), None)
+        for name, (*experts, n, k) in SHAPES[kind].matrices().items()
+        if re.search("attn_v|ffn_up|ffn_down", name)
+        for side, shape in {"a": (rank, k), "b": (n, rank)}.items()
+    ]
+    save(writer, factors)
+
+    adapted = assert_as_accurate_as_the_host(make_model(kind), SHAPES[kind], lora=lora).logits
+    plain = evaluate(make_model(kind)).logits
+    assert np.linalg.norm(adapted - plain) > 0.2 * np.linalg.norm(plain)
+
+
+def test_preloading_gives_the_same(make_model):
+    usual = evaluate(make_model("tied"))
+    for plugin in (None, PLUGIN):
+        preloaded = evaluate(make_model("tied"), plugin, LD_PRELOAD=str(PLUGIN))
+        assert preloaded.lines() == usual.lines()
+        np.testing.assert_array_equal(preloaded.logits, usual.logits)
+
+
+def test_preloading_leaves_other_programs_alone():
+    process = subprocess.run(["/bin/echo"], env={"LD_PRELOAD": PLUGIN}, capture_output=True)
+    assert (process.returncode, process.stdout, process.stderr) == (0, b"\n", b"")
+
+
+def assert_steps_aside(model, reason, **options):
+    result = evaluate(model, **options)
+    [line] = result.lines()
+    assert re.match(f"stepping aside: .*{reason}", line)
+    np.testing.assert_array_equal(result.logits, evaluate(model, plugin=None).logits)
+
+
+def test_steps_aside_for_a_bad_tier(make_model):
+    assert_steps_aside(make_model("tied"), "LOWGEMM_ISA", LOWGEMM_ISA="pentium")
+
+
+def make_plugin(checkout, plugin):
+    command = ["make", "llama-plugin", f"LLAMA_CPP={checkout}", f"LLAMA_PLUGIN={plugin}"]
+    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "reason"),
+    [
+        ("CMakeLists.txt", "VERSION_MINOR ", "VERSION_MINOR 9", r"built for \d+\.9"),
+        (None, "", "", r"built for [\d.]+ \(unknown\)"),
+        ("src/ggml-backend-impl.h", "_type_i {", "_type_i { void *added;", "backend interface"),
+    ],
+    ids=["version", "commit", "edited header"],
+)
+def test_steps_aside_in_another_build(make_model, tmp_path, file, old, new, reason):
+    source, checkout, plugin = (
+        environment("LLAMA_SOURCE"),
+        tmp_path / "llama",
+        tmp_path / "other.so",
+    )
+    shutil.copytree(source / "ggml", checkout / "ggml", ignore=shutil.ignore_patterns("*.c*"))
+    if file:
+        (checkout / ".git").write_text(f"gitdir: {source / '../../.git/modules/vendor/llama.cpp'}")
+        edited = checkout / "ggml" / file
+        edited.write_text(edited.read_text().replace(old, new))
+    built = make_plugin(checkout, plugin)
+    assert built.returncode == 0, built.stderr
+    assert_steps_aside(make_model("tied"), reason, plugin=plugin)
+
+
+def test_a_wrong_checkout_is_named(tmp_path):
+    built = make_plugin(tmp_path, tmp_path / "other.so")
+    assert built.returncode != 0
+    assert f"LLAMA_CPP={tmp_path} is not" in built.stderr
+
+
+@pytest.mark.parametrize("file_type", llama_cpp.FILE_TYPES)
+def test_a_real_model_answers(file_type):
+    model = environment("GGUF_MODELS") / f"smollm2-{file_type}.gguf"
+    options = "-p 'What is the capital of France?' --single-turn -c 256 -n 10 --temp 0 --no-warmup"
+    assert "Paris" in llama_cpp.run("llama-completion", model, options, plugin=True).stdout
+
+
+def test_memory_stays_near_the_file_size(tmp_path):
+    model = tmp_path / "model.gguf"
+    random_model(model, replace(llama_cpp.LLAMA_1B, layers=6, vocabulary=32000), "Q4_K_M")
+    assert 0.95 < llama_cpp.loading(model, plugin=True)["memory"] < 1.15

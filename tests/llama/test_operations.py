@@ -1,0 +1,174 @@
+"""Single ggml operations on weights in the plug-in's buffer."""
+
+import ctypes
+
+import ml_dtypes
+import numpy as np
+import pytest
+from graphs import Graph, ggml, our_buffer_type
+
+import lowgemm
+from bench.peers import ggml as reference
+
+N, K = 50, 512
+
+
+@pytest.fixture
+def graph():
+    graph = Graph()
+    yield graph
+    graph.close()
+
+
+def normal(*shape, dtype=np.float32):
+    return np.random.default_rng(shape).standard_normal(shape).astype(dtype)
+
+
+def blocks(type_name, *batch, n=N):
+    return reference.quantize(normal(*batch, n, K).reshape(-1, K), type_name).reshape(*batch, n, -1)
+
+
+def assert_product(rows, x, data, type_name):
+    """The rows are near float64's product, and have exactly the bits of lowgemm's own."""
+    x = x.reshape(-1, K).astype(np.float32)
+    exact = x.astype(np.float64) @ reference.dequantize(data, type_name, K).T
+    rows = rows.reshape(exact.shape)
+    assert np.linalg.norm(rows - exact) <= 0.012 * np.linalg.norm(exact)
+    ours = lowgemm.matmul(x, lowgemm.from_ggml(data, type_name, n=len(data), k=K), threads=1)
+    np.testing.assert_array_equal(rows, ours)
+
+
+def multiply(graph, type_name, data, x, threads=2):
+    weights = graph.weights(type_name, (*data.shape[:-1], K), data)
+    rows = graph.compute(graph.op("mul_mat", weights, graph.input(x)), threads)
+    return rows.reshape(*x.shape[:-1], -1)
+
+
+@pytest.mark.parametrize("rows", [1, 33])
+@pytest.mark.parametrize("type_name", reference.TYPES)
+def test_every_type(graph, type_name, rows):
+    data, x = blocks(type_name), normal(rows, K)
+    assert_product(multiply(graph, type_name, data, x), x, data, type_name)
+
+
+@pytest.mark.parametrize("threads", [1, 2, 3, 9])
+@pytest.mark.parametrize("rows", [1, 4, 300])
+def test_thread_counts(graph, rows, threads):
+    data, x = blocks("Q4_0", n=1000), normal(rows, K)
+    assert_product(multiply(graph, "Q4_0", data, x, threads), x, data, "Q4_0")
+
+
+LAYOUTS = {
+    "batched": lambda dtype: normal(4, 6, 5, K, dtype=dtype),
+    "strided": lambda dtype: normal(4, 7, 10, K + 9, dtype=dtype)[:, 1:, ::2, 3 : K + 3],
+    "permuted": lambda dtype: normal(5, 4, 6, K, dtype=dtype).transpose(1, 2, 0, 3),
+}
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, ml_dtypes.bfloat16])
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("batch", [(1, 1), (1, 3), (2, 1), (2, 3), (4, 6)])
+def test_batched_and_broadcast_activations(graph, batch, layout, dtype):
+    data, x = blocks("Q4_0", *batch), LAYOUTS[layout](dtype)
+    rows = multiply(graph, "Q4_0", data, x)
+    for i, j in np.ndindex(4, 6):
+        assert_product(rows[i, j], x[i, j], data[i * batch[0] // 4, j * batch[1] // 6], "Q4_0")
+
+
+ROUTES = {
+    "one token": np.array([[5, 0, 7]]),
+    "random": np.random.default_rng(0).random((70, 8)).argsort()[:, :3],
+    "one expert takes all": np.full((40, 3), 6),
+    "one row each": np.arange(8).reshape(4, 2),
+    "unused slots": np.array([[1, -1], [-1, -1], [4, 1]]),
+    "no slot used": np.full((2, 2), -1),
+}
+
+
+@pytest.mark.parametrize("shared_input", [True, False])
+@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("type_name", ["Q4_0", "Q6_K", "MXFP4"])
+def test_experts(graph, type_name, route, shared_input):
+    tokens, slots = ROUTES[route].shape
+    ids = np.zeros((tokens, 8), np.int32)[:, :slots]  # a view, as top-k leaves it
+    ids[:] = ROUTES[route]
+    data, x = blocks(type_name, 8), normal(tokens, 1 if shared_input else slots, K)
+    weights = graph.weights(type_name, (8, N, K), data)
+    node = graph.op("mul_mat_id", weights, graph.input(x), graph.input(ids))
+    rows = graph.compute(node, threads=3).reshape(tokens, slots, N)
+
+    assert not rows[ids == -1].any()
+    x = np.broadcast_to(x, (tokens, slots, K))
+    for expert in np.unique(ids[ids >= 0]):
+        assert_product(rows[ids == expert], x[ids == expert], data[expert], type_name)
+
+
+def test_nan_stays_in_its_row(graph):
+    data, x = blocks("Q4_K"), normal(3, K)
+    x[1, 7] = np.nan
+    rows = multiply(graph, "Q4_K", data, x)
+    assert np.isnan(rows[1]).all()
+    assert_product(rows[::2], x[::2], data, "Q4_K")
+
+
+def test_weights_can_be_replaced(graph):
+    data, x = blocks("Q8_0", 2), normal(3, K)
+    weights = graph.weights("Q8_0", (N, K), data[0])
+    ggml.backend_tensor_set(weights, data[1], 0, data[1].nbytes)
+    assert_product(graph.compute(graph.op("mul_mat", weights, graph.input(x))), x, data[1], "Q8_0")
+
+
+def test_weights_that_arrive_in_pieces_stay_with_the_host(graph):
+    data, x = blocks("Q8_0"), normal(3, K)
+    weights = graph.weights("Q8_0", (N, K))
+    for i, row in enumerate(data):
+        ggml.backend_tensor_set(weights, row, i * row.nbytes, row.nbytes)
+    plain = graph.place(graph.tensor("Q8_0", (N, K)), ggml.backend_cpu_buffer_type(), data)
+    ours, hosts = (graph.compute(graph.op("mul_mat", w, graph.input(x))) for w in (weights, plain))
+    np.testing.assert_array_equal(ours, hosts)
+
+
+@pytest.mark.parametrize(
+    ("type_name", "operation", "taken"),
+    [
+        ("Q4_0", "mul_mat", True),
+        ("Q4_0", "get_rows", False),
+        ("IQ3_S", "mul_mat", False),
+        ("float16", "mul_mat", False),
+        ("float32", "add", False),
+    ],
+)
+def test_the_loader_is_offered_only_products_of_our_types(graph, type_name, operation, taken):
+    weights = graph.tensor(type_name, (N, K))
+    # As llama.cpp's loader asks: `buffer`, the second word of a tensor, is set and `data` is not.
+    graph.buffers.append(ggml.backend_buft_alloc_buffer(our_buffer_type(), 0))
+    ctypes.c_void_p.from_address(weights + 8).value = graph.buffers[-1]
+    other = graph.tensor(*(("int32", (3,)) if operation == "get_rows" else ("float32", (N, K))))
+    assert graph.supports(graph.op(operation, weights, other)) == taken
+
+
+def test_the_host_runs_other_operations_on_mapped_weights(graph, tmp_path):
+    data, x = blocks("Q6_K"), normal(3, K)
+    (tmp_path / "file").write_bytes(bytes(96) + data.tobytes())
+    mapped = np.memmap(tmp_path / "file", mode="r", offset=96)
+    weights = graph.weights("Q6_K", (N, K), mapped)
+    del mapped  # llama.cpp unmaps what it has copied
+    values = reference.dequantize(data, "Q6_K", K)
+
+    ids = np.array([7, 0, N - 1], np.int32)
+    rows = graph.compute(graph.op("get_rows", weights, graph.input(ids)))
+    np.testing.assert_array_equal(rows, values[ids])
+
+    view = graph.op("view_2d", weights, K, 10, data[0].nbytes, data[:5].nbytes)
+    ggml.backend_view_init(view)
+    rows = graph.compute(graph.op("mul_mat", view, graph.input(x)))
+    np.testing.assert_allclose(rows, x @ values[5:15].T, atol=1)
+
+    assert_product(graph.compute(graph.op("mul_mat", weights, graph.input(x))), x, data, "Q6_K")
+
+
+def test_other_operations_are_refused_once_the_bytes_are_gone(graph, capfd):
+    weights = graph.weights("Q6_K", (N, K), blocks("Q6_K"))
+    ggml.log_set(None, None)
+    assert not graph.supports(graph.op("get_rows", weights, graph.tensor("int32", (3,))))
+    assert "GET_ROWS needs the original bytes" in capfd.readouterr().err
