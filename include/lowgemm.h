@@ -191,6 +191,7 @@ LOWGEMM_API lowgemm_status lowgemm_matmul(const lowgemm_weights *weights, const 
  * threads and use under 192 KiB of stack.
  *
  *   1. lowgemm_plan() gives the scratch size and good part counts. It does not read x's data.
+ *      The size is a constant plus a fixed amount for each row.
  *   2. lowgemm_prepare() for every part in [0, parts), in any order and on any threads.
  *   3. Once all of those have returned, lowgemm_multiply() likewise. Repeat this step for any
  *      weights with the same input_key; scratch prepared for another key is refused.

@@ -14,9 +14,13 @@ const char *lowgemm_ggml_type(size_t index) {
     return index < sizeof TYPES / sizeof *TYPES ? TYPES[index].name : NULL;
 }
 
+static size_t weights_per_block(const GgmlType *type) {
+    return (size_t)type->encoding.block << type->encoding.scale_shift;
+}
+
 GgmlBlockInfo lowgemm_ggml_block(size_t index) {
     const GgmlType *type = TYPES[index].type;
-    return (GgmlBlockInfo){.weights = (size_t)type->encoding.block,
+    return (GgmlBlockInfo){.weights = weights_per_block(type),
                            .bytes = type->block_bytes,
                            .scale_offset = type->scale_at,
                            .scale_count = type->encoding.offsets == STORED_CONSTANT ? 1 : 2,
@@ -34,7 +38,7 @@ static void decode(const void *context, size_t column, size_t first, size_t coun
     const GgmlType type = *rows->type;
     const uint8_t *block = rows->data + column * rows->row_bytes + first / SPAN * rows->span_bytes;
     for (size_t k = 0, b = 0; k < count;
-         k += (size_t)type.encoding.block, b++, block += type.block_bytes) {
+         k += weights_per_block(&type), b++, block += type.block_bytes) {
         span->scales[b] = load_raw(block + type.scale_at, 0, stored_size(type.encoding.scales));
         if (type.encoding.offsets != STORED_CONSTANT)
             span->offsets[b] = load_raw(block + type.scale_at, 1, 2);
@@ -59,7 +63,7 @@ lowgemm_status lowgemm_from_ggml(const char *type, const void *data, size_t data
     Rows rows = {.data = data};
     TRY(find_type(type, &rows.type));
     TRY(lowgemm_check_shape(n, k));
-    size_t block = (size_t)rows.type->encoding.block;
+    size_t block = weights_per_block(rows.type);
     if (k % block)
         return FAIL(LOWGEMM_INVALID, "k: expected a multiple of %zu for %s, got %zu", block, type,
                     k);

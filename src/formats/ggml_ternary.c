@@ -46,7 +46,12 @@ const GgmlType lowgemm_ggml_TQ2_0 = {
     .scale_at = 64,
     .decode = decode_tq2_0};
 
-const GgmlType lowgemm_ggml_Q2_0 = {
-    {.bits = 2, .scaling = ZERO_POINT, .block = 64, .scales = STORED_F16, .constant_offset = 1},
-    .block_bytes = 18,
-    .decode = decode_q2_0};
+/* Its 64 weights are two blocks here, because ggml quantizes its activations in blocks of 32. */
+const GgmlType lowgemm_ggml_Q2_0 = {{.bits = 2,
+                                     .scaling = ZERO_POINT,
+                                     .block = 32,
+                                     .scale_shift = 1,
+                                     .scales = STORED_F16,
+                                     .constant_offset = 1},
+                                    .block_bytes = 18,
+                                    .decode = decode_q2_0};

@@ -56,7 +56,8 @@ static void export_column(const lowgemm_weights *weights, const Encoding *export
         lowgemm_read_span(layout, weights->packed, column, span, &unpacked);
         for (size_t i = 0; i < count; i++) add_field(codes, first + i, bits, unpacked.codes[i]);
         for (size_t b = 0, index = first / block; b * block < count; b++, index++) {
-            store_raw(scales, index, stored_size(exported->scales), unpacked.scales[b]);
+            store_raw(scales, index, stored_size(exported->scales),
+                      unpacked.scales[b >> layout->encoding.scale_shift]);
             if (!zero_points) continue;
             uint32_t offset = layout->encoding.offsets == STORED_CONSTANT
                                   ? (uint32_t)layout->encoding.constant_offset

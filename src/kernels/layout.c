@@ -15,12 +15,13 @@ static bool class_fits(const Class *c, const Encoding *encoding) {
 static SpanShape shape_span(const Class *c, const Encoding *encoding, size_t k) {
     SpanShape shape = {.k = round_up(k, (size_t)step_of(c))};
     shape.blocks = divide_up(shape.k, (size_t)encoding->block);
+    shape.scales = shape.blocks >> encoding->scale_shift;
     size_t offset_bytes = encoding->offsets == STORED_PACKED
                               ? divide_up(shape.blocks * (size_t)c->bits, 8)
                               : shape.blocks * stored_size(encoding->offsets);
     size_t sub_bytes =
         sub_blocks_of(c) * (c->scaling == SUB_MINIMUM && !shares_sub_byte(c) ? 2 : 1);
-    shape.offsets_at = STRIP * shape.blocks * stored_size(encoding->scales);
+    shape.offsets_at = STRIP * shape.scales * stored_size(encoding->scales);
     shape.subs_at = shape.offsets_at + STRIP * offset_bytes;
     shape.codes_at = shape.subs_at + STRIP * sub_bytes;
     shape.bytes = shape.codes_at + STRIP * shape.k * (size_t)c->bits / 8;
@@ -125,7 +126,7 @@ void lowgemm_write_span(const Layout *layout, uint8_t *packed, size_t column, si
     const SpanShape shape = *shape_of_span(layout, span);
     uint8_t *start = packed + span_start(layout, column, span), *offsets = start + shape.offsets_at;
     size_t lane = column % STRIP;
-    write_numbers(start, lane, stored_size(encoding->scales), from->scales, shape.blocks);
+    write_numbers(start, lane, stored_size(encoding->scales), from->scales, shape.scales);
     if (encoding->offsets == STORED_PACKED)
         write_packed_offsets(offsets + lane, (size_t)encoding->bits, from->offsets, shape.blocks);
     else
@@ -150,8 +151,9 @@ void lowgemm_read_span(const Layout *layout, const uint8_t *packed, size_t colum
     const uint8_t *start = packed + span_start(layout, column, span),
                   *offsets = start + shape.offsets_at;
     size_t lane = column % STRIP, bits = (size_t)encoding->bits;
-    for (size_t b = 0; b < shape.blocks; b++) {
+    for (size_t b = 0; b < shape.scales; b++)
         to->scales[b] = load_raw(start, b * STRIP + lane, stored_size(encoding->scales));
+    for (size_t b = 0; b < shape.blocks; b++) {
         if (encoding->offsets == STORED_PACKED)
             to->offsets[b] =
                 load_field(offsets + b * bits / 8 * STRIP + lane, b % (8 / bits), bits);

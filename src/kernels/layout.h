@@ -46,13 +46,15 @@ typedef struct {
     int bits;
     Scaling scaling;
     int block, sub_block;
+    int scale_shift; /* 2 bits in blocks of 32: this power of two of blocks share one stored scale
+                      */
     Storage scales, offsets;
     int constant_offset;
     const uint8_t *table; /* 16 unsigned values, or NULL */
 } Encoding;
 
 typedef struct {
-    size_t k, blocks;                     /* k includes the padding */
+    size_t k, blocks, scales;             /* k includes the padding */
     size_t offsets_at, subs_at, codes_at; /* in bytes from the span's start */
     size_t bytes;
 } SpanShape;
@@ -106,7 +108,7 @@ static inline int value_of(const Encoding *encoding, uint8_t code) {
 }
 
 static inline float scale_of(const Encoding *encoding, const Span *span, size_t block) {
-    uint32_t raw = span->scales[block];
+    uint32_t raw = span->scales[block >> encoding->scale_shift];
     if (encoding->scales != STORED_EXPONENT)
         return float_from_raw(raw, type_of_storage(encoding->scales));
     return float_from_bits(raw < 2 ? (raw + 1) << 21 : (raw - 1) << 23);

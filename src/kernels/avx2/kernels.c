@@ -5,7 +5,7 @@
 
 INLINE Shape slab_tile(const Class *c) {
     (void)c;
-    return (Shape){2, 3};
+    return (Shape){3, 3};
 }
 
 INLINE int stream_vectors(const Class *c, int rows) {

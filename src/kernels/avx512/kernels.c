@@ -4,7 +4,8 @@
 #include "kernels/x86/int16_runs.h"
 
 INLINE Shape slab_tile(const Class *c) {
-    return splits_bytes(c) ? (Shape){6, 2} : (Shape){3, 4};
+    (void)c;
+    return (Shape){4, 2};
 }
 
 INLINE int stream_vectors(const Class *c, int rows) {

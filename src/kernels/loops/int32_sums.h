@@ -1,10 +1,14 @@
-/* The rest of the dot primitives for a tier whose add_dot() takes bytes and sums in int32. */
+/* The rest of the dot primitives for a tier whose add_dot() sums in int32. */
 #ifndef LOWGEMM_INT32_SUMS_H
 #define LOWGEMM_INT32_SUMS_H
 
 INLINE bool splits_bytes(const Class *c) {
     (void)c;
+#ifdef SPLITS_ALL_BYTES
+    return true;
+#else
     return false;
+#endif
 }
 
 INLINE bool sums_in_int16(const Class *c) {

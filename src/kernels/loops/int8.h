@@ -62,15 +62,16 @@ INLINE void arrange_slab(const Class *c, size_t span_k, Slab *slab) {
 
 /* Runs whole tiles from row `first` on, and returns the first row that is left. */
 INLINE size_t run_tiles(Tile t, Pass *pass, const Slab *slabs, float *totals, size_t first) {
-    Operands o = {
-        .info = span_info(t.c, pass->layout, pass->span), .slabs = slabs, .ahead = pass->ahead};
-    const size_t rows = pass->rows, stride = pass->totals_stride;
+    Operands o = {.info = span_info(t.c, pass->layout, pass->span),
+                  .slabs = slabs,
+                  .ahead = pass->ahead,
+                  .totals_stride = pass->totals_stride};
+    const size_t rows = pass->rows;
     for (; first + (size_t)t.shape.rows <= rows; first += (size_t)t.shape.rows) {
         FloatTile tile;
         o.x = (const Int8Span *)pass->prepared + first;
-        load_totals(t.shape, t.shape.vectors, totals + first * stride, stride, tile);
+        o.totals = totals + first * o.totals_stride;
         add_span(t, &o, tile);
-        store_totals(t.shape, t.shape.vectors, totals + first * stride, stride, tile);
     }
     pass->ahead = o.ahead;
     return first;

@@ -13,8 +13,6 @@
 
 #include "kernels/loops/slab.h"
 
-typedef vint IntTile[MAX_TILE_ROWS][MAX_TILE_VECTORS];
-
 typedef struct {
     const Class *c;
     Shape shape;
@@ -26,6 +24,8 @@ typedef struct {
     Packed packed[MAX_TILE_VECTORS];
     const Slab *slabs;
     Lookahead ahead;
+    float *totals; /* with slabs: the tile's, in memory */
+    size_t totals_stride;
     const Int8Span *x;   /* the tile's first row */
     const int8_t *split; /* where the tier splits bytes: [row][even k, odd k][SPAN] */
 } Operands;
@@ -57,9 +57,9 @@ INLINE bool applies_sub_scales(Tile t) {
     return t.c->sub_block && (t.streaming || !splits_bytes(t.c));
 }
 
-INLINE vint values_at(Tile t, const Operands *o, int v, size_t k, int quad, int half) {
-    if (!t.streaming) return o->slabs[v].values[k / 4 + (size_t)(quad + half * SPAN / 4)];
-    vint values = packed_values(t.c, &o->info, o->packed[v], k, quad);
+INLINE vint values_at(Tile t, const Operands *o, int v, size_t chunk, int quad, int half) {
+    if (!t.streaming) return (o->slabs[v].values + 8 * chunk)[quad + half * SPAN / 4];
+    vint values = packed_values(t.c, &o->info, o->packed[v], chunk, quad);
     return splits_bytes(t.c) ? half_of_values(values, half) : arrange_values(t.c, values);
 }
 
@@ -74,24 +74,25 @@ INLINE vint multiplier_at(Tile t, const Operands *o, int v, size_t sub) {
     return multiplier_of(t.c, packed_sub_scale(t.c, &o->info, o->packed[v], sub));
 }
 
-/* Adds quads [first, first + count) from `k` to `sums`, in whatever width add_dot() uses. */
-INLINE void add_quads(Tile t, const Operands *o, size_t k, int first, int count, IntTile sums) {
+/* Adds quads [first, first + count) of a chunk of 32 k to `sums`, in whatever width add_dot() uses.
+ */
+INLINE void add_quads(Tile t, const Operands *o, size_t chunk, int first, int count, IntTile sums) {
 #ifdef REPLACES_SLAB_QUADS
     if (!t.streaming) {
-        add_slab_quads(t.shape, o->slabs, o->x, k + 4 * (size_t)first, count, sums);
+        add_slab_quads(t.shape, o->slabs, o->x, 8 * chunk + (size_t)first, count, sums);
         return;
     }
 #endif
     UNROLLED(i, count)
         UNROLLED(half, halves_of(t.c)) {
             vint values[MAX_TILE_VECTORS];
-            UNROLLED(v, t.shape.vectors) values[v] = values_at(t, o, v, k, first + i, half);
+            UNROLLED(v, t.shape.vectors) {
+                values[v] = values_at(t, o, v, chunk, first + i, half);
+                if (t.shape.rows > 1) KEEP(values[v]); /* or each row loads it again */
+            }
             UNROLLED(r, t.shape.rows) {
-                vint x = activations_at(t, o, r, k + 4 * (size_t)(first + i), half);
-                UNROLLED(v, t.shape.vectors) {
-                    sums[r][v] = add_dot(t.c, sums[r][v], values[v], x);
-                    KEEP(sums[r][v]);
-                }
+                vint x = activations_at(t, o, r, 32 * chunk + 4 * (size_t)(first + i), half);
+                UNROLLED(v, t.shape.vectors) sums[r][v] = add_dot(t.c, sums[r][v], values[v], x);
             }
         }
 }
@@ -102,9 +103,9 @@ INLINE void clear_tile(Tile t, IntTile tile) {
 }
 
 /* Likewise, but to exact int32 `dots`, and with the sub-scales. */
-INLINE void add_dots(Tile t, const Operands *o, size_t k, int first, int count, IntTile dots) {
+INLINE void add_dots(Tile t, const Operands *o, size_t chunk, int first, int count, IntTile dots) {
     if (!sums_in_int16(t.c) && !applies_sub_scales(t)) {
-        add_quads(t, o, k, first, count, dots);
+        add_quads(t, o, chunk, first, count, dots);
         return;
     }
     int run = count;
@@ -115,12 +116,13 @@ INLINE void add_dots(Tile t, const Operands *o, size_t k, int first, int count, 
         int quad = first + i * run;
         IntTile sums;
         clear_tile(t, sums);
-        add_quads(t, o, k, quad, run, sums);
+        add_quads(t, o, chunk, quad, run, sums);
         UNROLLED(v, t.shape.vectors) {
             vint multiplier = multiplier_of(t.c, splat_int(1));
             if (t.c->sub_block)
-                multiplier = multiplier_at(
-                    t, o, v, k / (size_t)t.c->sub_block + (size_t)(4 * quad / t.c->sub_block));
+                multiplier = multiplier_at(t, o, v,
+                                           chunk * (size_t)(32 / t.c->sub_block) +
+                                               (size_t)(4 * quad / t.c->sub_block));
             UNROLLED(r, t.shape.rows) dots[r][v] += widen_run(t.c, sums[r][v], multiplier);
         }
     }
@@ -183,16 +185,17 @@ INLINE void prefetch_streams(Tile t, const Operands *o, size_t at, int lines) {
                 __builtin_prefetch(o->packed[v].span + at + STREAM_DISTANCE + (size_t)line * LINE);
 }
 
-INLINE void prefetch_step(Tile t, Operands *o, size_t k) {
+INLINE void prefetch_step(Tile t, Operands *o, size_t chunk) {
     if (t.streaming)
-        prefetch_streams(t, o, o->info.shape.codes_at + k * (size_t)t.c->bits * (LINE / 32),
+        prefetch_streams(t, o, o->info.shape.codes_at + chunk * (size_t)t.c->bits * LINE,
                          step_of(t.c) / 32 * t.c->bits);
     else
         look_ahead(&o->ahead, t.shape.vectors);
 }
 
+/* Adds to `totals` when streaming, and else to those in memory. */
 INLINE void add_span(Tile t, Operands *o, FloatTile totals) {
-    const size_t span_k = t.c->sub_block ? SPAN : o->info.shape.k;
+    const size_t chunks = (t.c->sub_block ? SPAN : o->info.shape.k) / 32;
     const int step = step_of(t.c);
     _Alignas(LINE) int8_t split[MAX_TILE_ROWS * 2 * SPAN];
     if (splits_bytes(t.c)) split_activations(o->x, t.shape.rows, split);
@@ -202,27 +205,37 @@ INLINE void add_span(Tile t, Operands *o, FloatTile totals) {
 
     IntTile dots;
     if (t.c->block == 16 || t.c->block == 32) {
-        const int quads = t.c->block / 4;
-        for (size_t k = 0; k < span_k; k += 32) {
-            prefetch_step(t, o, k);
-            UNROLLED(i, 8 / quads) {
+        const int blocks = 32 / t.c->block, quads = t.c->block / 4;
+        if (!t.streaming)
+            load_totals(t.shape, t.shape.vectors, o->totals, o->totals_stride, totals);
+        for (size_t chunk = 0; chunk < chunks; chunk++) {
+            prefetch_step(t, o, chunk);
+            UNROLLED(i, blocks) {
                 clear_tile(t, dots);
-                add_dots(t, o, k, i * quads, quads, dots);
-                add_block(t, o, k / (size_t)t.c->block + (size_t)i, dots, totals);
+                add_dots(t, o, chunk, i * quads, quads, dots);
+                add_block(t, o, chunk * (size_t)blocks + (size_t)i, dots, totals);
             }
         }
+        if (!t.streaming)
+            store_totals(t.shape, t.shape.vectors, o->totals, o->totals_stride, totals);
         return;
     }
-    for (size_t k = 0, block = 0; k < span_k; block++) {
-        size_t end = smaller(k + o->info.block, span_k);
+    size_t chunk = 0, block = 0;
+    do {
+        size_t end = smaller(chunk + o->info.block / 32, chunks);
         clear_tile(t, dots);
         do {
-            prefetch_step(t, o, k);
-            add_dots(t, o, k, 0, step / 4, dots);
-            k += (size_t)step;
-        } while (k < end);
-        add_block(t, o, block, dots, totals);
-    }
+            prefetch_step(t, o, chunk);
+            add_dots(t, o, chunk, 0, step / 4, dots);
+            chunk += (size_t)step / 32;
+        } while (chunk < end);
+        /* Between long blocks the totals wait in memory, and leave their registers to the dots. */
+        if (!t.streaming)
+            load_totals(t.shape, t.shape.vectors, o->totals, o->totals_stride, totals);
+        add_block(t, o, block++, dots, totals);
+        if (!t.streaming)
+            store_totals(t.shape, t.shape.vectors, o->totals, o->totals_stride, totals);
+    } while (t.c->block == LONG_BLOCK && chunk < chunks);
 }
 
 #endif

@@ -35,7 +35,7 @@ INLINE void derive_indexes(vint a, vint b, vint *indexes) {
 
 /* A pair's indexes go to its first slab, and offsets become 1.5 - zero point. */
 static void unpack_lut_slabs(const Pass *pass, Slab *slabs) {
-    const Class *c = &CLASSES[CLASS_bits2_long];
+    const Class *c = &CLASSES[CLASS_bits2_block32]; /* longer blocks store their numbers alike */
     const SpanInfo info = span_info(c, pass->layout, pass->span);
     for (int v = 0; v < LUT_VECTORS; v++) {
         unpack_numbers(c, &info, pass->weights[v], &slabs[v]);
@@ -52,24 +52,27 @@ static void unpack_lut_slabs(const Pass *pass, Slab *slabs) {
     }
 }
 
-INLINE void add_lut_block(int rows, int block, const Slab *slabs, const LutSpan *x, size_t k,
+INLINE void add_lut_block(int rows, int block, const Slab *slabs, const LutSpan *x, size_t b,
                           size_t weight_block, FloatTile totals) {
+    const size_t chunk = b * (size_t)(block / 32);
     vint sums[MAX_TILE_ROWS][LUT_PAIRS];
     UNROLLED(r, rows)
         UNROLLED(p, LUT_PAIRS) sums[r][p] = splat_int(0);
-    UNROLLED(i, block / 4)
-        UNROLLED(r, rows) {
-            size_t table = k / 4 + (size_t)i;
-            vint entries = load_table(x[r].tables[table]);
-            UNROLLED(p, LUT_PAIRS) {
-                sums[r][p] =
-                    add_planes(sums[r][p], shuffle_bytes(entries, slabs[2 * p].values[table]));
-                KEEP(sums[r][p]);
-            }
+    UNROLLED(i, block / 4) {
+        vint indexes[LUT_PAIRS];
+        UNROLLED(p, LUT_PAIRS) {
+            indexes[p] = (slabs[2 * p].values + 8 * chunk)[i];
+            KEEP(indexes[p]);
         }
+        UNROLLED(r, rows) {
+            vint entries = load_table((x[r].tables + 8 * chunk)[i]);
+            UNROLLED(p, LUT_PAIRS)
+                sums[r][p] = add_planes(sums[r][p], shuffle_bytes(entries, indexes[p]));
+        }
+    }
     UNROLLED(r, rows)
         UNROLLED(v, LUT_VECTORS) {
-            BlockTotals a = x[r].blocks[k / (size_t)block];
+            BlockTotals a = x[r].blocks[b];
             vfloat dot = to_float(word_of_lanes(sums[r][v / 2], v % 2)) * a.scale;
             vfloat centred = multiply_add(slabs[v].offsets[weight_block], splat(a.sum), dot);
             totals[r][v] = multiply_add(centred, slabs[v].scales[weight_block], totals[r][v]);
@@ -80,14 +83,14 @@ INLINE void add_lut_block(int rows, int block, const Slab *slabs, const LutSpan 
 INLINE size_t run_lut_tiles(int rows, int block, Pass *pass, const Slab *slabs, size_t row) {
     const Shape shape = {rows, LUT_VECTORS};
     const size_t span_k = shape_of_span(pass->layout, pass->span)->k, stride = pass->totals_stride;
-    const int block_shift = __builtin_ctz((unsigned)pass->layout->encoding.block);
+    const int block_shift = __builtin_ctz((unsigned)(pass->layout->encoding.block / block));
     for (; row + (size_t)rows <= pass->rows; row += (size_t)rows) {
         FloatTile totals;
         load_totals(shape, pass->vectors, pass->totals + row * stride, stride, totals);
-        for (size_t k = 0; k < span_k; k += (size_t)block) {
+        for (size_t b = 0; b < span_k / (size_t)block; b++) {
             look_ahead(&pass->ahead, LUT_VECTORS);
-            add_lut_block(rows, block, slabs, (const LutSpan *)pass->prepared + row, k,
-                          k >> block_shift, totals);
+            add_lut_block(rows, block, slabs, (const LutSpan *)pass->prepared + row, b,
+                          b >> block_shift, totals);
         }
         store_totals(shape, pass->vectors, pass->totals + row * stride, stride, totals);
     }

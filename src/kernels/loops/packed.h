@@ -13,6 +13,7 @@ typedef struct {
     vfloat constant_offset;
     SpanShape shape;
     size_t block;
+    int scale_shift;
     Storage scales, offsets;
 } SpanInfo;
 
@@ -21,6 +22,7 @@ INLINE SpanInfo span_info(const Class *c, const Layout *layout, size_t span) {
     SpanInfo info = {.constant_offset = splat((float)encoding->constant_offset),
                      .shape = *shape_of_span(layout, span),
                      .block = (size_t)(c->block == LONG_BLOCK ? encoding->block : c->block),
+                     .scale_shift = c->bits == 2 && c->block == 32 ? encoding->scale_shift : 0,
                      .scales = encoding->scales,
                      .offsets = encoding->offsets};
     if (has_table(c)) info.table = load_table(encoding->table);
@@ -36,10 +38,10 @@ INLINE vint field_at(const uint8_t *lines, int quad, int width, int to) {
            0x01010101U * (((1U << width) - 1) << to);
 }
 
-/* The unsigned values of the `quad`th four k from `k`, which is a multiple of 32. */
-INLINE vint packed_values(const Class *c, const SpanInfo *info, Packed w, size_t k, int quad) {
+/* The unsigned values of the `quad`th four k from the start of a chunk of 32. */
+INLINE vint packed_values(const Class *c, const SpanInfo *info, Packed w, size_t chunk, int quad) {
     const uint8_t *lines =
-        w.span + 4 * w.column + info->shape.codes_at + k * (size_t)c->bits * (LINE / 32);
+        w.span + 4 * w.column + info->shape.codes_at + chunk * (size_t)c->bits * LINE;
     int low = low_bits_of(c);
     vint codes = field_at(lines, quad, low, 0);
     if (c->bits > low) codes |= field_at(lines + (size_t)low * LINE, quad, c->bits - low, low);
@@ -76,7 +78,7 @@ INLINE void packed_scales(const Class *c, const SpanInfo *info, const Packed *w,
                 (vfloat)choose((vsigned)exponent < 2, (exponent + 1) << 21, (exponent - 1) << 23);
         }
     else
-        packed_numbers(info->scales, w, vectors, 0, block, scales);
+        packed_numbers(info->scales, w, vectors, 0, block >> info->scale_shift, scales);
 }
 
 INLINE void packed_offsets(const Class *c, const SpanInfo *info, const Packed *w, int vectors,

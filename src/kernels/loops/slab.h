@@ -92,10 +92,10 @@ INLINE void unpack_slabs(const Class *c, const Pass *pass, int vectors, Slab *sl
     for (int v = 0; v < vectors; v++) {
         const Packed w = pass->weights[v];
         unpack_numbers(c, &info, w, &slabs[v]);
-        for (size_t k = 0; k < info.shape.k; k += 32) {
+        for (size_t chunk = 0; chunk < info.shape.k / 32; chunk++) {
             vint values[8];
-            UNROLLED(quad, 8) values[quad] = packed_values(c, &info, w, k, quad);
-            UNROLLED(quad, 8) slabs[v].values[k / 4 + (size_t)quad] = values[quad];
+            UNROLLED(quad, 8) values[quad] = packed_values(c, &info, w, chunk, quad);
+            UNROLLED(quad, 8) (slabs[v].values + 8 * chunk)[quad] = values[quad];
         }
     }
 }
@@ -111,6 +111,7 @@ FOR_EACH_CLASS(DEFINE_UNPACK)
 static void (*const UNPACK[CLASS_COUNT])(const Pass *, int,
                                          Slab *) = {FOR_EACH_CLASS(UNPACK_ENTRY)};
 
+typedef vint IntTile[MAX_TILE_ROWS][MAX_TILE_VECTORS];
 typedef vfloat FloatTile[MAX_TILE_ROWS][MAX_TILE_VECTORS];
 
 /* Only the first `valid` vectors have columns. */

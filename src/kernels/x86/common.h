@@ -35,6 +35,12 @@ INLINE vint dot_words(vint a, vint b) {
     return (vint)X86(madd_epi16)((Ints)a, (Ints)b);
 }
 
+INLINE vint add_word_products(vint sums, vint a, vint b) {
+    sums += dot_words(a, b);
+    KEEP(sums);
+    return sums;
+}
+
 INLINE vint splat_quad(const Class *c, const int8_t *quad) {
     (void)c;
     return splat_int(load_raw(quad, 0, 4));

@@ -12,7 +12,8 @@ INLINE bool sums_in_int16(const Class *c) {
 }
 
 INLINE vint add_dot(const Class *c, vint sums, vint values, vint x) {
-    return splits_bytes(c) ? sums + dot_words(values, x) : add_byte_products(sums, values, x);
+    return splits_bytes(c) ? add_word_products(sums, values, x)
+                           : add_byte_products(sums, values, x);
 }
 
 INLINE vint multiplier_of(const Class *c, vint sub_scale) {

@@ -39,8 +39,10 @@ INLINE vint word_of_lanes(vint v, int word) {
 }
 
 INLINE vint add_byte_products(vint sums, vint unsigned_bytes, vint signed_bytes) {
-    return (vint)((vwords)sums +
-                  (vwords)X86(maddubs_epi16)((Ints)unsigned_bytes, (Ints)signed_bytes));
+    vwords words =
+        (vwords)sums + (vwords)X86(maddubs_epi16)((Ints)unsigned_bytes, (Ints)signed_bytes);
+    KEEP(words);
+    return (vint)words;
 }
 
 INLINE vint add_planes(vint sums, vint entries) {

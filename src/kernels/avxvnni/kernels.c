@@ -1,0 +1,27 @@
+/* AVX-VNNI: AVX2 with vpdpbusd, which sums a quad of any bytes in int32. It inherits lut and fp32.
+ */
+#include "kernels/avx2/primitives.h"
+
+#include "kernels/loops/int32_sums.h"
+
+INLINE vint add_dot(const Class *c, vint sums, vint values, vint x) {
+    (void)c;
+    Ints result = _mm256_dpbusd_avx_epi32((Ints)sums, (Ints)values, (Ints)x);
+    KEEP(result);
+    return (vint)result;
+}
+
+/* Twelve sums, because two vpdpbusd start each cycle and each takes five. */
+INLINE Shape slab_tile(const Class *c) {
+    (void)c;
+    return (Shape){4, 3};
+}
+
+INLINE int stream_vectors(const Class *c, int rows) {
+    (void)c;
+    return rows <= 2 ? 4 : 2;
+}
+
+#define TIER lowgemm_kernels_avxvnni
+#define PANEL_COLUMNS 48
+#include "kernels/loops/tier.h"

@@ -1,0 +1,106 @@
+/* Primitives for every Arm64 tier: 32 registers of 4 columns. */
+#ifndef LOWGEMM_NEON_PRIMITIVES_H
+#define LOWGEMM_NEON_PRIMITIVES_H
+
+#include <arm_neon.h>
+
+#define LANES 4
+#define FUSED 1
+
+#include "kernels/loops/vectors.h"
+
+INLINE vfloat multiply_add(vfloat a, vfloat b, vfloat c) {
+    return (vfloat)vfmaq_f32((float32x4_t)c, (float32x4_t)a, (float32x4_t)b);
+}
+
+INLINE vfloat multiply_subtract(vfloat a, vfloat b, vfloat c) {
+    return (vfloat)vfmsq_f32((float32x4_t)c, (float32x4_t)a, (float32x4_t)b);
+}
+
+INLINE vint round_to_int(vfloat v) {
+    return (vint)vcvtnq_s32_f32((float32x4_t)v);
+}
+
+INLINE vint larger_int(vint a, vint b) {
+    return (vint)vmaxq_s32((int32x4_t)a, (int32x4_t)b);
+}
+
+INLINE vint load_lowest_lane(const void *from) {
+    return (vint){load_raw(from, 0, 4)};
+}
+
+INLINE vint load_u8(const void *from) {
+    return (vint)vmovl_u16(vget_low_u16(vmovl_u8(vget_low_u8((uint8x16_t)load_lowest_lane(from)))));
+}
+
+INLINE vint load_i8(const void *from) {
+    return (vint)vmovl_s16(vget_low_s16(vmovl_s8(vget_low_s8((int8x16_t)load_lowest_lane(from)))));
+}
+
+INLINE vint load_u16(const void *from) {
+    return (vint)vmovl_u16((uint16x4_t)vld1_u8(from));
+}
+
+INLINE vfloat load_f16(const void *from) {
+    return (vfloat)vcvt_f32_f16((float16x4_t)vld1_u8(from));
+}
+
+INLINE vint load_table(const void *from) {
+    return load_int(from);
+}
+
+INLINE void store_u16(void *to, vint v) {
+    vst1_u8(to, (uint8x8_t)vmovn_u32((uint32x4_t)v));
+}
+
+INLINE void store_f16(void *to, vfloat v) {
+    vst1_u8(to, (uint8x8_t)vcvt_f16_f32((float32x4_t)v));
+}
+
+INLINE vint narrow_to_bytes(vint a, vint b, vint c, vint d) {
+    return (vint)vuzp1q_s8((int8x16_t)vuzp1q_s16((int16x8_t)a, (int16x8_t)b),
+                           (int8x16_t)vuzp1q_s16((int16x8_t)c, (int16x8_t)d));
+}
+
+INLINE vint alternate_lanes(vint a, vint b, int odd) {
+    return (vint)(odd ? vuzp2q_u32((uint32x4_t)a, (uint32x4_t)b)
+                      : vuzp1q_u32((uint32x4_t)a, (uint32x4_t)b));
+}
+
+INLINE vint shuffle_bytes(vint table, vint indexes) {
+    return (vint)vqtbl1q_u8((uint8x16_t)table, (uint8x16_t)indexes);
+}
+
+INLINE vint zip_bytes(vint a, vint b, int half) {
+    return (vint)(half ? vzip2q_u8((uint8x16_t)a, (uint8x16_t)b)
+                       : vzip1q_u8((uint8x16_t)a, (uint8x16_t)b));
+}
+
+INLINE vint byte_of_lanes(vint v, int byte) {
+    return shuffle_bytes(v, (vint){0, 4, 8, 12} + (0x80808000U + (uint32_t)byte));
+}
+
+INLINE vint twice_in_lane(vint v) {
+    return (vint)vtrn1q_u16((uint16x8_t)v, (uint16x8_t)v);
+}
+
+INLINE vint word_of_lanes(vint v, int word) {
+    return (vint)((vsigned)(word ? v : v << 16) >> 16);
+}
+
+INLINE vint add_planes(vint sums, vint entries) {
+    return (vint)vsraq_n_s16(vpadalq_s8((int16x8_t)sums, (int8x16_t)entries), (int16x8_t)entries,
+                             8);
+}
+
+/* Arm multiplies signed by signed bytes, so 8-bit values give up 128, which each block adds back.
+ */
+INLINE int value_bias(const Class *c) {
+    return c->value_bits == 8 ? 128 : 0;
+}
+
+INLINE vint signed_values(const Class *c, vint values) {
+    return value_bias(c) ? values ^ 0x80808080 : values;
+}
+
+#endif

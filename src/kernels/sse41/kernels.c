@@ -1,0 +1,35 @@
+/* SSE4.1 with SSSE3: 16 registers of 4 columns. docs/kernels.md has the measured shapes. */
+#include "kernels/x86/sse.h"
+
+#include <smmintrin.h>
+
+#include "kernels/x86/shuffles.h"
+
+#include "kernels/x86/int16_runs.h"
+
+INLINE vint load_u8(const void *from) {
+    return (vint)_mm_cvtepu8_epi32(load_lowest_lane(from));
+}
+
+INLINE vint load_i8(const void *from) {
+    return (vint)_mm_cvtepi8_epi32(load_lowest_lane(from));
+}
+
+INLINE Shape slab_tile(const Class *c) {
+    (void)c;
+    return (Shape){2, 4};
+}
+
+INLINE int stream_vectors(const Class *c, int rows) {
+    (void)c;
+    return rows <= 2 ? 4 : 2;
+}
+
+#define TIER lowgemm_kernels_sse41
+#define PANEL_COLUMNS 16
+#define FP32_ROWS 3
+#define FP32_VECTORS 4
+#define FP32_DEPTH 256
+#define LUT_ROWS 3
+#define LUT_VECTORS 4
+#include "kernels/loops/tier.h"

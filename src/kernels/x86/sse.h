@@ -1,0 +1,62 @@
+/* 128-bit primitives that need no more than SSE2. Neither SSE tier has fp16 instructions. */
+#ifndef LOWGEMM_X86_SSE_H
+#define LOWGEMM_X86_SSE_H
+
+#include <emmintrin.h>
+
+#define LANES 4
+#define FUSED 0
+#define X86(name) _mm_##name
+typedef __m128i Ints;
+typedef __m128 Floats;
+
+#include "kernels/x86/common.h"
+
+INLINE Ints load_lowest_lane(const void *from) {
+    return _mm_cvtsi32_si128((int)load_raw(from, 0, 4));
+}
+
+INLINE vint load_u16(const void *from) {
+    return (vint)_mm_unpacklo_epi16(_mm_loadl_epi64(from), _mm_setzero_si128());
+}
+
+/* As float_from_f16(). A subnormal is its value plus the smallest normal one, less that again. */
+INLINE vfloat load_f16(const void *from) {
+    vint half = load_u16(from), magnitude = half & 0x7fff,
+         bits = (magnitude << 13) + ((127 - 15) << 23);
+    vint subnormal = (vint)((vsigned)magnitude < 0x400),
+         special = (vint)((vsigned)magnitude >= 0x7c00);
+    bits += (subnormal & 1 << 23) | (special & (127 - 15) << 23);
+    vfloat value = (vfloat)bits - (vfloat)(subnormal & bits_of_float(0x1p-14f));
+    return (vfloat)((vint)value | (half ^ magnitude) << 16);
+}
+
+INLINE vint load_table(const void *from) {
+    return load_int(from);
+}
+
+INLINE void store_u16(void *to, vint v) {
+    Ints extended = (Ints)((vsigned)(v << 16) >> 16);
+    _mm_storel_epi64(to, _mm_packs_epi32(extended, extended));
+}
+
+/* As f16_from_float(). */
+INLINE void store_f16(void *to, vfloat v) {
+    vint bits = (vint)v & MAGNITUDE_BITS;
+    vint half = (bits - ((127 - 15) << 23) + 0xfff + (bits >> 13 & 1)) >> 13;
+    half = choose((vfloat)bits < 0x1p-14f, round_to_int((vfloat)bits * 0x1p24f), half);
+    half = choose((vfloat)bits >= 65520, splat_int(0x7c00), half);
+    half = choose((vsigned)bits > INFINITY_BITS, splat_int(0x7e00), half);
+    store_u16(to, half | ((vint)v >> 16 & 0x8000));
+}
+
+INLINE vint narrow_to_bytes(vint a, vint b, vint c, vint d) {
+    return (vint)pack_to_bytes(a, b, c, d);
+}
+
+INLINE vint alternate_lanes(vint a, vint b, int odd) {
+    return (vint)(odd ? _mm_shuffle_ps((Floats)a, (Floats)b, 0xdd)
+                      : _mm_shuffle_ps((Floats)a, (Floats)b, 0x88));
+}
+
+#endif
