@@ -63,8 +63,8 @@ static void pack_strip(const Source *source, const lowgemm_weights *weights, siz
     if (end < first + STRIP)
         memset(weights->packed + strip * layout->strip_bytes, 0, layout->strip_bytes);
     Span decoded = {0};
-    for (size_t column = first; column < end; column++)
-        for (size_t span = 0; span < layout->spans; span++) {
+    for (size_t span = 0; span < layout->spans; span++)
+        for (size_t column = first; column < end; column++) {
             size_t count = real_k_of_span(layout, span);
             source->decode(source->context, column, span * layout->full.k, count, &decoded);
             if (count < shape_of_span(layout, span)->k) pad_span(layout, count, &decoded);

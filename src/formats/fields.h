@@ -6,22 +6,24 @@
 #include "kernels/layout.h"
 
 /* Neighbouring codes share a byte, the first in the lowest bits. Writes whole bytes' worth. */
-INLINE void unpack_adjacent_of(const uint8_t *restrict bytes, size_t bits, size_t count,
-                               uint8_t *restrict codes) {
-    size_t per_byte = 8 / bits;
-    for (size_t i = 0; i < divide_up(count, per_byte); i++)
-        for (size_t j = 0; j < per_byte; j++)
-            codes[i * per_byte + j] = (uint8_t)(bytes[i] >> (j * bits) & ((1U << bits) - 1));
+INLINE void split_bytes(const uint8_t *restrict bytes, int bits, size_t count,
+                        uint8_t *restrict codes) {
+    for (size_t i = 0; i < count; i++) {
+        codes[2 * i] = bytes[i] & (uint8_t)((1U << bits) - 1);
+        codes[2 * i + 1] = (uint8_t)(bytes[i] >> bits);
+    }
 }
 
-static inline void unpack_adjacent(const uint8_t *bytes, size_t bits, size_t count,
-                                   uint8_t *codes) {
-    if (bits == 2)
-        unpack_adjacent_of(bytes, 2, count, codes);
-    else if (bits == 4)
-        unpack_adjacent_of(bytes, 4, count, codes);
-    else
+INLINE void unpack_adjacent(const uint8_t *bytes, size_t bits, size_t count, uint8_t *codes) {
+    if (bits == 2) {
+        uint8_t pairs[SPAN / 2];
+        split_bytes(bytes, 4, divide_up(count, 4), pairs);
+        split_bytes(pairs, 2, 2 * divide_up(count, 4), codes);
+    } else if (bits == 4) {
+        split_bytes(bytes, 4, divide_up(count, 2), codes);
+    } else {
         memcpy(codes, bytes, count);
+    }
 }
 
 /* Groups of `width` bytes: their lowest fields are the first `width` codes, and so on upwards.
@@ -38,6 +40,12 @@ INLINE void unpack_layers(const uint8_t *restrict bytes, size_t bits, size_t wid
                 low |= (fields >> (layer * bits) & mask) << shift;
                 memcpy(codes + group + layer * width + i, &low, 8);
             }
+}
+
+/* Packing reads a strip's 16 rows in turn, which the hardware does not foresee. This asks for the
+ * same bytes of the next strip. */
+INLINE void prefetch_next_strip(const uint8_t *bytes, size_t count, size_t row_bytes) {
+    for (size_t at = 0; at < count; at += LINE) PREFETCH_TO_L2(bytes + STRIP * row_bytes + at);
 }
 
 /* Two's complement codes become unsigned ones with a zero point in the middle. */

@@ -37,9 +37,11 @@ static void decode(const void *context, size_t column, size_t first, size_t coun
     const Rows *rows = context;
     const GgmlType type = *rows->type;
     const uint8_t *block = rows->data + column * rows->row_bytes + first / SPAN * rows->span_bytes;
-    for (size_t k = 0, b = 0; k < count;
-         k += weights_per_block(&type), b++, block += type.block_bytes) {
-        span->scales[b] = load_raw(block + type.scale_at, 0, stored_size(type.encoding.scales));
+    prefetch_next_strip(block, rows->span_bytes, rows->row_bytes);
+    size_t step = weights_per_block(&type);
+    bool half = type.encoding.scales == STORED_F16;
+    for (size_t k = 0, b = 0; k < count; k += step, b++, block += type.block_bytes) {
+        span->scales[b] = half ? load_raw(block + type.scale_at, 0, 2) : block[type.scale_at];
         if (type.encoding.offsets != STORED_CONSTANT)
             span->offsets[b] = load_raw(block + type.scale_at, 1, 2);
         type.decode(block, span->codes + k, span);

@@ -5,12 +5,13 @@
 /* A byte is a fraction of 256 in base 3. Multiplying by 3 carries out its leading digit. */
 INLINE void unpack_trits(const uint8_t *restrict bytes, size_t width, size_t digits,
                          uint8_t *restrict codes) {
-    uint16_t fractions[32];
-    for (size_t i = 0; i < width; i++) fractions[i] = bytes[i];
+    uint8_t fractions[32];
+    memcpy(fractions, bytes, width);
     for (size_t digit = 0; digit < digits; digit++)
+#pragma GCC unroll 1 /* unrolled first, it would not be vectorized */
         for (size_t i = 0; i < width; i++) {
-            fractions[i] = (uint16_t)((fractions[i] & 255) * 3);
-            codes[digit * width + i] = (uint8_t)(fractions[i] >> 8);
+            codes[digit * width + i] = (uint8_t)((fractions[i] > 85) + (fractions[i] > 170));
+            fractions[i] = (uint8_t)(fractions[i] * 3);
         }
 }
 
@@ -31,7 +32,7 @@ static void decode_tq2_0(const uint8_t *restrict block, uint8_t *restrict codes,
 /* scale 2, codes 16 */
 static void decode_q2_0(const uint8_t *restrict block, uint8_t *restrict codes, Span *subs) {
     (void)subs;
-    unpack_adjacent_of(block + 2, 2, 64, codes);
+    unpack_adjacent(block + 2, 2, 64, codes);
 }
 
 const GgmlType lowgemm_ggml_TQ1_0 = {

@@ -27,33 +27,44 @@ typedef struct {
     Source source;
     const lowgemm_nbits *tensors;
     NbitsRow row;
+    size_t blocks, blocks_per_span;
 } Reader;
+
+static void load_all(const uint8_t *numbers, Storage storage, size_t first, size_t count,
+                     uint32_t *raw) {
+    if (storage == STORED_F32)
+        for (size_t i = 0; i < count; i++) raw[i] = load_raw(numbers, first + i, 4);
+    else
+        for (size_t i = 0; i < count; i++) raw[i] = load_raw(numbers, first + i, 2);
+}
 
 static void decode(const void *context, size_t column, size_t first, size_t count, Span *span) {
     const Reader *reader = context;
     const lowgemm_nbits *tensors = reader->tensors;
     const Encoding encoding = reader->source.encoding;
-    size_t bits = (size_t)encoding.bits, block = (size_t)encoding.block;
+    size_t bits = (size_t)encoding.bits;
 
     const uint8_t *codes = (const uint8_t *)tensors->codes + column * reader->row.codes;
     const uint32_t *order = reader->source.order;
+    prefetch_next_strip(codes + first * bits / 8, count * bits / 8, reader->row.codes);
     if (order)
         for (size_t i = 0; i < count; i++)
             span->codes[i] = load_field(codes, order[first + i], bits);
     else
         unpack_adjacent(codes + first * bits / 8, bits, count, span->codes);
 
-    size_t index = (uint32_t)first / (uint32_t)block;
-    for (size_t b = 0; b * block < count; b++, index++) {
-        span->scales[b] = load_raw((const uint8_t *)tensors->scales + column * reader->row.scales,
-                                   index, stored_size(encoding.scales));
-        if (encoding.offsets == STORED_CONSTANT) continue;
-        const uint8_t *zero_points =
-            (const uint8_t *)tensors->zero_points + column * reader->row.zero_points;
-        span->offsets[b] = encoding.offsets == STORED_PACKED
-                               ? load_field(zero_points, index, bits)
-                               : load_raw(zero_points, index, stored_size(encoding.offsets));
-    }
+    size_t index = first / SPAN * reader->blocks_per_span,
+           blocks = smaller(reader->blocks_per_span, reader->blocks - index);
+    load_all((const uint8_t *)tensors->scales + column * reader->row.scales, encoding.scales, index,
+             blocks, span->scales);
+    if (encoding.offsets == STORED_CONSTANT) return;
+    const uint8_t *zero_points =
+        (const uint8_t *)tensors->zero_points + column * reader->row.zero_points;
+    if (encoding.offsets == STORED_PACKED)
+        for (size_t b = 0; b < blocks; b++)
+            span->offsets[b] = load_field(zero_points, index + b, bits);
+    else
+        load_all(zero_points, encoding.offsets, index, blocks, span->offsets);
 }
 
 /* Sorts the k by their block, keeping their order within it. `filled` has room for every block. */
@@ -112,6 +123,8 @@ lowgemm_status lowgemm_from_nbits(const lowgemm_nbits *source, lowgemm_weights *
     }
 
     reader.row = nbits_row(encoding, source->k);
+    reader.blocks = divide_up(source->k, (size_t)encoding->block);
+    reader.blocks_per_span = SPAN / (size_t)encoding->block;
     uint64_t n = source->n;
     TRY(lowgemm_check_buffer("codes", source->codes, source->codes_bytes, n * reader.row.codes));
     TRY(lowgemm_check_buffer("scales", source->scales, source->scales_bytes,

@@ -15,6 +15,8 @@ static void decode(const void *context, size_t column, size_t first, size_t coun
     const Reader *reader = context;
     const lowgemm_xnnpack *tensors = reader->tensors;
     const uint8_t *codes = (const uint8_t *)tensors->codes + column * reader->row_bytes;
+    prefetch_next_strip(codes + first * reader->bits / 8, count * reader->bits / 8,
+                        reader->row_bytes);
     unpack_adjacent(codes + first * reader->bits / 8, reader->bits, count, span->codes);
     if (tensors->zero_point == 0) flip_signs(span->codes, reader->bits, count);
     for (size_t b = 0, k = first; k < first + count; b++, k += reader->block)

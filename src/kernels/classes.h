@@ -56,8 +56,10 @@ static const Class CLASSES[CLASS_COUNT] = {FOR_EACH_CLASS(CLASS_ROW)};
 
 #ifdef __GNUC__
 #define INLINE static inline __attribute__((always_inline))
+#define PREFETCH_TO_L2(address) __builtin_prefetch(address, 0, 2)
 #else
 #define INLINE static inline
+#define PREFETCH_TO_L2(address) (void)(address)
 #endif
 
 INLINE bool has_table(const Class *c) {

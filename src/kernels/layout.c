@@ -49,16 +49,20 @@ INLINE uint32_t field_mask(int width) {
     return 0x01010101U * ((1U << width) - 1);
 }
 
-/* Stores bits [from, from + width) of 32 codes in `width` lines, four codes at a time. */
-INLINE void write_field(uint8_t *restrict lines, const uint8_t *restrict codes, int from,
-                        int width) {
+/* Stores bits [from, from + width) of 32 codes in `width` lines, eight codes at a time. */
+INLINE void write_field(const Class *c, uint8_t *restrict lines, const uint8_t *restrict codes,
+                        int from, int width) {
+    uint64_t mask = width == c->bits ? UINT64_MAX : field_mask(width) * 0x100000001U;
     for (int line = 0; line < width; line++) {
-        uint32_t word = 0;
-        for (int i = 0; i < 8 / width; i++) {
-            uint32_t quad = load_raw(codes, (size_t)(line * 8 / width + i), 4);
-            word |= (quad >> from & field_mask(width)) << (i * width);
+        uint64_t quad_pairs = 0;
+        for (int i = 0; i < 4 / width; i++, codes += 8) {
+            uint64_t eight;
+            memcpy(&eight, codes, sizeof eight);
+            quad_pairs |= (eight >> from & mask) << (2 * i * width);
         }
-        store_raw(lines, (size_t)line * STRIP, 4, word);
+        store_raw(lines, (size_t)line * STRIP, 4,
+                  width == 8 ? load_raw(codes, (size_t)line, 4)
+                             : (uint32_t)(quad_pairs | quad_pairs >> (32 - width)));
     }
 }
 
@@ -70,8 +74,9 @@ INLINE uint32_t read_field(const uint8_t *lines, int quad, int width) {
 INLINE void write_codes(const Class *c, uint8_t *lines, const uint8_t *codes, size_t count) {
     int low = low_bits_of(c);
     for (size_t k = 0; k < count; k += 32, lines += (size_t)c->bits * LINE) {
-        write_field(lines, codes + k, 0, low);
-        if (c->bits > low) write_field(lines + (size_t)low * LINE, codes + k, low, c->bits - low);
+        write_field(c, lines, codes + k, 0, low);
+        if (c->bits > low)
+            write_field(c, lines + (size_t)low * LINE, codes + k, low, c->bits - low);
     }
 }
 
@@ -109,7 +114,12 @@ INLINE void read_subs(const Class *c, const uint8_t *subs, Span *to) {
 
 INLINE void write_numbers(uint8_t *numbers, size_t lane, size_t size, const uint32_t *raw,
                           size_t blocks) {
-    for (size_t b = 0; size && b < blocks; b++) store_raw(numbers, b * STRIP + lane, size, raw[b]);
+    if (size == 2)
+        for (size_t b = 0; b < blocks; b++) store_raw(numbers, b * STRIP + lane, 2, raw[b]);
+    else if (size == 4)
+        for (size_t b = 0; b < blocks; b++) store_raw(numbers, b * STRIP + lane, 4, raw[b]);
+    else if (size == 1)
+        for (size_t b = 0; b < blocks; b++) store_raw(numbers, b * STRIP + lane, 1, raw[b]);
 }
 
 static void write_packed_offsets(uint8_t *lane, size_t bits, const uint32_t *offsets,

@@ -28,7 +28,7 @@ INLINE void look_ahead(Lookahead *ahead, int vectors) {
     const uint8_t *stop = ahead->at + ahead->burst;
     do {
         UNROLLED(strip, (vectors + VECTORS_PER_STRIP - 1) / VECTORS_PER_STRIP)
-            __builtin_prefetch(ahead->at + (size_t)strip * ahead->strip_bytes, 0, 2);
+            PREFETCH_TO_L2(ahead->at + (size_t)strip * ahead->strip_bytes);
         ahead->at += LINE;
     } while (ahead->at < stop);
 }
