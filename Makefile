@@ -32,7 +32,7 @@ run: all
 PACKAGES := ccache
 TESTS :=
 -include tests/lint.mk tests/c/rules.mk python/rules.mk tests/platforms/rules.mk
--include plugins/llama.cpp/rules.mk plugins/onnxruntime/rules.mk bench/rules.mk
+-include plugins/llama.cpp/rules.mk plugins/onnxruntime/rules.mk tests/install/rules.mk bench/rules.mk
 
 test: packages $(TESTS)
 

@@ -1,0 +1,49 @@
+/* The runtime's C API, and errors and log lines in its terms. */
+#ifndef LOWGEMM_ORT_HOST_H
+#define LOWGEMM_ORT_HOST_H
+
+#include <lowgemm.h>
+#include <onnxruntime_c_api.h>
+
+/* The oldest API with kernel registries. Asking for no more lets one binary serve later runtimes.
+ */
+#define API_VERSION 24
+#if ORT_API_VERSION < API_VERSION
+#error "The plug-in needs the headers of ONNX Runtime 1.24 or later."
+#endif
+
+#define PROVIDER_NAME "LowgemmExecutionProvider"
+
+/* Set once, when the runtime loads the plug-in. */
+extern const OrtApi *ort;
+extern const OrtEpApi *ort_ep;
+extern bool ort_is_1_24;
+
+#define TRY(call)                                                                                  \
+    do {                                                                                           \
+        OrtStatus *failure_ = (call);                                                              \
+        if (failure_) return failure_;                                                             \
+    } while (0)
+
+#ifdef __GNUC__
+#define PRINTF_LIKE(index) __attribute__((format(printf, index, (index) + 1)))
+#else
+#define PRINTF_LIKE(index)
+#endif
+
+typedef struct {
+    const OrtLogger *logger;
+    OrtLoggingLevel shown;  /* the lowest level that the logger lets through */
+    OrtLoggingLevel wanted; /* the lowest that the session asks for; it may have another logger */
+} Log;
+
+PRINTF_LIKE(1) OrtStatus *fail(const char *format, ...);
+PRINTF_LIKE(3) void say(const Log *log, OrtLoggingLevel level, const char *format, ...);
+
+/* For a call whose failure is an answer. Releases the status. */
+bool succeeded(OrtStatus *status);
+
+/* False for the element types that MatMulNBits weights and activations cannot have here. */
+bool to_lowgemm_type(ONNXTensorElementDataType element, lowgemm_type *type);
+
+#endif

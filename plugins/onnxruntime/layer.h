@@ -1,0 +1,37 @@
+/* One node's packed weights, and its product on the runtime's threads. */
+#ifndef LOWGEMM_ORT_LAYER_H
+#define LOWGEMM_ORT_LAYER_H
+
+#include "node.h"
+#include "settings.h"
+
+typedef struct {
+    const void *data; /* NULL where absent */
+    size_t bytes;
+    lowgemm_type type;
+} Tensor;
+
+/* Starts as zeros. Once packed it is only read, so runs may overlap. */
+typedef struct {
+    char name[128]; /* for messages */
+    lowgemm_weights *weights;
+    float *bias;
+    int64_t n, k;
+    size_t threads;
+    lowgemm_compute compute;
+} Layer;
+
+OrtStatus *view_tensor(const OrtValue *value, Tensor *tensor);
+
+void name_layer(Layer *layer, const char *name);
+
+/* Keeps nothing of the tensors. Release the layer even if this fails. */
+OrtStatus *pack_layer(Layer *layer, Settings *settings, const int64_t attributes[ATTRIBUTES],
+                      const Tensor tensors[INPUTS]);
+
+/* Multiplies the context's first input into its first output. */
+OrtStatus *run_layer(const Layer *layer, OrtKernelContext *context);
+
+void release_layer(Layer *layer);
+
+#endif

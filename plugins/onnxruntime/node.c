@@ -1,0 +1,156 @@
+/* A node is taken only if every part of it is known: a later runtime may add attributes or inputs
+ * that change its meaning. */
+#include "node.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+const Attribute known_attributes[ATTRIBUTES] = {
+    [ATTR_K] = {"K", 0},
+    [ATTR_N] = {"N", 0},
+    [ATTR_BITS] = {"bits", 4},
+    [ATTR_BLOCK_SIZE] = {"block_size", 0},
+    [ATTR_LEVEL] = {"accuracy_level", 0},
+    [ATTR_PREPACKED] = {"weight_prepacked", 0},
+};
+
+static const char *const input_names[INPUTS] = {"A", "B", "scales", "zero_points", "g_idx", "bias"};
+
+#define REFUSE(node, ...) (snprintf((node)->refusal, sizeof(node)->refusal, __VA_ARGS__), NULL)
+
+static OrtStatus *is_operator(const OrtNode *source, const char *domain, const char *type,
+                              bool *answer) {
+    const char *its_domain = NULL, *its_type = NULL;
+    TRY(ort->Node_GetDomain(source, &its_domain));
+    TRY(ort->Node_GetOperatorType(source, &its_type));
+    *answer = !strcmp(its_domain, domain) && !strcmp(its_type, type);
+    return NULL;
+}
+
+OrtStatus *is_matmul_nbits(const OrtNode *source, bool *answer) {
+    return is_operator(source, OPERATOR_DOMAIN, OPERATOR_TYPE, answer);
+}
+
+static OrtStatus *tensor_info(const OrtValueInfo *value, const OrtTensorTypeAndShapeInfo **info) {
+    const OrtTypeInfo *type = NULL;
+    TRY(ort->GetValueInfoTypeInfo(value, &type));
+    return ort->CastTypeInfoToTensorInfo(type, info);
+}
+
+static OrtStatus *read_attributes(const OrtNode *source, Node *node) {
+    const OrtOpAttr *found[4 * ATTRIBUTES];
+    size_t count = 0;
+    TRY(ort->Node_GetNumAttributes(source, &count));
+    if (count > sizeof found / sizeof(void *)) return REFUSE(node, "it has unknown attributes");
+    TRY(ort->Node_GetAttributes(source, found, count));
+
+    for (size_t i = 0; i < ATTRIBUTES; i++) node->attributes[i] = known_attributes[i].fallback;
+    for (size_t i = 0; i < count; i++) {
+        const char *name = NULL;
+        TRY(ort->OpAttr_GetName(found[i], &name));
+        size_t index = 0, bytes = 0;
+        while (index < ATTRIBUTES && strcmp(name, known_attributes[index].name) != 0) index++;
+        if (index == ATTRIBUTES) return REFUSE(node, "its attribute %s is unknown", name);
+        TRY(ort->ReadOpAttr(found[i], ORT_OP_ATTR_INT, &node->attributes[index], sizeof(int64_t),
+                            &bytes));
+    }
+    return NULL;
+}
+
+static OrtStatus *check_attributes(Node *node) {
+    const int64_t *values = node->attributes;
+    int64_t bits = values[ATTR_BITS], block = values[ATTR_BLOCK_SIZE];
+    if (values[ATTR_PREPACKED]) return REFUSE(node, "weight_prepacked is set");
+    if (values[ATTR_N] < 1 || values[ATTR_K] < 1) return REFUSE(node, "N or K is below 1");
+    if (bits != 2 && bits != 4 && bits != 8)
+        return REFUSE(node, "bits is %" PRId64 ", not 2, 4 or 8", bits);
+    if (block < 16 || block > 256 || (block & (block - 1)))
+        return REFUSE(node, "block_size is %" PRId64 ", not 16, 32, 64, 128 or 256", block);
+    return NULL;
+}
+
+static OrtStatus *check_input(Node *node, size_t index) {
+    const char *name = input_names[index];
+    if (index == INPUT_G_IDX) return REFUSE(node, "it has g_idx");
+
+    bool constant = false;
+    TRY(ort->ValueInfo_IsConstantInitializer(node->inputs[index], &constant));
+    if (constant != (index != INPUT_A))
+        return REFUSE(node, "its input %s is %sconstant", name, constant ? "" : "not ");
+
+    const OrtTensorTypeAndShapeInfo *info = NULL;
+    ONNXTensorElementDataType element = ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED;
+    lowgemm_type type = LOWGEMM_F32;
+    TRY(tensor_info(node->inputs[index], &info));
+    TRY(ort->GetTensorElementType(info, &element));
+    if (!to_lowgemm_type(element, &type) ||
+        (index != INPUT_ZERO_POINTS && (type == LOWGEMM_PACKED) != (index == INPUT_B)))
+        return REFUSE(node, "its input %s has the ONNX type %d", name, (int)element);
+    return NULL;
+}
+
+static OrtStatus *read_inputs(const OrtNode *source, Node *node) {
+    size_t count = 0;
+    TRY(ort->Node_GetNumInputs(source, &count));
+    if (count > INPUTS) return REFUSE(node, "it has unknown inputs");
+    TRY(ort->Node_GetInputs(source, node->inputs, count));
+    for (size_t i = 0; i < count; i++)
+        if (node->inputs[i]) TRY(check_input(node, i));
+    return NULL;
+}
+
+OrtStatus *read_node(const OrtNode *source, Node *node) {
+    *node = (Node){0};
+    int version = 0;
+    TRY(ort->Node_GetName(source, &node->name));
+    TRY(ort->Node_GetSinceVersion(source, &version));
+    if (version != 1) return REFUSE(node, "its version %d is unknown", version);
+    TRY(read_attributes(source, node));
+    if (!*node->refusal) TRY(check_attributes(node));
+    return *node->refusal ? NULL : read_inputs(source, node);
+}
+
+/* Gives the one node that reads the product, and at which input; or NULL. */
+static OrtStatus *sole_reader(const OrtNode *source, const OrtNode **reader, int64_t *input) {
+    const OrtValueInfo *product = NULL;
+    bool leaves_graph = false;
+    size_t readers = 0;
+    TRY(ort->Node_GetOutputs(source, &product, 1));
+    TRY(ort->ValueInfo_IsGraphOutput(product, &leaves_graph));
+    TRY(ort->ValueInfo_GetValueNumConsumers(product, &readers));
+    *reader = NULL;
+    if (leaves_graph || readers != 1) return NULL;
+    return ort->ValueInfo_GetValueConsumers(product, reader, input, 1);
+}
+
+static OrtStatus *is_constant_vector(const OrtValueInfo *value, int64_t length, bool *answer) {
+    TRY(ort->ValueInfo_IsConstantInitializer(value, answer));
+    if (!*answer) return NULL;
+    const OrtTensorTypeAndShapeInfo *info = NULL;
+    size_t rank = 0;
+    int64_t its_length = 0;
+    TRY(tensor_info(value, &info));
+    TRY(ort->GetDimensionsCount(info, &rank));
+    if (rank == 1) TRY(ort->GetDimensions(info, &its_length, 1));
+    *answer = its_length == length;
+    return NULL;
+}
+
+OrtStatus *fold_add(const OrtNode *source, Node *node, const OrtNode **add) {
+    const OrtNode *reader = NULL;
+    int64_t side = 0;
+    bool fits = false;
+    *add = NULL;
+    if (!node->inputs[INPUT_BIAS]) TRY(sole_reader(source, &reader, &side));
+    if (reader) TRY(is_operator(reader, "", "Add", &fits));
+    if (!fits) return NULL;
+
+    const OrtValueInfo *terms[2];
+    TRY(ort->Node_GetInputs(reader, terms, 2));
+    TRY(is_constant_vector(terms[!side], node->attributes[ATTR_N], &fits));
+    if (!fits) return NULL;
+    node->inputs[INPUT_BIAS] = terms[!side];
+    *add = reader;
+    return NULL;
+}

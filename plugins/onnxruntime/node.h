@@ -1,0 +1,36 @@
+/* MatMulNBits nodes: which ones lowgemm takes, and the Add that may follow. */
+#ifndef LOWGEMM_ORT_NODE_H
+#define LOWGEMM_ORT_NODE_H
+
+#include "host.h"
+
+#define OPERATOR_DOMAIN "com.microsoft"
+#define OPERATOR_TYPE "MatMulNBits"
+
+enum { INPUT_A, INPUT_B, INPUT_SCALES, INPUT_ZERO_POINTS, INPUT_G_IDX, INPUT_BIAS, INPUTS };
+enum { ATTR_K, ATTR_N, ATTR_BITS, ATTR_BLOCK_SIZE, ATTR_LEVEL, ATTR_PREPACKED, ATTRIBUTES };
+
+typedef struct {
+    const char *name;
+    int64_t fallback;
+} Attribute;
+
+extern const Attribute known_attributes[ATTRIBUTES];
+
+/* Its pointers last as long as the graph. */
+typedef struct {
+    const char *name;
+    int64_t attributes[ATTRIBUTES];
+    const OrtValueInfo *inputs[INPUTS]; /* NULL where absent */
+    char refusal[128];                  /* why lowgemm cannot run it; empty if it can */
+} Node;
+
+OrtStatus *is_matmul_nbits(const OrtNode *source, bool *answer);
+
+OrtStatus *read_node(const OrtNode *source, Node *node);
+
+/* If the product's only use is an Add of a constant [N], makes that constant the node's bias and
+ * gives the Add. Otherwise gives NULL. */
+OrtStatus *fold_add(const OrtNode *source, Node *node, const OrtNode **add);
+
+#endif

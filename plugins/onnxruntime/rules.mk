@@ -1,0 +1,38 @@
+# The ONNX Runtime plug-in, and the tests and benchmarks of the ONNX Runtime and PyTorch adapters.
+
+# The oldest runtime that the plug-in supports. By default it is built against that one's headers.
+ORT_OLDEST := 1.24.2
+ORT_FETCHED := $(CACHE)/onnxruntime-cpp-$(ORT_OLDEST)
+ORT_OLDEST_WHEEL := $(CACHE)/onnxruntime-wheel-$(ORT_OLDEST)
+export ONNXRUNTIME_ROOT ?= $(ORT_FETCHED)
+
+PACKAGES += g++ python3-dev python3-venv
+TESTS += test-hosts
+BENCHES += bench-onnxruntime bench-torch
+.PHONY: onnxruntime-headers onnxruntime-plugin test-hosts bench-onnxruntime bench-torch
+
+# Downloads go to a folder of their own first, so that one that was cut short is never used.
+$(ORT_FETCHED):
+	@$(MAKE) venv
+	$(PYTHON) plugins/onnxruntime/fetch_runtime.py $(ORT_OLDEST) $@.$$$$ && mv -T $@.$$$$ $@
+
+$(ORT_OLDEST_WHEEL): | venv
+	$(PYTHON) -m pip install --quiet --no-deps --target $@.$$$$ onnxruntime==$(ORT_OLDEST) && \
+	    mv -T $@.$$$$ $@
+
+onnxruntime-headers: $(filter $(ORT_FETCHED),$(ONNXRUNTIME_ROOT))
+python tidy: onnxruntime-headers
+
+# For C and C++ hosts: build/onnxruntime/liblowgemm_onnxruntime.so
+onnxruntime-plugin: onnxruntime-headers
+	$(call cmake_build,build/onnxruntime,-DLOWGEMM_ONNXRUNTIME=ON -DLOWGEMM_CLI=OFF)
+
+test-hosts: python $(ORT_OLDEST_WHEEL)
+	PYTHONPATH=build/python $(PYTHON) -m pytest -q tests/hosts
+	PYTHONPATH=build/python:$(ORT_OLDEST_WHEEL) $(PYTHON) -m pytest -q tests/hosts/test_onnxruntime_*
+
+bench-onnxruntime: python
+	PYTHONPATH=build/python $(PYTHON) -m bench.onnx_models
+
+bench-torch: python
+	PYTHONPATH=build/python $(PYTHON) -m bench.torch_models

@@ -1,0 +1,22 @@
+/* What a session's options ask of the provider. */
+#ifndef LOWGEMM_ORT_SETTINGS_H
+#define LOWGEMM_ORT_SETTINGS_H
+
+#include "host.h"
+
+typedef struct {
+    Log log;
+    size_t threads; /* to plan for: the runtime does not tell the size of its pool */
+    bool override;  /* use `compute` wherever it can serve, whatever the accuracy level */
+    lowgemm_compute compute;
+    OrtLoggingLevel refusal_level; /* of the next line about a node that `compute` cannot serve */
+    bool fold_add;
+    bool prepacking;
+} Settings;
+
+OrtStatus *read_settings(const OrtSessionOptions *options, const OrtLogger *logger,
+                         Settings *settings);
+
+const char *compute_name(lowgemm_compute compute);
+
+#endif

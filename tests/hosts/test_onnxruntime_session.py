@@ -1,0 +1,151 @@
+"""Making sessions, from Python and from C, and what goes wrong."""
+
+import os
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from nbits_graphs import OLDEST, Layer, error, model, options, profiled
+from numpy.testing import assert_array_equal
+from onnx.helper import make_node
+
+import lowgemm
+from lowgemm.onnxruntime import PROVIDER, library_path, session
+
+LAYER = Layer(n=256, k=512)
+BIAS = np.arange(256, dtype=np.float32)
+X = LAYER.input(9)
+WITH_ADD = model(
+    [LAYER.node(), make_node("Add", ["y", "bias"], ["sum"])], LAYER.constants() | {"bias": BIAS}
+)
+OPTION = "ep.lowgemmexecutionprovider."
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("external", [False, True])
+def test_an_ordinary_session_that_outlives_its_files(external, capfd):
+    folder = Path("model")
+    folder.mkdir()
+    for source, bias in (LAYER.model(), None), (WITH_ADD, BIAS):
+        onnx.save(onnx.load_from_string(source), folder / "m.onnx", save_as_external_data=external)
+        loaded = session(folder / "m.onnx")
+        for file in folder.iterdir():
+            file.unlink()
+        assert type(loaded) is onnxruntime.InferenceSession
+        assert loaded.get_providers() == [PROVIDER, "CPUExecutionProvider"]
+        assert_array_equal(loaded.run(None, {"x": X})[0], LAYER.direct(X, bias=bias))
+    assert "lowgemm" not in capfd.readouterr().err
+
+
+def test_options_can_be_used_again():
+    shared = options()
+    if OLDEST:
+        session(LAYER.model(), shared)
+        with pytest.raises(ValueError, match="pass new ones"):
+            session(LAYER.model(), shared)
+        return
+    for compute in "int16", None, "fp32":
+        [y] = session(LAYER.model(), shared, compute).run(None, {"x": X})
+        assert_array_equal(y, LAYER.direct(X, compute or "int8"))
+    assert onnxruntime.InferenceSession(LAYER.model(), shared).get_providers()[0] != PROVIDER
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_runs_overlap_on_the_runtimes_threads_alone(threads):
+    loaded = session(WITH_ADD, options(intra_op_num_threads=threads))
+    inputs = [LAYER.input(rows) for rows in range(1, 200, 7)]
+    before = set(os.listdir("/proc/self/task"))
+    loaded.run(None, {"x": inputs[-1]})
+    assert set(os.listdir("/proc/self/task")) <= before
+    with ThreadPoolExecutor(4) as pool:
+        outputs = list(pool.map(lambda x: loaded.run(None, {"x": x})[0], inputs))
+    for x, y in zip(inputs, outputs, strict=True):
+        assert_array_equal(y, LAYER.direct(x, bias=BIAS))
+
+
+def test_the_optimized_model_can_be_saved():
+    session(WITH_ADD, options(optimized_model_filepath="saved.onnx"))
+    [y], steps = profiled("saved.onnx", {"x": X})
+    assert steps == ["lowgemm"]
+    assert_array_equal(y, LAYER.direct(X, bias=BIAS))
+
+
+def test_folding_can_be_turned_off():
+    assert profiled(WITH_ADD, {"x": X}, None, {OPTION + "fold_add": "0"})[1] == ["lowgemm", "Add"]
+
+
+def test_a_model_with_nothing_to_take_gets_a_warning(capfd):
+    session(model([make_node("Relu", ["x"], ["y"])], {}))
+    assert "no MatMulNBits nodes" in capfd.readouterr().err
+
+
+def test_raises_if_the_plug_in_is_not_active(monkeypatch):
+    real = onnxruntime.InferenceSession
+    without = lambda path, *_, **__: real(path, providers=["CPUExecutionProvider"])  # noqa: E731
+    monkeypatch.setattr(onnxruntime, "InferenceSession", without)
+    with pytest.raises(RuntimeError, match="not active"):
+        session(LAYER.model())
+
+
+def test_bad_arguments_are_named():
+    with pytest.raises(ValueError, match=r"compute: expected .*int16.*'int4'"):
+        session(LAYER.model(), compute="int4")
+    with pytest.raises(TypeError, match="options: expected"):
+        session(LAYER.model(), "int8")
+    for key, value in ("compute", "int4"), ("fold_add", "maybe"), ("computer", "int8"):
+        with pytest.raises(Exception, match=f"lowgemm: .*{key}"):
+            session(LAYER.model(), options({OPTION + key: value}))
+
+
+@pytest.mark.parametrize("prepacking", ["0", "1"])
+@pytest.mark.parametrize(("index", "name"), [(1, "codes"), (2, "scales"), (3, "zero"), (5, "bias")])
+def test_a_short_tensor_is_named_with_its_node(index, name, prepacking):
+    layer = Layer(zeros="packed", biased=True)
+    constants = layer.constants()
+    constants[f"y.{index}"] = constants[f"y.{index}"][:-1]
+    with pytest.raises(Exception, match=f"node 'y': .*{name}|Shape|shape"):
+        chosen = options({"session.disable_prepacking": prepacking})
+        session(model([layer.node()], constants), chosen)
+
+
+@pytest.mark.parametrize("shape", [(), (2, 511), (512, 2)])
+def test_a_wrong_input_shape_is_an_error_and_the_session_goes_on(shape):
+    loaded = session(LAYER.model())
+    with pytest.raises(Exception, match="node 'y': A: expected"):
+        loaded.run(None, {"x": np.zeros(shape, np.float32)})
+    assert_array_equal(loaded.run(None, {"x": X})[0], LAYER.direct(X))
+
+
+def test_a_build_without_the_plug_in_says_what_to_install():
+    package = Path(lowgemm.__file__).parent
+    shutil.copytree(package, "lowgemm", ignore=shutil.ignore_patterns(Path(library_path()).name))
+    code = "import lowgemm.onnxruntime as o; o.session('model.onnx')"
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert "onnxruntime-cpp" in result.stderr
+    assert "ONNXRUNTIME_ROOT" in result.stderr
+
+
+def test_the_plug_in_exports_two_symbols():
+    listing = subprocess.check_output(["nm", "-Dj", "--defined-only", library_path()], text=True)
+    assert listing.split() == ["CreateEpFactories", "ReleaseEpFactory"]
+
+
+def test_a_c_host_loads_the_same_library():
+    """It runs a row of ones, in the int16 mode."""
+    [runtime] = Path(onnxruntime.__file__).parent.glob("capi/libonnxruntime.so.*")
+    Path("libonnxruntime.so.1").symlink_to(runtime)
+    headers = next(Path(os.environ["ONNXRUNTIME_ROOT"]).rglob("onnxruntime_c_api.h")).parent
+    source = Path(__file__).with_name("ort_host.c")
+    subprocess.run(["cc", source, "-isystem", headers, runtime, "-Wl,-rpath,$ORIGIN"], check=True)
+    Path("m.onnx").write_bytes(WITH_ADD)
+    printed = subprocess.check_output(["./a.out", library_path(), "m.onnx"])
+    ones = np.ones(512, np.float32)
+    y = np.frombuffer(printed, np.float32)
+    assert_array_equal(y, LAYER.direct(ones, "int16", BIAS))
+    assert error(y, LAYER.exact(ones) + BIAS) < 1e-4
