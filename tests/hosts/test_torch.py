@@ -1,0 +1,279 @@
+"""lowgemm.torch on small modules."""
+
+import copy
+import gc
+import io
+import os
+import pickle
+import subprocess
+import sys
+import weakref
+from functools import partial
+
+import ml_dtypes
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+import transformers
+from nbits_graphs import built_in, error, model
+from onnx.helper import make_node
+from torch import nn
+
+import lowgemm
+from lowgemm.torch import Linear, quantize_
+
+DTYPES = {torch.float32: np.float32, torch.float16: np.float16, torch.bfloat16: ml_dtypes.bfloat16}
+
+
+def network(seed=0):
+    torch.manual_seed(seed)
+    return nn.Sequential(nn.Linear(100, 64), nn.ReLU(), nn.Linear(64, 37, bias=False))
+
+
+def inputs(*batch, dtype=torch.float32):
+    return torch.randn(*batch, 100, generator=torch.Generator().manual_seed(1)).to(dtype)
+
+
+def python(code):
+    return subprocess.check_output([sys.executable, "-c", code], text=True).split()
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize(
+    ("bits", "block_size", "compute"),
+    [(2, 32, "lut"), (4, 16, "int8"), (4, 128, "fp32"), (8, 64, "int16"), (8, 256, "int8_row")],
+)
+def test_gives_the_librarys_bits(bits, block_size, compute, dtype):
+    source, x = network()[0].to(dtype), inputs(2, 5, dtype=dtype)
+    y = Linear(source, bits, block_size, compute)(x)
+    matrix, bias, rows = (t.detach().float().numpy() for t in (source.weight, source.bias, x))
+    weights = lowgemm.quantize(matrix, bits, block_size)
+    expected = lowgemm.matmul(rows.astype(DTYPES[dtype]), weights, bias, compute)
+    assert y.dtype == dtype
+    np.testing.assert_array_equal(y.float().numpy(), expected.astype(np.float32))
+
+
+def test_takes_any_layout():
+    swapped, x = quantize_(network()), inputs(6)
+    expected = swapped(x)
+    wide = torch.cat([x, x], dim=1)
+    assert torch.equal(swapped(x.T.contiguous().T), expected)
+    assert torch.equal(swapped(wide[::2, 100:]), expected[::2])
+    assert torch.equal(swapped(x[1].expand(3, 100)), expected[1].expand(3, 37))
+    assert torch.equal(swapped(x[5]), expected[5])
+    assert swapped(inputs(2, 0)).shape == (2, 0, 37)
+    assert x.resize_(1000, 100).shape == (1000, 100)
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_copies_no_tensor_and_follows_torchs_threads(dtype, monkeypatch, request):
+    layer, x, calls = Linear(network()[0]), inputs(3, dtype=dtype), []
+    monkeypatch.setattr(lowgemm._core, "matmul", lambda *arguments: calls.append(arguments))
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    for threads in 1, 3:
+        torch.set_num_threads(threads)
+        y = layer(x)
+        addresses = [np.frombuffer(buffer, np.uint8).ctypes.data for buffer in calls[-1][1:3]]
+        assert (*addresses, calls[-1][7]) == (x.data_ptr(), y.data_ptr(), threads)
+
+
+@pytest.mark.parametrize("first", ["lowgemm", "torch"])
+def test_shares_torchs_openmp_runtime_and_workers(first):
+    code = f"""
+import {first}, os, torch, lowgemm.torch
+torch.set_num_threads(2)
+layer, x = lowgemm.torch.Linear(torch.nn.Linear(1024, 1024)), torch.ones(256, 1024).exp()
+before = len(os.listdir("/proc/self/task"))
+layer(x)
+print(len(os.listdir("/proc/self/task")) - before)
+print(*{{line.split()[-1] for line in open("/proc/self/maps") if "omp" in line.split("/")[-1][:7]}})
+"""
+    new_threads, *runtimes = python(code)
+    assert int(new_threads) <= 0
+    assert len(runtimes) == 1
+
+
+def test_torch_stays_optional():
+    assert python("import lowgemm, sys; print('torch' in sys.modules)") == ["False"]
+
+
+# ---- Which layers ----
+
+
+def test_filter_and_shared_layers():
+    shared = nn.Linear(32, 32)
+    source = nn.ModuleDict({"a": shared, "b": nn.Sequential(shared), "head": nn.Linear(32, 8)})
+    assert quantize_(source, filter=lambda layer, name: name != "head") is source
+    assert type(source.a) is Linear
+    assert source.b[0] is source.a
+    assert type(source.head) is nn.Linear
+
+
+def test_the_float_weights_are_released_and_so_are_the_packed_ones():
+    source = network()
+    original = weakref.ref(source[0].weight)
+    packed = weakref.ref(quantize_(source)[0]._weights)
+    gc.collect()
+    assert original() is None
+    del source
+    assert packed() is None
+
+
+def test_a_subclass_keeps_its_own_forward():
+    class Doubled(nn.Linear):
+        def forward(self, x):
+            return 2 * super().forward(x)
+
+    assert type(quantize_(nn.Sequential(Doubled(32, 32)))[0]) is Doubled
+
+
+@torch.no_grad()
+def test_models_that_look_at_their_layers_weights():
+    torch.manual_seed(0)
+    x, ids = torch.randn(2, 5, 64), torch.arange(10)[None]
+    block = nn.TransformerEncoderLayer(64, 4, 128, batch_first=True)
+    t5 = transformers.T5Config(vocab_size=50, d_model=64, d_ff=96, num_layers=1)
+    gpt2 = transformers.GPT2Config(vocab_size=50, n_embd=64, n_layer=1, n_head=4)
+    for source, given in (
+        (nn.TransformerEncoder(block, 2), x),
+        (transformers.T5EncoderModel(t5), ids),
+        (transformers.GPT2Model(gpt2), ids),
+    ):
+        exact = source.eval()(given)[0]
+        assert 1e-5 < error(quantize_(source, bits=8)(given)[0].numpy(), exact.numpy()) < 0.03
+
+
+def test_weight_tells_its_form_and_refuses_arithmetic():
+    layer = Linear(network()[0]).half()
+    assert (layer.weight.shape, layer.weight.dtype) == ((64, 100), torch.float16)
+    with pytest.raises(TypeError, match="skip that layer"):
+        nn.functional.linear(inputs(1), layer.weight)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "arguments", "message"),
+    [
+        (lambda layer: layer.weight.data.fill_(np.nan), {}, "layer '2'"),
+        (lambda layer: layer.to("meta"), {}, "layer '2'.*CPU"),
+        (lambda layer: layer.register_forward_hook(print), {}, "layer '2'.*hooks"),
+        (id, {"bits": 3}, "bits"),
+        (id, {"block_size": 48}, "block_size"),
+        (id, {"compute": "int4"}, "compute"),
+        (id, {"compute": "lut"}, "lut"),
+    ],
+)
+def test_an_error_leaves_the_model_as_it_was(spoil, arguments, message):
+    source = network()
+    spoil(source[2])
+    with pytest.raises(ValueError, match=message):
+        quantize_(source, **arguments)
+    assert type(source[0]) is nn.Linear
+
+
+def test_bad_input_is_named():
+    layer = Linear(network()[0])
+    with pytest.raises(TypeError, match="lone layer"):
+        quantize_(network()[0])
+    with pytest.raises(TypeError, match="float64"):
+        layer(inputs(2, dtype=torch.float64))
+    with pytest.raises(ValueError, match=r"\(\.\.\., 100\), got \(100, 2\)"):
+        layer(inputs(2).T)
+
+
+# ---- Compiling and gradients ----
+
+
+def test_the_operator_passes_torchs_own_checks():
+    layer = Linear(network()[0])
+    arguments = inputs(3).requires_grad_(), layer._key, layer.bias, 64, 100, 0
+    results = torch.library.opcheck(torch.ops.lowgemm.linear.default, arguments)
+    assert set(results.values()) == {"SUCCESS"}
+
+
+def test_compiles_into_one_graph_that_follows_new_weights():
+    swapped, other = quantize_(network()), quantize_(network(seed=1))
+    compiled = torch.compile(swapped, fullgraph=True, dynamic=True)
+    for x in inputs(2, 5), inputs(3, 7):
+        assert torch.equal(compiled(x), swapped(x))
+    swapped.load_state_dict(other.state_dict())
+    assert torch.equal(compiled(x), other(x))
+
+
+def test_gradients_reach_the_input():
+    source = network()
+    ours, theirs = inputs(4).requires_grad_(), inputs(4).requires_grad_()
+    source[0](theirs).square().sum().backward()
+    quantize_(source, bits=8)[0](ours).square().sum().backward()
+    assert error(ours.grad.numpy(), theirs.grad.numpy()) < 0.02
+
+
+# ---- Saving and copying ----
+
+
+@pytest.mark.parametrize("symmetric", [True, False])
+@pytest.mark.parametrize("bits", [2, 4, 8])
+def test_onnx_runtime_reads_the_state_dict(bits, symmetric):
+    layer, x = Linear(network()[0], bits, compute="fp32", symmetric=symmetric), inputs(3)
+    tensors = {name: tensor.numpy() for name, tensor in layer.state_dict().items()}
+    names = ["x", "qweight", "scales", "" if symmetric else "zero_points", "", "bias"]
+    assert set(tensors) == set(names) - {"x", ""}
+    shape = {"N": 64, "K": 100, "bits": bits, "block_size": 32}
+    node = make_node("MatMulNBits", names, ["y"], domain="com.microsoft", **shape)
+    assert error(layer(x).numpy(), built_in(model([node], tensors), x=x.numpy())[0]) < 1e-5
+
+
+def through_state_dict(swapped):
+    fresh = quantize_(network(seed=1).to(torch.bfloat16))
+    fresh.load_state_dict(safetensors.torch.load(safetensors.torch.save(swapped.state_dict())))
+    return fresh
+
+
+def through_torch_save(swapped):
+    file = io.BytesIO()
+    torch.save(swapped, file)
+    return torch.load(io.BytesIO(file.getvalue()), weights_only=False)
+
+
+@pytest.mark.parametrize("symmetric", [True, False])
+@pytest.mark.parametrize(
+    "travel",
+    [
+        through_state_dict,
+        through_torch_save,
+        copy.deepcopy,
+        lambda m: pickle.loads(pickle.dumps(m)),
+    ],
+)
+def test_copies_give_the_same_bits(travel, symmetric):
+    swapped = quantize_(network().to(torch.bfloat16), symmetric=symmetric)
+    expected, twin = swapped(inputs(5)), travel(swapped)
+    del swapped
+    assert torch.equal(twin(inputs(5)), expected)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_modules_travel_to_workers(method):
+    swapped, x = quantize_(network()), inputs(500)
+    expected = swapped(x)
+    with torch.multiprocessing.get_context(method).Pool(1) as pool:
+        assert pool.apply(os.getpid) != os.getpid()
+        assert torch.equal(pool.apply_async(swapped, [x]).get(timeout=300), expected)
+
+
+@pytest.mark.parametrize(
+    ("state", "message"),
+    [
+        (lambda: quantize_(network(1), bits=8).state_dict(), "0.qweight and its scales do not fit"),
+        (lambda: quantize_(network(1), block_size=64).state_dict(), "expected shape"),
+        (lambda: {"2.qweight": torch.zeros(37, 2, 16, dtype=torch.uint8)}, "2.scales: missing"),
+        (lambda: {"2.weight": torch.zeros(37, 64)}, r"(?s)Missing.*2\.qweight.*Unexpected.*weight"),
+    ],
+)
+def test_a_state_dict_that_does_not_fit_changes_nothing(state, message):
+    swapped = quantize_(network())
+    expected = swapped(inputs(2))
+    with pytest.raises(RuntimeError, match=message):
+        swapped.load_state_dict(state())
+    assert torch.equal(swapped(inputs(2)), expected)
