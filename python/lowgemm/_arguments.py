@@ -1,5 +1,6 @@
 """Turns arguments as users have them into what the C API takes, or says what is wrong."""
 
+import functools
 import math
 import mmap
 import operator
@@ -14,17 +15,23 @@ Bytes: TypeAlias = npt.ArrayLike | bytes | bytearray | memoryview | mmap.mmap
 
 # The values of lowgemm_type, by the name of the NumPy scalar type. Going by name keeps ml_dtypes
 # optional. uint8 stands for bit-packed zero points.
-FLOAT_TYPES = {"float32": 0, "float16": 1, "bfloat16": 2}
-TYPES = FLOAT_TYPES | {"uint8": 4}
+_FLOAT_TYPES = {"float32": 0, "float16": 1, "bfloat16": 2}
+_TYPES = _FLOAT_TYPES | {"uint8": 4}
 
 
-def type_code(array: Array) -> int:
-    return TYPES[array.dtype.type.__name__]
+@functools.cache
+def type_code(dtype: np.dtype[Any]) -> int:
+    return _TYPES[dtype.type.__name__]
+
+
+@functools.cache
+def _is_native_float(dtype: np.dtype[Any]) -> bool:
+    return dtype.isnative and dtype.type.__name__ in _FLOAT_TYPES
 
 
 def dtype_of(code: int) -> np.dtype[Any]:
     """NumPy knows the name "bfloat16" once ml_dtypes is imported, as it is if such data came in."""
-    return np.dtype(next(name for name, value in TYPES.items() if value == code))
+    return np.dtype(next(name for name, value in _TYPES.items() if value == code))
 
 
 def count(name: str, value: SupportsIndex, least: int = 1) -> int:
@@ -50,17 +57,20 @@ def as_array(name: str, value: Bytes) -> Array:
         raise ValueError(f"{name}: {error}") from None
 
 
-def is_dense(array: Array) -> bool:
+def is_ready(array: Array) -> bool:
+    """Whether these are floats that the library can use in place."""
     flags = array.flags
-    return flags.c_contiguous and flags.aligned and array.dtype.isnative
+    return flags.c_contiguous and flags.aligned and _is_native_float(array.dtype)
 
 
 def floats(name: str, value: npt.ArrayLike) -> Array:
     """A dense float32, float16 or bfloat16 array. Other real numbers become float32."""
     array = value if type(value) is np.ndarray else as_array(name, value)
+    if is_ready(array):
+        return array
     dtype = array.dtype
-    if dtype.type.__name__ in FLOAT_TYPES:
-        return array if is_dense(array) else array.astype(dtype.newbyteorder("="), order="C")
+    if dtype.type.__name__ in _FLOAT_TYPES:
+        return array.astype(dtype.type, order="C")
     if dtype.kind not in "fiu" or isinstance(value, bytes | bytearray | mmap.mmap):
         got = dtype if dtype.kind not in "Ou" else type(value).__name__
         raise TypeError(f"{name}: expected real numbers, got {got}")

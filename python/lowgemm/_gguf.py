@@ -25,6 +25,13 @@ class GgufLayer:
         return from_ggml(self.data, self.type, n=len(self.data), k=self.k)
 
 
+class _Reader(gguf.GGUFReader):
+    """The reader slices its file for each token of a vocabulary, and np.memmap is slow at that."""
+
+    def __setattr__(self, name: str, value: object) -> None:
+        super().__setattr__(name, np.asarray(value) if isinstance(value, np.memmap) else value)
+
+
 def read(path: Path) -> Contents:
     contents = Contents()
     for tensor in _tensors_of_all_parts(path):
@@ -72,7 +79,7 @@ def _open(path: Path) -> gguf.GGUFReader:
     # The reader trusts the file, so damage shows as whatever NumPy raises.
     cause = "truncated, not GGUF, or newer than the gguf package"
     with blaming(f"{path}: {cause}", ValueError, LookupError, OverflowError):
-        reader = gguf.GGUFReader(path)
+        reader = _Reader(path)
     if reader.endianess != gguf.GGUFEndian.LITTLE:
         raise ValueError(f"{path}: big-endian GGUF files are not supported")
     return reader

@@ -7,7 +7,7 @@ import numpy as np
 import numpy.typing as npt
 
 from . import _core
-from ._arguments import Array, count, floats, is_dense, type_code
+from ._arguments import Array, count, floats, is_ready, type_code
 from ._weights import Weights
 
 # The values of lowgemm_compute.
@@ -42,25 +42,26 @@ def matmul(
         raise TypeError(f"w: expected lowgemm.Weights, got {type(w).__name__}")
     n, k = w._shape
     rows = floats("x", x)
-    shape = rows.shape
+    shape, dtype = rows.shape, rows.dtype
     if not shape or shape[-1] != k:
         raise ValueError(f"x: expected shape (..., {k}) for weights {w._shape}, got {shape}")
-    shape = (*shape[:-1], n)
-    if out is not None:
-        _check_out(out, shape, rows.dtype, x, bias)
-    y = out if out is not None and is_dense(out) else np.empty(shape, rows.dtype)
+    shape = (shape[0], n) if len(shape) == 2 else (*shape[:-1], n)
+    added = None if bias is None else _bias(bias, n)
+    if out is None:
+        y = np.empty(shape, dtype)
+    else:
+        _check_out(out, shape, dtype)
+        y = out if is_ready(out) else np.empty(shape, dtype)
+        if y is not out or rows is not x or added is not bias:
+            _check_apart(out, x=x, bias=bias)  # the library sees only the copies
 
-    _core.matmul(
-        w._handle,
-        rows,
-        y,
-        rows.size // k,
-        type_code(rows),
-        None if bias is None else _bias(bias, n),
-        mode_code(compute),
-        0 if threads is None else count("threads", threads),
-        *(() if clamp is None else _clamp(clamp)),
-    )
+    mode = 0 if compute == "int8" else mode_code(compute)
+    most = 0 if threads is None else count("threads", threads)
+    arguments = (w._handle, rows, y, rows.size // k, type_code(dtype), added, mode, most)
+    if clamp is None:
+        _core.matmul(*arguments)
+    else:
+        _core.matmul(*arguments, True, *_clamp(clamp))
     if out is None or out is y:
         return y
     out[...] = y
@@ -77,15 +78,15 @@ def mode_code(compute: str) -> int:
 
 def _bias(bias: npt.ArrayLike, n: int) -> Array:
     values = floats("bias", bias)
-    if values.size != n or values.shape[-1:] != (n,):
+    if values.shape != (n,) and values.shape != (1,) * (values.ndim - 1) + (n,):
         raise ValueError(f"bias: expected shape ({n},), got {values.shape}")
-    return values.astype(np.float32, copy=False)
+    return values if values.itemsize == 4 else values.astype(np.float32)
 
 
-def _clamp(clamp: tuple[float | None, float | None]) -> tuple[bool, float, float]:
+def _clamp(clamp: tuple[float | None, float | None]) -> tuple[float, float]:
     try:
         low, high = clamp
-        return True, _bound(low, -math.inf), _bound(high, math.inf)
+        return _bound(low, -math.inf), _bound(high, math.inf)
     except (TypeError, ValueError):
         raise TypeError(f"clamp: expected (min, max), numbers or None, got {clamp!r}") from None
 
@@ -96,9 +97,7 @@ def _bound(value: SupportsFloat | None, default: float) -> float:
     return default if value is None else float(value)
 
 
-def _check_out(
-    out: Array, shape: tuple[int, ...], dtype: np.dtype[np.generic], x: object, bias: object
-) -> None:
+def _check_out(out: Array, shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> None:
     if not isinstance(out, np.ndarray):
         raise TypeError(f"out: expected a NumPy array, got {type(out).__name__}")
     if out.dtype.type is not dtype.type:
@@ -107,7 +106,9 @@ def _check_out(
         raise ValueError(f"out: expected shape {shape}, got {out.shape}")
     if not out.flags.writeable:
         raise ValueError("out: the array is read-only")
-    # The library would miss an overlap with an argument that had to be copied.
-    for name, other in (("x", x), ("bias", bias)):
+
+
+def _check_apart(out: Array, **inputs: object) -> None:
+    for name, other in inputs.items():
         if isinstance(other, np.ndarray) and np.shares_memory(out, other):
             raise ValueError(f"out: overlaps {name}")

@@ -35,7 +35,9 @@ def quantize(
         raise TypeError(f"symmetric: expected True or False, got {symmetric!r}")
     n, k = values.shape
     bits, block_size = count("bits", bits), count("block_size", block_size)
-    return Weights(_core.quantize(values, type_code(values), n, k, bits, block_size, symmetric))
+    return Weights(
+        _core.quantize(values, type_code(values.dtype), n, k, bits, block_size, symmetric)
+    )
 
 
 def from_nbits(
@@ -75,10 +77,10 @@ def from_nbits(
         g_idx = integers("g_idx", g_idx, np.int32)
         check_shape("g_idx", g_idx, (k,), context)
 
-    zero_type = 0 if zeros is None else type_code(zeros)
+    zero_type = 0 if zeros is None else type_code(zeros.dtype)
     return Weights(
         _core.from_nbits(
-            codes, scales, type_code(scales), zeros, zero_type, g_idx, n, k, bits, block_size
+            codes, scales, type_code(scales.dtype), zeros, zero_type, g_idx, n, k, bits, block_size
         )
     )
 
@@ -127,7 +129,7 @@ def from_xnnpack(
     bits = (8 if codes.size == n * k else 4) if bits is None else count("bits", bits)
     check_shape("data", codes, (n, _whole_bytes(k, bits)), f"{k=}, {block_size=}, {bits=}")
     return Weights(
-        _core.from_xnnpack(codes, scales, type_code(scales), n, k, bits, block, zero_point)
+        _core.from_xnnpack(codes, scales, type_code(scales.dtype), n, k, bits, block, zero_point)
     )
 
 
