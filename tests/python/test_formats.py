@@ -1,0 +1,143 @@
+"""Packing loses nothing: dequantize() and to_nbits() give back what the references hold."""
+
+import gguf
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import lowgemm
+from bench.peers import ggml, ort
+from samples import (
+    BITS,
+    BLOCKS,
+    EVERY_KIND,
+    GGML,
+    NBITS,
+    REORDERED,
+    XNNPACK,
+    ZERO_KINDS,
+    NBits,
+    Xnnpack,
+    modes_of,
+    same_bits,
+)
+from verify import unpack
+
+STYLES = ["random", "extreme", "any"]
+
+
+@pytest.mark.parametrize("form", NBITS + REORDERED + GGML + XNNPACK, ids=str)
+def test_dequantize_gives_the_references_values(form, rng):
+    for style in STYLES:
+        for n, k in [(1, 1), (17, 300), (50, 777)]:
+            k += -k % form.k_step
+            sample = form.make(rng, n, k, style)
+            assert sample.weights.shape == (n, k)
+            assert_array_equal(sample.weights.dequantize(), sample.values, style, strict=True)
+
+
+@pytest.mark.parametrize("form", GGML, ids=str)
+@pytest.mark.parametrize("style", ["random", "extreme"])
+def test_gguf_types_match_the_gguf_package(form, style, rng):
+    if form.name not in gguf.GGMLQuantizationType.__members__:
+        pytest.skip(f"the gguf package has no {form.name}; ggml is its reference")
+    sample = form.make(rng, 33, 768, style)
+    expected = gguf.dequantize(sample.source, gguf.GGMLQuantizationType[form.name])
+    assert_array_equal(sample.weights.dequantize(), expected)
+
+
+def test_every_supported_gguf_type_is_tested_and_named_in_a_refusal():
+    with pytest.raises(ValueError, match="IQ2_XXS") as refusal:
+        lowgemm.from_ggml(bytes(66), "IQ2_XXS", n=1, k=256)
+    named = set(str(refusal.value).replace(",", " ").split()) - {"IQ2_XXS"}
+    known = {*gguf.GGMLQuantizationType.__members__, *ggml.TYPES}
+    assert named & known == {form.name for form in GGML}
+
+
+@pytest.mark.parametrize("bits", BITS)
+@pytest.mark.parametrize("block", BLOCKS)
+@pytest.mark.parametrize("zeros", ["none", "packed"])
+def test_nbits_match_onnx_runtime(bits, block, zeros, rng):
+    sample = NBits(bits, block, zeros).make(rng, 19, 300)
+    # Some of its kernels compute code * scale - zero * scale, which rounds twice.
+    slack = 2.0**-24 * sample.span
+    assert (np.abs(sample.weights.dequantize() - ort.dequantize(sample.source)) <= slack).all()
+
+
+@pytest.mark.parametrize("form", EVERY_KIND, ids=str)
+def test_packed_size_is_within_five_percent_of_the_source(form, rng):
+    sample = form.make(rng, 64, 4608)
+    source = sample.source
+    if isinstance(source, ort.NBits):
+        order = sample.block_of.astype(np.int32) if form.g_idx else None
+        source = (source.codes, source.scales, source.zero_points, order)
+    size = sum(part.nbytes for part in source if part is not None)
+    allowed = 1.05 * size * (66 / 54 if str(form) == "TQ1_0" else 1)  # widened to 2 bits
+    assert 0.9 * size <= sample.weights.nbytes <= allowed
+
+
+@pytest.mark.parametrize("form", NBITS, ids=str)
+def test_export_returns_the_tensors_that_came_in(form, rng):
+    for k in (8 * form.block, 2 * form.block + 5):
+        source = (sample := form.make(rng, 19, k)).source
+        b, scales, zeros = sample.weights.to_nbits()
+        assert b.shape == source.codes.shape
+        assert_array_equal(unpack(b, form.bits)[:, :k], unpack(source.codes, form.bits)[:, :k])
+        assert same_bits(scales, source.scales)
+        if form.zeros == "none":
+            assert zeros is None
+        elif form.zeros == "float":
+            assert same_bits(zeros, source.zero_points)
+        else:
+            blocks = scales.shape[1]
+            got, given = (unpack(z, form.bits)[:, :blocks] for z in (zeros, source.zero_points))
+            assert_array_equal(got, given)
+
+
+@pytest.mark.parametrize("form", REORDERED + GGML + XNNPACK, ids=str)
+def test_other_weights_export_exactly_or_are_refused(form, rng):
+    sample = form.make(rng, 19, 768)
+    try:
+        b, scales, zeros = sample.weights.to_nbits()
+    except ValueError as refusal:
+        assert ("g_idx" if form in REORDERED else "MatMulNBits") in str(refusal)
+        assert str(form) not in ("Q4_0", "Q8_0")
+        return
+    block = 768 // b.shape[1]
+    again = lowgemm.from_nbits(
+        b, scales, zeros, k=768, bits=b.shape[2] * 8 // block, block_size=block
+    )
+    assert_array_equal(again.dequantize(), sample.values)
+
+
+@pytest.mark.parametrize("bits", BITS)
+@pytest.mark.parametrize("zeros", ZERO_KINDS)
+def test_g_idx_in_order_changes_nothing(bits, zeros, rng):
+    form = NBits(bits, 32, zeros)
+    sample, x = form.make(rng, 20, 128), rng.standard_normal((3, 128), np.float32)
+    tensors = (sample.source.codes, sample.source.scales, sample.source.zero_points)
+    ordered = lowgemm.from_nbits(*tensors, np.arange(128) // 32, k=128, bits=bits)
+    for mode in modes_of(form):
+        expected = lowgemm.matmul(x, sample.weights, compute=mode)
+        assert same_bits(lowgemm.matmul(x, ordered, compute=mode), expected)
+
+
+@pytest.mark.parametrize(
+    "g_idx",
+    [[0] * 33 + [1] * 31, [0] * 32 + [2] * 32, [-1] * 32 + [0] * 32, [0] * 32 + [2**32 + 1] * 32],
+    ids=["uneven", "too high", "negative", "wraps to 1"],
+)
+def test_other_g_idx_are_refused(g_idx):
+    with pytest.raises(ValueError, match="g_idx"):
+        lowgemm.from_nbits(np.zeros((1, 2, 16), np.uint8), [[1, 1]], g_idx=g_idx, k=64)
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize("k", [32, 96, 256, 288, 1024])
+def test_an_xnnpack_block_of_k_equals_per_channel_weights(bits, k, rng):
+    form = Xnnpack(bits, None, signed=True)
+    sample, x = form.make(rng, 20, k), rng.standard_normal((3, k), np.float32)
+    one_block = lowgemm.from_xnnpack(*sample.source, k=k, block_size=k, zero_point=0)
+    for mode in modes_of(form):
+        expected = lowgemm.matmul(x, sample.weights, compute=mode)
+        assert same_bits(lowgemm.matmul(x, one_block, compute=mode), expected)
