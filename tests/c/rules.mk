@@ -7,27 +7,29 @@ TESTS += test-c test-asan test-tsan
 CTEST_FLAGS ?=
 FUZZ_SECONDS ?= 1200
 
-# Instrumented kernels are slow to compile. These tiers cover both vector widths' shared loops, and
-# the fuzzer uses the ASan build. libgomp would give TSan false reports, hence clang.
-CLANG_TESTS := -DCMAKE_C_COMPILER=clang -DLOWGEMM_TESTS=ON -DLOWGEMM_WERROR=ON
-ASAN_OPTIONS_FOR_CMAKE := $(CLANG_TESTS) -DLOWGEMM_TIERS='avx2;avx512;neon' \
-    -DLOWGEMM_SANITIZE=address,undefined,fuzzer-no-link \
-    -DCMAKE_C_FLAGS_RELEASE='-O2 -fno-sanitize-coverage=trace-cmp,stack-depth'
-TSAN_OPTIONS_FOR_CMAKE := $(CLANG_TESTS) -DLOWGEMM_TIERS='avx2;neon' -DLOWGEMM_SANITIZE=thread
+# $(call instrumented,TIERS,FLAGS). Clang has libFuzzer, and libgomp gives TSan false reports.
+instrumented = -DCMAKE_C_COMPILER=clang -DLOWGEMM_TESTS=ON -DLOWGEMM_WERROR=ON \
+    -DLOWGEMM_TIERS='$(1);neon' \
+    -DCMAKE_C_FLAGS_RELEASE='-O2 -include $(CURDIR)/tests/c/rolled_loops.h $(2)'
+FEWER_COUNTERS := -fno-sanitize-coverage=trace-cmp,stack-depth
+ASAN_BUILD := $(call instrumented,avx2;avx512,$(FEWER_COUNTERS)) \
+    -DLOWGEMM_SANITIZE=address,undefined,fuzzer-no-link
+TSAN_BUILD := $(call instrumented,avx2) -DLOWGEMM_SANITIZE=thread
+COVERAGE_BUILD := $(call instrumented,avx2;avx512,-fprofile-instr-generate -fcoverage-mapping)
 
 # $(call run_ctest,FOLDER,OPTIONS) also tells what was skipped, and why.
 run_ctest = OMP_WAIT_POLICY=passive ctest --test-dir $(1) -j $(JOBS) --output-on-failure \
     --timeout 900 $(2) $(CTEST_FLAGS) && \
     { grep '^Skipped' $(1)/Testing/Temporary/LastTest.log | sort -u; }
 
-.PHONY: test-c test-asan test-tsan test-sizes asan-build fuzz
+.PHONY: test-c test-asan test-tsan test-sizes asan-build fuzz fuzz-coverage
 
 test-c:
 	@$(call cmake_build,build,-DLOWGEMM_TESTS=ON) --target c_tests
 	@$(call run_ctest,build)
 
 asan-build:
-	@$(call cmake_build,build/asan,$(ASAN_OPTIONS_FOR_CMAKE)) --target c_tests
+	@$(call cmake_build,build/asan,$(ASAN_BUILD)) --target c_tests
 
 test-asan: asan-build
 	@$(call run_ctest,build/asan,-E test_sizes)
@@ -35,7 +37,7 @@ test-asan: asan-build
 # OpenMP's own library is not instrumented; its tool Archer tells TSan about its barriers.
 test-tsan: export TSAN_OPTIONS := ignore_noninstrumented_modules=1 halt_on_error=1
 test-tsan:
-	@$(call cmake_build,build/tsan,$(TSAN_OPTIONS_FOR_CMAKE)) --target test_threads
+	@$(call cmake_build,build/tsan,$(TSAN_BUILD)) --target test_threads
 	@$(call run_ctest,build/tsan,-R test_threads)
 
 # Every family of formats past 4 GiB, where `make test` takes only one.
@@ -47,13 +49,11 @@ FUZZ_CORPUS := $(CACHE)/fuzz-corpus
 fuzz: asan-build
 	mkdir -p $(FUZZ_CORPUS)
 	build/asan/tests/c/fuzz_api -max_total_time=$(FUZZ_SECONDS) -max_len=512 -len_control=0 \
-	    -print_final_stats=1 -artifact_prefix=build/asan/ $(FUZZ_CORPUS)
+	    -use_cmp=0 -print_final_stats=1 -artifact_prefix=build/asan/ $(FUZZ_CORPUS)
 	@$(MAKE) fuzz-coverage
 
-.PHONY: fuzz-coverage
 fuzz-coverage:
-	@$(call cmake_build,build/coverage,$(CLANG_TESTS) -DLOWGEMM_TIERS='avx2;avx512;neon' \
-	    -DCMAKE_C_FLAGS='-fprofile-instr-generate -fcoverage-mapping') --target fuzz_api
+	@$(call cmake_build,build/coverage,$(COVERAGE_BUILD)) --target fuzz_api
 	cd build/coverage && tests/c/fuzz_api -runs=0 $(FUZZ_CORPUS) 2>/dev/null && \
 	    llvm-profdata merge -o fuzz.profdata default.profraw && \
 	    llvm-cov report tests/c/fuzz_api -instr-profile=fuzz.profdata -show-region-summary=false \
