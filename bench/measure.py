@@ -12,6 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 import lowgemm
+from lowgemm import _core
+from lowgemm._arguments import type_code
+from lowgemm._matmul import mode_code
 
 from . import formats, timing
 from .peers import Product, aligned
@@ -64,16 +67,32 @@ def _aligned_as(type_name: str, values: NDArray[Any]) -> NDArray[Any]:
     return array.reshape(values.shape)
 
 
+@functools.cache
+def _sum_lines() -> Callable[[int, int, int, int], int]:
+    function = ctypes.CDLL(str(ROOT / "build/bench/libread.so")).sum_lines
+    function.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int
+    return function
+
+
+def _openmp_waker(threads: int) -> Callable[[], object]:
+    return functools.partial(_sum_lines(), 0, 0, 0, threads)
+
+
 def _our_products(arm: Arm, ring: _Ring, x: NDArray[Any]) -> list[Product]:
+    if arm.who == "call":
+        call = functools.partial(lowgemm.matmul, x, ring.packed[0][0])
+        return [Product(call, call)]
+    # Like a host's, the arguments are checked and bound once, so that small products show the
+    # kernels and not Python.
     y = _aligned_as(arm.type, np.full((arm.m, arm.n), np.nan, np.float32))
-    mode: Any = arm.mode
-    threads = arm.threads
+    arguments = x, y, arm.m, type_code(x), None, mode_code(arm.mode), arm.threads
 
-    def run(part: list[lowgemm.Weights]) -> None:
-        for weights in part:
-            lowgemm.matmul(x, weights, compute=mode, threads=threads, out=y)
+    def run(handles: list[Any]) -> None:
+        for handle in handles:
+            _core.matmul(handle, *arguments)
 
-    return [Product(functools.partial(run, part), lambda: y) for part in ring.packed]
+    runs = (functools.partial(run, [weights._handle for weights in part]) for part in ring.packed)
+    return [Product(each, lambda: y, _openmp_waker(arm.threads)) for each in runs]
 
 
 def _host_products(arm: Arm, ring: _Ring, x: NDArray[Any]) -> dict[str, list[Product]]:
@@ -88,9 +107,8 @@ def _read_ring(size: int) -> Iterator[NDArray[Any]]:
 
 
 def _read_entries(arm: Arm, ring: _Ring, size: int) -> Iterator[_Entry]:
-    sum_lines = ctypes.CDLL(str(ROOT / "build/bench/libread.so")).sum_lines
-    sum_lines.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int
-    parts = _read_ring(size)
+    sum_lines, parts = _sum_lines(), _read_ring(size)
+    wakes = [_openmp_waker(arm.threads)] * RING_PARTS
 
     def read(length: int, streams: int) -> None:
         sum_lines(next(parts).ctypes.data, length, streams, arm.threads)
@@ -99,7 +117,7 @@ def _read_entries(arm: Arm, ring: _Ring, size: int) -> Iterator[_Entry]:
         total = arm.threads * streams
         length = size // RING_PARTS // 64 // total - 5  # streams a power of two apart collide
         runs = [functools.partial(read, length, streams)] * RING_PARTS
-        contender = timing.Contender(arm, f"{streams} streams", runs)
+        contender = timing.Contender(arm, f"{streams} streams", runs, wakes)
         yield _Entry(contender, 64 * length * total / ring.source.nbytes)
 
 
@@ -113,7 +131,8 @@ def _entries(arm: Arm, ring: _Ring, ring_bytes: int) -> Iterator[_Entry]:
         ours = arm.who != "host"
         paths = {"lowgemm": _our_products(arm, ring, x)} if ours else _host_products(arm, ring, x)
         for path, products in paths.items():
-            contender = timing.Contender(arm, path, [product.run for product in products])
+            runs, _, wakes = zip(*products, strict=True)
+            contender = timing.Contender(arm, path, runs, wakes if arm.threads > 1 else ())
             yield _Entry(contender, ring.copies, functools.partial(_check, ring, x, products[0]))
 
 

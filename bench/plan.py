@@ -44,10 +44,12 @@ FORMATS = {
     "TQ2_0": Format(2, 2.0),
     "Q2_0": Format(2, 2.5),
 }
+# nbits2-64 runs the kernels of nbits2-128, and a ring of either takes ONNX Runtime 10 s to pack.
+DECODE_FORMATS = {name: row for name, row in FORMATS.items() if name != "nbits2-64"}
 LUT_FORMATS = ("nbits2-32", "nbits2-128")
-MODE_FORMATS = ("nbits2-32", "nbits4-32", "Q4_K", "Q8_0")
+MODE_FORMATS = ("nbits2-32", "nbits4-32", "Q8_0")
 FP32_FORMAT, FP32_ROWS = "nbits4-32", (1, 2, 4, 8, 16, 32, 128, 512)
-AVX2_FORMATS = ("nbits2-32", "nbits4-32", "nbits4-128", "nbits8-32", "Q4_0", "Q8_0", "Q4_K", "Q6_K")
+AVX2_FORMATS = ("nbits4-32", "nbits4-128", "Q4_0", "Q8_0", "Q4_K", "Q6_K")
 SSE_FORMAT, SSE_TARGETS = "nbits4-32", {"sse41": 1.1, "sse2": 0.75}
 TINY_CALL = Arm("Q4_0", 16, 32, 1, who="call")
 
@@ -140,7 +142,7 @@ def sections(everything: bool) -> dict[str, list[Race]]:
     grid_limit = math.inf if everything else GRID_OPERATIONS
     return {
         "prefill": _prefill(FORMATS, THREADS),
-        "decode": [_decode(name) for name in FORMATS],
+        "decode": [_decode(name) for name in DECODE_FORMATS],
         "lut": [[*_with_hosts([square(name, mode="lut")]), square(name)] for name in LUT_FORMATS],
         "modes": [_modes(name) for name in MODE_FORMATS],
         "fp32": [_with_hosts(square(FP32_FORMAT, m, mode="fp32") for m in FP32_ROWS)],

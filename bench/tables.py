@@ -76,7 +76,7 @@ def prefill(results: Results) -> str:
 
 def decode(results: Results) -> str:
     rows = []
-    for name, (bits, _) in plan.FORMATS.items():
+    for name, (bits, _) in plan.DECODE_FORMATS.items():
         arms = [square(name, 1, threads) for threads in plan.THREADS]
         target = 0.9 if bits >= 4 else 0.8
         rows.append(
@@ -96,7 +96,7 @@ def decode(results: Results) -> str:
 
 def batch(results: Results) -> str:
     rows = []
-    for name, (bits, _) in plan.FORMATS.items():
+    for name, (bits, _) in plan.DECODE_FORMATS.items():
         target, most = 1.4 if bits == 8 else 1.7, 1.15 if bits >= 4 else 1.6
         one, two = square(name, 1), square(name, 2)
         versus = _versus(results, square(name, plan.BATCH_ROWS), target, one, two)

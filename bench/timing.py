@@ -20,6 +20,7 @@ class Contender:
     arm: Hashable
     path: str
     runs: Sequence[Callable[[], object]]
+    wakes: Sequence[Callable[[], object]] = ()  # for each run, what starts its threads spinning
     samples: list[float] = field(default_factory=list)
 
     @property
@@ -32,7 +33,10 @@ class Contender:
         return statistics.median(self.samples) / self.best - 1
 
     def sample(self) -> None:
-        run = self.runs[len(self.samples) % len(self.runs)]
+        turn = len(self.samples) % len(self.runs)
+        run = self.runs[turn]
+        if self.wakes:
+            self.wakes[turn]()
         least = SAMPLE_SECONDS if len(self.runs) == 1 else 0
         calls, elapsed, start = 0, -1.0, time.perf_counter()
         while elapsed < least:

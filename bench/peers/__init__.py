@@ -23,6 +23,7 @@ class Product(NamedTuple):
 
     run: Callable[[], object]
     y: Callable[[], Floats]
+    wake: Callable[[], object] = lambda: None  # starts the workers spinning; reads no weights
 
     def result(self) -> Floats:
         self.run()

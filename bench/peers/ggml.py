@@ -229,4 +229,10 @@ class Layers:
             if status := g.backend_graph_plan_compute(backend, plan):
                 raise RuntimeError(f"ggml failed with status {status}")
 
-        return Product(run, lambda: y)
+        return Product(run, lambda: y, lambda: _tiny_product(threads).run())
+
+
+@functools.cache
+def _tiny_product(threads: int) -> Product:
+    zeros = np.zeros((1, 32), np.float32)
+    return Layers(quantize(zeros, "Q8_0"), "Q8_0", 32).bind(zeros, threads)

@@ -1,5 +1,6 @@
 """ONNX Runtime's MatMulNBits: its quantizer, accuracy levels 0 to 4, and its LUT path."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +14,8 @@ from onnxruntime.capi import _pybind_state
 from . import Bytes, Floats, Product, aligned
 
 VERSION: str = onnxruntime.__version__
+# Enough work for an Exp node to wake the session's threads. In a product, that node gets none.
+_EXPONENTS = np.zeros(1 << 17, np.float32)
 
 
 @dataclass(frozen=True)
@@ -64,7 +67,7 @@ def _declaration(name: str, tensor: NDArray[Any]) -> onnx.TensorProto:
 def _model(weights: NBits, copies: int, level: int) -> tuple[bytes, dict[str, NDArray[Any]]]:
     """A model and its constants. Only one node's result is fetched, but all of them run."""
     tensors = [t for t in (weights.codes, weights.scales, weights.zero_points) if t is not None]
-    nodes, constants = [], {}
+    nodes, constants = [helper.make_node("Exp", ["exponents"], ["powers"])], {}
     for copy in range(copies):
         inputs = {f"w{copy}.{index}": tensor.copy() for index, tensor in enumerate(tensors)}
         constants.update(inputs)
@@ -80,10 +83,13 @@ def _model(weights: NBits, copies: int, level: int) -> tuple[bytes, dict[str, ND
             accuracy_level=level,
         )
         nodes.append(node)
-    x, y = (helper.make_tensor_value_info(n, onnx.TensorProto.FLOAT, None) for n in ("x", "y0"))
+    *graph_inputs, y = (
+        helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None)
+        for name in ("x", "exponents", "y0")
+    )
     declarations = [_declaration(name, tensor) for name, tensor in constants.items()]
     model = helper.make_model(
-        helper.make_graph(nodes, "layers", [x], [y], declarations),
+        helper.make_graph(nodes, "layers", graph_inputs, [y], declarations),
         opset_imports=[helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)],
         ir_version=10,
     )
@@ -109,13 +115,19 @@ class Layers:
         self._session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
         self._n = len(weights.codes)
 
-    def bind(self, x: Floats) -> Product:
-        x, y = aligned(x.shape, x), aligned((len(x), self._n))
+    def _call(self, x: Floats, y: Floats, exponents: Floats) -> Callable[[], None]:
+        values = [onnxruntime.OrtValue.ortvalue_from_numpy(array) for array in (x, y, exponents)]
         binding = self._session.io_binding()
-        binding.bind_ortvalue_input("x", onnxruntime.OrtValue.ortvalue_from_numpy(x))
-        binding.bind_ortvalue_output("y0", onnxruntime.OrtValue.ortvalue_from_numpy(y))
+        binding.bind_ortvalue_input("x", values[0])
+        binding.bind_ortvalue_output("y0", values[1])
+        binding.bind_ortvalue_input("exponents", values[2])
 
-        def run(_keep_alive: object = x) -> None:
+        def run(_keep_alive: object = (x, y, exponents)) -> None:
             self._session.run_with_iobinding(binding)
 
-        return Product(run, lambda: y)
+        return run
+
+    def bind(self, x: Floats) -> Product:
+        x, y = aligned(x.shape, x), aligned((len(x), self._n))
+        run = self._call(x, y, _EXPONENTS[:0])
+        return Product(run, lambda: y, self._call(x[:0], y[:0], _EXPONENTS))
