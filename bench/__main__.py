@@ -7,7 +7,6 @@ examples, after `make bench-tools` and with PYTHONPATH=build/python:
 """
 
 import argparse
-import itertools
 import platform
 from pathlib import Path
 
@@ -74,9 +73,9 @@ def _wanted(arm: Arm, options: argparse.Namespace) -> bool:
 
 
 def _cells(options: argparse.Namespace) -> list[plan.Race]:
-    pairs = itertools.product(options.formats or plan.FORMATS, options.shapes or [plan.SQUARE])
+    names, shapes = options.formats or plan.FORMATS, options.shapes or [plan.SQUARE]
     rows = options.m or [1, plan.BATCH_ROWS, plan.PREFILL_ROWS]
-    races = plan.sweep(pairs, rows, options.threads or [1], options.mode)
+    races = plan.cells(names, shapes, rows, options.threads or [1], options.mode)
     return [
         [*race, *(arm.read for arm in race if arm.m == 1 and arm.who != "host")] for race in races
     ]

@@ -74,13 +74,13 @@ def heat_map(results: Results) -> Drawing:
                 if not math.isnan(ratio):
                     fill = SHADES[max(bound for bound in SHADES if bound <= ratio)]
                     drawing.add("rect", x=x, y=y, width=width - 1, height=height - 1, fill=fill)
-                    label = f"{ratio:.1f}" if ratio < 9.95 else f"{ratio:.0f}"
+                    label = f"{math.floor(10 * ratio) / 10}" if ratio < 10 else f"{int(ratio)}"
                     drawing.text(x + width // 2, y + 14, label, text_anchor="middle")
     return drawing
 
 
 def roofline(results: Results, limits: Limits) -> Drawing:
-    """Every one-thread cell, on logarithmic axes."""
+    """Every one-thread cell, on logarithmic axes. One that is off the scale sits on its edge."""
     left, right, top, bottom = 56, 740, 60, 400
     xs, ys = (1, 1000), (2, 2 * limits.narrow_gops)
 
@@ -110,11 +110,11 @@ def roofline(results: Results, limits: Limits) -> Drawing:
             x, y = place(arm.operations / moved, results.gops(arm))
             drawing.add("circle", cx=x, cy=y, r=2.6, fill=colour, opacity=0.8)
     roofs = {"up to 6 bits": limits.narrow_gops, "8 bits": limits.wide_gops}
-    for (label, gops), label_at in zip(roofs.items(), (400, 80), strict=True):
+    for label, gops in roofs.items():
         corners = (1, limits.memory_gbs), (gops / limits.memory_gbs, gops), (xs[1], gops)
         drawing.line(*(place(*corner) for corner in corners), stroke="#222")
-        x, y = place(label_at, gops)
-        drawing.text(x, y - 5, f"{label}: {gops:.0f}", text_anchor="middle")
+        x, y = place(xs[1], gops)
+        drawing.text(x, y - 5, f"{label}: {gops:.0f}", text_anchor="end")
     x, y = place(2.2, 2.2 * limits.memory_gbs)
     drawing.text(x, y - 10, f"{limits.memory_gbs:.1f} GB/s", text_anchor="end")
     return drawing

@@ -1,7 +1,6 @@
 """The benchmark's sections: which arms race each other, and the targets that they are held to."""
 
 import itertools
-import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -57,33 +56,37 @@ GRID_SHAPES = ((16, 1024), (128, 1024), (4096, 1024), (11008, 4096), (32000, 409
 GRID_FORMATS, GRID_ROWS = ("qb4w-32", "qb4w-256", "qc4w"), 128
 
 SWEEP_ROWS = (1, 2, 3, 4, 5, 8, 16, 32, 128, 512, 2048)
-# One format of every weight class, each with the shape that it has in the default sweep.
-SWEEP = {
-    "Q4_0": (16, 1024),
-    "nbits4-16": (384, 384),
-    "Q4_1": (384, 384),
-    "nbits8-16": (576, 1536),
-    "Q8_0": (576, 1536),
-    "IQ4_NL": (576, 1536),
-    "nbits2-16": (896, 4864),
-    "Q5_0": (896, 4864),
-    "Q2_K": (896, 4864),
-    "nbits4-128-zp": (1000, 1000),
-    "nbits2-32": (2880, 2880),
-    "Q5_1": (2880, 2880),
-    "MXFP4": (2880, 2880),
-    "Q5_K": (4096, 4096),
-    "IQ4_XS": (4096, 4096),
-    "nbits8-128": (4096, 14336),
-    "Q3_K": (4096, 14336),
-    "TQ2_0": (14336, 4096),
-    "Q4_K": (14336, 4096),
-    "Q6_K": (128256, 2048),
-}
-SWEEP_SHAPES = tuple(dict.fromkeys(SWEEP.values()))
 
-# Without `--all`, the largest product that the sweep, or XNNPACK on its grid, is given.
-SWEEP_OPERATIONS, GRID_OPERATIONS = 5e9, 12e9
+
+def _up_to(most: int, but: Sequence[int] = ()) -> list[int]:
+    return [m for m in SWEEP_ROWS if m <= most and m not in but]
+
+
+# One format of every weight class, with its shape and rows in the default sweep. What is left out
+# is what takes the host longest.
+SWEEP = {
+    "Q4_0": ((16, 1024), _up_to(2048, but=(2, 3, 5, 8))),
+    "nbits4-16": ((384, 384), _up_to(2048)),
+    "Q4_1": ((384, 384), _up_to(2048, but=(3, 5, 16))),
+    "nbits8-16": ((576, 1536), _up_to(2048)),
+    "Q8_0": ((576, 1536), _up_to(2048)),
+    "IQ4_NL": ((576, 1536), _up_to(2048)),
+    "nbits2-16": ((896, 4864), [32, 128, 512]),
+    "Q5_0": ((896, 4864), _up_to(512)),
+    "Q2_K": ((896, 4864), _up_to(512)),
+    "nbits4-128-zp": ((1000, 1000), _up_to(2048)),
+    "nbits2-32": ((2880, 2880), _up_to(128)),
+    "Q5_1": ((2880, 2880), _up_to(128, but=(3, 16))),
+    "MXFP4": ((2880, 2880), _up_to(512)),
+    "Q5_K": ((4096, 4096), _up_to(128)),
+    "IQ4_XS": ((4096, 4096), _up_to(128)),
+    "nbits8-128": ((4096, 14336), _up_to(32)),
+    "Q3_K": ((4096, 14336), _up_to(128, but=(3, 5, 16))),
+    "TQ2_0": ((14336, 4096), _up_to(32)),
+    "Q4_K": ((14336, 4096), _up_to(128)),
+    "Q6_K": ((128256, 2048), _up_to(8)),
+}
+SWEEP_SHAPES = tuple(dict.fromkeys(shape for shape, _ in SWEEP.values()))
 
 
 def square(name: str, m: int = PREFILL_ROWS, threads: int = 1, mode: str = "int8") -> Arm:
@@ -118,28 +121,33 @@ def _modes(name: str) -> Race:
     return [*prefill, *halves, square(name, 1), square(name, 1, mode="int16")]
 
 
-def _grid(shape: Shape, limit: float) -> Race:
+def _grid(shape: Shape, everything: bool) -> Race:
     ours = [grid_arm(name, shape) for name in GRID_FORMATS]
-    return _with_hosts(ours) if ours[0].operations <= limit else ours
+    return _with_hosts(ours) if everything or shape != GRID_SHAPES[-1] else ours
 
 
-def sweep(
-    pairs: Iterable[tuple[str, Shape]],
+def cells(
+    names: Iterable[str],
+    shapes: Iterable[Shape],
     rows: Sequence[int] = SWEEP_ROWS,
     threads: Sequence[int] = THREADS,
     mode: str = "int8",
-    limit: float = math.inf,
 ) -> list[Race]:
-    races = []
-    for name, (n, k) in pairs:
-        arms = [Arm(name, n, k, m, count, mode=mode) for count in threads for m in rows]
-        if formats.fits(name, k):
-            races.append(_with_hosts(arm for arm in arms if arm.operations <= limit))
-    return races
+    """A race for each format and each shape that it can have."""
+    return [
+        _with_hosts(Arm(name, n, k, m, count, mode=mode) for count in threads for m in rows)
+        for name, (n, k) in itertools.product(names, shapes)
+        if formats.fits(name, k)
+    ]
+
+
+def _sweep(everything: bool) -> list[Race]:
+    if everything:
+        return cells(SWEEP, SWEEP_SHAPES)
+    return [race for name, (shape, rows) in SWEEP.items() for race in cells([name], [shape], rows)]
 
 
 def sections(everything: bool) -> dict[str, list[Race]]:
-    grid_limit = math.inf if everything else GRID_OPERATIONS
     return {
         "prefill": _prefill(FORMATS, THREADS),
         "decode": [_decode(name) for name in DECODE_FORMATS],
@@ -147,10 +155,8 @@ def sections(everything: bool) -> dict[str, list[Race]]:
         "modes": [_modes(name) for name in MODE_FORMATS],
         "fp32": [_with_hosts(square(FP32_FORMAT, m, mode="fp32") for m in FP32_ROWS)],
         "packing": [*([packing_arm(name)] for name in FORMATS), [TINY_CALL]],
-        "xnnpack": [_grid(shape, grid_limit) for shape in GRID_SHAPES],
+        "xnnpack": [_grid(shape, everything) for shape in GRID_SHAPES],
         "avx2": _prefill(FORMATS, THREADS) if everything else _prefill(AVX2_FORMATS, [1]),
         **{tier: _prefill([SSE_FORMAT], [1]) for tier in SSE_TARGETS},
-        "sweep": sweep(itertools.product(SWEEP, SWEEP_SHAPES))
-        if everything
-        else sweep(SWEEP.items(), limit=SWEEP_OPERATIONS),
+        "sweep": _sweep(everything),
     }
