@@ -22,7 +22,11 @@ def headline(prefill: Results, decode: Results) -> Drawing:
     top, step, longest = 84, 30, 225
     bottom = top + step * len(HEADLINE_FORMATS)
     drawing = Drawing(760, bottom + 26, "lowgemm beside each format's own runtime, on one thread")
-    drawing.legend(12, 44, {"lowgemm": OURS, "ONNX Runtime or ggml, its fastest path": HOST})
+    drawing.legend(
+        12,
+        44,
+        {"lowgemm": OURS, "ONNX Runtime (level 4, block 32) or ggml (its fastest path)": HOST},
+    )
     for row, label in enumerate(HEADLINE_FORMATS.values()):
         drawing.text(102, top + step * row + 15, label, text_anchor="end")
     panels = (110, prefill, plan.PREFILL_ROWS, "Prefill"), (440, decode, 1, "Decode")

@@ -7,9 +7,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-import lowgemm
 import numpy as np
 from numpy.typing import NDArray
+
+import lowgemm
 
 from .peers import Floats, Product, ggml, ort, xnnpack
 
