@@ -85,7 +85,7 @@ def _our_products(arm: Arm, ring: _Ring, x: NDArray[Any]) -> list[Product]:
     # Like a host's, the arguments are checked and bound once, so that small products show the
     # kernels and not Python.
     y = _aligned_as(arm.type, np.full((arm.m, arm.n), np.nan, np.float32))
-    arguments = x, y, arm.m, type_code(x), None, mode_code(arm.mode), arm.threads
+    arguments = x, y, arm.m, type_code(x.dtype), None, mode_code(arm.mode), arm.threads
 
     def run(handles: list[Any]) -> None:
         for handle in handles:
