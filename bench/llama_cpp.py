@@ -19,7 +19,7 @@ from bench.llama_models import HOST, PLUGIN, Shape, random_model
 PAGE = report.DOCS / "llama-cpp.md"
 LLAMA_1B = Shape(layers=16, width=2048, hidden=8192, heads=32, kv_heads=8, vocabulary=128256)
 FILE_TYPES = ["Q4_0", "Q4_K_M", "Q8_0"]
-# SmolLM2's Q4_K_M holds few K-quants, since its width is no multiple of 256. GPT-2's holds no other.
+# SmolLM2's Q4_K_M holds few K-quants, since its width is no multiple of 256. GPT-2's is.
 REAL_MODELS = ["smollm2-Q4_0", "smollm2-Q4_K_M", "smollm2-Q8_0", "gpt2-Q4_K_M"]
 THREADS = 2
 CHUNKS = 6
@@ -38,7 +38,8 @@ class Run:
 def run(tool: str, model: Path, options: str, plugin: bool, watch_memory: bool = False) -> Run:
     """Runs one of the host's programs. Watching its peak memory takes some CPU time from it."""
     environment = os.environ | {"LD_PRELOAD": str(PLUGIN) if plugin else ""}
-    command = [str(HOST / tool), "-m", str(model), "-t", str(THREADS), "-v", *shlex.split(options)]
+    options += f" -t {THREADS} {'-v' if tool == 'llama-bench' else '-lv 4'}"
+    command = [str(HOST / tool), "-m", str(model), *shlex.split(options)]
     with tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+") as stderr:
         peak, start = 0, time.perf_counter()
         process = subprocess.Popen(
@@ -61,11 +62,15 @@ def run(tool: str, model: Path, options: str, plugin: bool, watch_memory: bool =
 def speed(model: Path, plugin: bool) -> Figures:
     """Tokens a second. Generation comes first, so that the prompt finds the weights paged in."""
     tests = json.loads(
-        run("llama-bench", model, "-p 0 -n 128 -pg 512,0 -r 1 -o json", plugin).stdout
+        run("llama-bench", model, "-p 0 -n 128 -pg 512,0 -r 1 --no-warmup -o json", plugin).stdout
     )
     options = "-c 256 -npp 8 -ntg 24 -npl 4 --output-format jsonl"
     parallel = json.loads(run("llama-batched-bench", model, options, plugin).stdout)
-    return {"tg128": tests[0]["avg_ts"], "pp512": tests[1]["avg_ts"], "4": parallel["speed_tg"]}
+    return {
+        "tg128": tests[0]["avg_ts"],
+        "pp512": tests[1]["avg_ts"],
+        "parallel": parallel["speed_tg"],
+    }
 
 
 def loading(model: Path, plugin: bool) -> Figures:
@@ -96,7 +101,11 @@ def alternate(
 
 
 def speed_table(models: dict[str, Path], rounds: int) -> str:
-    titles = {"pp512": "prompt (pp512)", "tg128": "generation (tg128)", "4": "four sequences"}
+    titles = {
+        "pp512": "prompt (pp512)",
+        "tg128": "generation (tg128)",
+        "parallel": "four sequences",
+    }
     results = {name: alternate(speed, model, rounds) for name, model in models.items()}
     rows = []
     for test, title in titles.items():

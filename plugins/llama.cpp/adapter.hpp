@@ -31,7 +31,7 @@ bool is_ours(const ggml_tensor *tensor);
 // Whether the tensor's type and layout can be packed.
 bool is_packable(const ggml_tensor *tensor);
 
-// Null unless the tensor is ours and has been packed.
+// Null unless the tensor is ours and packed. Waits if it is still being packed.
 const Matrices *packed_matrices(const ggml_tensor *tensor);
 
 // Whether a tensor of ours, or a view of one, still has the source's bytes at its `data`.

@@ -8,6 +8,8 @@
 #include <unistd.h>
 
 #include <cstring>
+#include <future>
+#include <list>
 #include <map>
 
 namespace {
@@ -17,17 +19,20 @@ struct Unmap {
     void operator()(char *pages) const { munmap(pages, bytes); }
 };
 
+using Pages = std::unique_ptr<char, Unmap>;
+
 struct PackedTensor {
-    Matrices matrices;
-    std::unique_ptr<char, Unmap> source_pages; // see keep_source()
-    void *slot;                                // its place in the plain buffer
+    void *slot;                            // its place in the plain buffer
+    Pages source;                          // see map_again()
+    std::shared_future<Matrices> matrices; // empty if packing failed; must go before `source`
 };
 
 struct Storage {
-    // Holds what could not be packed. A packed tensor's slot is never touched, and so costs
-    // nothing.
+    // Holds what could not be packed. A packed tensor's slot is never touched, so it takes no
+    // memory.
     ggml_backend_buffer_ptr plain;
     std::map<const ggml_tensor *, PackedTensor> packed;
+    std::list<std::shared_future<Matrices>> being_packed;
     size_t tensors_awaited = 0;
 };
 
@@ -36,13 +41,13 @@ Storage &storage_of(ggml_backend_buffer_t buffer) {
 }
 
 // Empty, after a warning, if that fails.
-Matrices pack(const ggml_tensor *tensor, const char *data) {
-    Matrices matrices(tensor->ne[2] * tensor->ne[3]);
+Matrices pack(const ggml_tensor &tensor, const char *data) {
+    Matrices matrices(tensor.ne[2] * tensor.ne[3]);
     for (size_t i = 0; i < matrices.size(); i++) {
         lowgemm_weights *weights = nullptr;
-        if (lowgemm_from_ggml(ggml_type_name(tensor->type), data + i * tensor->nb[2], tensor->nb[2],
-                              tensor->ne[1], tensor->ne[0], &weights) != LOWGEMM_OK) {
-            GGML_LOG_WARN("lowgemm: leaving %s to the host: %s\n", tensor->name,
+        if (lowgemm_from_ggml(ggml_type_name(tensor.type), data + i * tensor.nb[2], tensor.nb[2],
+                              tensor.ne[1], tensor.ne[0], &weights) != LOWGEMM_OK) {
+            GGML_LOG_WARN("lowgemm: leaving %s to the host: %s\n", tensor.name,
                           lowgemm_last_error());
             return {};
         }
@@ -51,27 +56,65 @@ Matrices pack(const ggml_tensor *tensor, const char *data) {
     return matrices;
 }
 
-// A few models also use a matrix in some other operation, for which the host needs its bytes. If
-// they came from a mapped file, map those pages again: that takes no memory until they are read.
+// If `data` is in a mapped file, maps those pages again and points the tensor at them. They take no
+// memory until they are read, and outlive the loader's mapping. So packing can go on in the
+// background, and the host can still run any other operation on the tensor, as a few models need.
 // The kernel refuses this for private memory, such as a read buffer that will be reused.
-void keep_source([[maybe_unused]] ggml_tensor *tensor, [[maybe_unused]] const char *data,
-                 [[maybe_unused]] PackedTensor &packed) {
+Pages map_again([[maybe_unused]] ggml_tensor *tensor, [[maybe_unused]] const char *data) {
 #ifdef __linux__
     const size_t lead = reinterpret_cast<uintptr_t>(data) % sysconf(_SC_PAGESIZE);
     const size_t bytes = lead + ggml_nbytes(tensor);
     void *pages = mremap(const_cast<char *>(data - lead), 0, bytes, MREMAP_MAYMOVE);
-    if (pages == MAP_FAILED) return;
-    packed.source_pages = {static_cast<char *>(pages), Unmap{bytes}};
-    tensor->data = packed.source_pages.get() + lead;
+    if (pages != MAP_FAILED) {
+        tensor->data = static_cast<char *>(pages) + lead;
+        return {static_cast<char *>(pages), Unmap{bytes}};
+    }
 #endif
+    return {};
 }
 
-void log_summary(const Storage &storage) {
-    size_t bytes = 0;
-    for (const auto &entry : storage.packed) bytes += ggml_nbytes(entry.first);
+Matrices pack_mapped(const ggml_tensor &tensor, char *pages, size_t bytes) {
+    Matrices matrices = pack(tensor, static_cast<const char *>(tensor.data));
+    madvise(pages, bytes, MADV_DONTNEED); // the file keeps them
+    return matrices;
+}
+
+void wait_for_a_free_cpu(std::list<std::shared_future<Matrices>> &jobs) {
+    size_t cpus = 1;
+    lowgemm_default_threads(&cpus);
+    while (jobs.size() >= cpus)
+        jobs.remove_if([](const auto &job) {
+            return job.wait_for(std::chrono::microseconds(100)) != std::future_status::timeout;
+        });
+}
+
+// False if the tensor's bytes still have to be stored.
+bool start_packing(Storage &storage, ggml_tensor *tensor, const char *data) {
+    PackedTensor packed = {tensor->data, map_again(tensor, data), {}};
+    if (packed.source) {
+        wait_for_a_free_cpu(storage.being_packed);
+        packed.matrices = std::async(pack_mapped, *tensor, packed.source.get(),
+                                     packed.source.get_deleter().bytes);
+        storage.being_packed.push_back(packed.matrices);
+    } else {
+        packed.matrices = std::async(std::launch::deferred, pack, *tensor, data);
+        if (packed.matrices.get().empty()) return false;
+    }
+    tensor->extra = &(storage.packed[tensor] = std::move(packed));
+    return true;
+}
+
+void finish_loading(Storage &storage) {
+    storage.being_packed.clear();
+    size_t tensors = 0, bytes = 0;
+    for (const auto &[tensor, packed] : storage.packed) {
+        if (packed.matrices.get().empty()) continue;
+        tensors++;
+        bytes += ggml_nbytes(tensor);
+    }
     const char *tier = "";
     lowgemm_isa(&tier);
-    GGML_LOG_INFO("lowgemm: %s kernels took %zu tensors, %.2f MiB\n", tier, storage.packed.size(),
+    GGML_LOG_INFO("lowgemm: %s kernels took %zu tensors, %.2f MiB\n", tier, tensors,
                   static_cast<double>(bytes) / (1 << 20));
 }
 
@@ -79,27 +122,20 @@ void set_tensor(ggml_backend_buffer_t buffer, ggml_tensor *tensor, const void *d
                 size_t size) {
     Storage &storage = storage_of(buffer);
     const bool whole = !tensor->view_src && size == ggml_nbytes(tensor);
-    if (const auto old = storage.packed.find(tensor->view_src ? tensor->view_src : tensor);
-        old != storage.packed.end()) {
+    const auto old = storage.packed.find(tensor->view_src ? tensor->view_src : tensor);
+    if (old != storage.packed.end()) {
         if (!whole) GGML_ABORT("lowgemm: %s is packed, so only all of it can be set", tensor->name);
+        old->second.matrices.wait();
         tensor->data = old->second.slot;
         tensor->extra = nullptr;
         storage.packed.erase(old);
     }
 
-    const char *bytes = static_cast<const char *>(data);
-    Matrices matrices = whole && is_packable(tensor) ? pack(tensor, bytes) : Matrices();
-    if (matrices.empty()) {
+    if (!whole || !is_packable(tensor) ||
+        !start_packing(storage, tensor, static_cast<const char *>(data)))
         std::memcpy(static_cast<char *>(tensor->data) + offset, data, size);
-    } else {
-        PackedTensor &packed = storage.packed[tensor];
-        packed.matrices = std::move(matrices);
-        packed.slot = tensor->data;
-        tensor->extra = &packed;
-        keep_source(tensor, bytes, packed);
-    }
     if (whole && storage.tensors_awaited > 0 && --storage.tensors_awaited == 0)
-        log_summary(storage);
+        finish_loading(storage);
 }
 
 void get_tensor(ggml_backend_buffer_t, const ggml_tensor *tensor, void *data, size_t offset,
@@ -160,10 +196,11 @@ bool is_packable(const ggml_tensor *tensor) {
 
 const Matrices *packed_matrices(const ggml_tensor *tensor) {
     if (!is_ours(tensor) || !tensor->extra) return nullptr;
-    return &static_cast<const PackedTensor *>(tensor->extra)->matrices;
+    const Matrices &matrices = static_cast<const PackedTensor *>(tensor->extra)->matrices.get();
+    return matrices.empty() ? nullptr : &matrices;
 }
 
 bool host_can_read(const ggml_tensor *tensor) {
     const ggml_tensor *owner = tensor->view_src ? tensor->view_src : tensor;
-    return !owner->extra || static_cast<const PackedTensor *>(owner->extra)->source_pages;
+    return !owner->extra || static_cast<const PackedTensor *>(owner->extra)->source;
 }

@@ -54,7 +54,7 @@ $(LLAMA_OBJECTS): $(LLAMA_PLUGIN).objects/%.o: plugins/llama.cpp/%.cpp llama-hea
 # It links no ggml: those symbols come from whichever host loads it. It is never unloaded, since the
 # host keeps pointers into it.
 llama-plugin: $(LLAMA_OBJECTS) all
-	@$(CXX) -shared $(LLAMA_OBJECTS) build/liblowgemm.a -lm -ldl $(LDFLAGS) \
+	@$(CXX) -shared $(LLAMA_OBJECTS) build/liblowgemm.a -pthread -lm -ldl $(LDFLAGS) \
 	    -Wl,--exclude-libs,ALL,--gc-sections,-z,lazy,-z,nodelete -o $(LLAMA_PLUGIN)
 	@echo "Built $(LLAMA_PLUGIN) for ggml $(ggml_version) ($(ggml_commit))"
 

@@ -39,12 +39,17 @@ def cpu():
     return ggml.backend_dev_by_name(b"CPU")
 
 
+def extra_buffer_types():
+    """The list that llama.cpp's loader chooses from."""
+    registration = ggml.backend_dev_backend_reg(cpu())
+    address = ggml.backend_reg_get_proc_address(registration, b"ggml_backend_dev_get_extra_bufts")
+    return ctypes.CFUNCTYPE(ctypes.POINTER(ctypes.c_void_p), ctypes.c_void_p)(address)(cpu())
+
+
 @functools.cache
 def our_buffer_type():
     assert ggml.backend_load(bytes(PLUGIN))
-    registration = ggml.backend_dev_backend_reg(cpu())
-    address = ggml.backend_reg_get_proc_address(registration, b"ggml_backend_dev_get_extra_bufts")
-    first = ctypes.CFUNCTYPE(ctypes.POINTER(ctypes.c_void_p), ctypes.c_int)(address)(0)[0]
+    first = extra_buffer_types()[0]
     assert ctypes.string_at(ggml.backend_buft_name(first)) == b"CPU_LOWGEMM"
     return first
 

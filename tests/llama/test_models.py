@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -160,28 +161,33 @@ def test_steps_aside_for_a_bad_tier(make_model):
     assert_steps_aside(make_model("tied"), "LOWGEMM_ISA", LOWGEMM_ISA="pentium")
 
 
+def test_steps_aside_when_loaded_too_late():
+    script = "import graphs; graphs.extra_buffer_types(); graphs.our_buffer_type()"
+    variables = os.environ | {"PYTHONPATH": f"{ROOT}:{ROOT / 'tests/llama'}"}
+    process = subprocess.run([sys.executable, "-c", script], env=variables, capture_output=True)
+    assert b"stepping aside: the plug-in must be loaded before" in process.stderr
+
+
 def make_plugin(checkout, plugin):
     command = ["make", "llama-plugin", f"LLAMA_CPP={checkout}", f"LLAMA_PLUGIN={plugin}"]
-    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    return subprocess.run([*command, "CXXFLAGS=-O0"], cwd=ROOT, capture_output=True, text=True)
 
 
 @pytest.mark.parametrize(
     ("file", "old", "new", "reason"),
     [
         ("CMakeLists.txt", "VERSION_MINOR ", "VERSION_MINOR 9", r"built for \d+\.9"),
-        (None, "", "", r"built for [\d.]+ \(unknown\)"),
+        (None, "", "", r"ggml ([\d.]+) .* built for \1 \("),
         ("src/ggml-backend-impl.h", "_type_i {", "_type_i { void *added;", "backend interface"),
     ],
     ids=["version", "commit", "edited header"],
 )
 def test_steps_aside_in_another_build(make_model, tmp_path, file, old, new, reason):
-    source, checkout, plugin = (
-        environment("LLAMA_SOURCE"),
-        tmp_path / "llama",
-        tmp_path / "other.so",
-    )
+    source, plugin = environment("LLAMA_SOURCE"), tmp_path / "other.so"
+    checkout = ROOT / "build/llama/other"  # a fixed place, for ccache
+    shutil.rmtree(checkout, ignore_errors=True)
     shutil.copytree(source / "ggml", checkout / "ggml", ignore=shutil.ignore_patterns("*.c*"))
-    if file:
+    if file:  # the same commit, with an edit
         (checkout / ".git").write_text(f"gitdir: {source / '../../.git/modules/vendor/llama.cpp'}")
         edited = checkout / "ggml" / file
         edited.write_text(edited.read_text().replace(old, new))

@@ -38,6 +38,18 @@ def assert_product(rows, x, data, type_name):
     np.testing.assert_array_equal(rows, ours)
 
 
+def assert_host_product(graph, weights, x, data):
+    plain = graph.tensor("Q8_0", (len(data), x.shape[1]))
+    graph.place(plain, ggml.backend_cpu_buffer_type(), data)
+    ours, hosts = (graph.compute(graph.op("mul_mat", w, graph.input(x))) for w in (weights, plain))
+    np.testing.assert_array_equal(ours, hosts)
+
+
+def map_file(folder, data):
+    (folder / "file").write_bytes(bytes(96) + data.tobytes())
+    return np.memmap(folder / "file", mode="r", offset=96)
+
+
 def multiply(graph, type_name, data, x, threads=2):
     weights = graph.weights(type_name, (*data.shape[:-1], K), data)
     rows = graph.compute(graph.op("mul_mat", weights, graph.input(x)), threads)
@@ -123,9 +135,17 @@ def test_weights_that_arrive_in_pieces_stay_with_the_host(graph):
     weights = graph.weights("Q8_0", (N, K))
     for i, row in enumerate(data):
         ggml.backend_tensor_set(weights, row, i * row.nbytes, row.nbytes)
-    plain = graph.place(graph.tensor("Q8_0", (N, K)), ggml.backend_cpu_buffer_type(), data)
-    ours, hosts = (graph.compute(graph.op("mul_mat", w, graph.input(x))) for w in (weights, plain))
-    np.testing.assert_array_equal(ours, hosts)
+    assert_host_product(graph, weights, x, data)
+
+
+@pytest.mark.parametrize("mapped", [False, True])
+def test_weights_that_cannot_be_packed_stay_with_the_host(graph, mapped, tmp_path, capfd):
+    repeats = 2**24 // K + 1  # past the limit on K
+    data, x = np.tile(blocks("Q8_0", n=1), repeats), np.tile(normal(1, K), repeats)
+    ggml.log_set(None, None)
+    weights = graph.weights("Q8_0", x.shape, map_file(tmp_path, data) if mapped else data)
+    assert_host_product(graph, weights, x, data)
+    assert "to the host" in capfd.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -149,10 +169,7 @@ def test_the_loader_is_offered_only_products_of_our_types(graph, type_name, oper
 
 def test_the_host_runs_other_operations_on_mapped_weights(graph, tmp_path):
     data, x = blocks("Q6_K"), normal(3, K)
-    (tmp_path / "file").write_bytes(bytes(96) + data.tobytes())
-    mapped = np.memmap(tmp_path / "file", mode="r", offset=96)
-    weights = graph.weights("Q6_K", (N, K), mapped)
-    del mapped  # llama.cpp unmaps what it has copied
+    weights = graph.weights("Q6_K", (N, K), map_file(tmp_path, data))  # unmapped again by now
     values = reference.dequantize(data, "Q6_K", K)
 
     ids = np.array([7, 0, N - 1], np.int32)
