@@ -100,6 +100,10 @@ def alternate(
     return samples
 
 
+def times(ratio: float) -> str:
+    return f"{ratio:.2f}\N{MULTIPLICATION SIGN}"
+
+
 def speed_table(models: dict[str, Path], rounds: int) -> str:
     titles = {
         "pp512": "prompt (pp512)",
@@ -112,7 +116,7 @@ def speed_table(models: dict[str, Path], rounds: int) -> str:
         for name, samples in results.items():
             host, ours = (max(arm) for arm in samples[test])
             spread = max(1 - min(arm) / max(arm) for arm in samples[test])
-            figures = [f"{host:.1f}", f"{ours:.1f}", f"{ours / host:.2f}×", f"{spread:.0%}"]
+            figures = [f"{host:.1f}", f"{ours:.1f}", times(ours / host), f"{spread:.0%}"]
             rows.append([title, name, *figures])
     header = ["Test", "File", "Host, tokens/s", "Plug-in, tokens/s", "Gain", "Spread"]
     return report.table(header, rows)
@@ -124,9 +128,9 @@ def loading_table(models: dict[str, Path], rounds: int) -> str:
         samples = alternate(loading, model, rounds)
         gigabytes = model.stat().st_size / 1e9
         host, ours = (min(arm) for arm in samples["seconds"])
-        times = [f"{value:.2f}" for value in (gigabytes, host, ours)]
-        memory = [f"{max(arm):.2f}×" for arm in samples["memory"]]
-        rows.append([name, *times, f"{(ours - host) / gigabytes:+.2f}", *memory])
+        figures = [f"{value:.2f}" for value in (gigabytes, host, ours)]
+        memory = [times(max(arm)) for arm in samples["memory"]]
+        rows.append([name, *figures, f"{(ours - host) / gigabytes:+.2f}", *memory])
     header = ["File", "GB", "Host, s", "Plug-in, s", "s per GB", "Host memory", "Plug-in memory"]
     return report.table(header, rows)
 

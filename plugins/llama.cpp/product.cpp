@@ -26,8 +26,7 @@ struct Schedule {
     Group *groups;
     size_t group_count;
     bool prepare_together;
-    alignas(CACHE_LINE) std::atomic<size_t> next_prepare_part;
-    alignas(CACHE_LINE) std::atomic<size_t> next_multiply_part;
+    std::atomic<size_t> next_prepare_part, next_multiply_part;
 };
 
 // Hands out the work buffer in pieces that share no cache line.
