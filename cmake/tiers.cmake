@@ -14,6 +14,10 @@ function(lowgemm_tier name)
       # The loops are unrolled by hand, and useless unless their constants fold, even in a debug build.
       target_compile_options(lowgemm_${name} PRIVATE ${flags} -O2
         $<$<C_COMPILER_ID:Clang,AppleClang>:-Wno-pass-failed>)
+      if(CMAKE_C_COMPILER_ID STREQUAL GNU)
+        # These two move a tile's additions away from their products, which then spill.
+        target_compile_options(lowgemm_${name} PRIVATE -fno-tree-reassoc -fno-tree-ter)
+      endif()
       if(MINGW AND CMAKE_C_COMPILER_ID STREQUAL GNU)
         # GCC for Windows spills wide vectors to a stack that it has not aligned for them.
         target_compile_options(lowgemm_${name} PRIVATE -Wa,-muse-unaligned-vector-move)

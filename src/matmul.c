@@ -59,8 +59,8 @@ static void run_batch(const Batch *batch, size_t threads) {
 /* Rows go in batches, which bounds the scratch and keeps it in cache between the stages. */
 static lowgemm_status run(const Product *whole, const lowgemm_input *x, const lowgemm_output *y,
                           size_t threads) {
-    size_t most =
-        TASK_ROWS / terms_of(whole->compute) * (threads == 1 ? 1 : smaller(2 * threads, 16));
+    size_t most = task_rows_of(whole->compute) / terms_of(whole->compute) *
+                  (threads == 1 ? 1 : smaller(2 * threads, 16));
     size_t batches = divide_up(whole->rows, most);
     size_t rows = batches == 1 ? whole->rows
                                : smaller(round_up(divide_up(whole->rows, batches), ROW_STEP), most);

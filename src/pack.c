@@ -72,18 +72,21 @@ static void pack_strip(const Source *source, const lowgemm_weights *weights, siz
         }
 }
 
-/* A prepared row of ones: its product with the weights is their column sums. */
-static uint8_t *prepare_ones(const lowgemm_weights *weights) {
+static size_t ones_bytes(const Layout *layout) {
+    return LINE + layout->spans * sizeof(Int8Span) + layout->k;
+}
+
+/* Prepares a row of ones: its product with the weights is their column sums. */
+static const uint8_t *prepare_ones(const lowgemm_weights *weights, uint8_t *scratch) {
     const Layout *layout = &weights->layout;
-    size_t prepared_bytes = layout->spans * sizeof(Int8Span);
-    uint8_t *prepared = malloc(prepared_bytes + layout->k);
-    if (!prepared) return NULL;
-    weights->tier->kernels->prepare(&(RowJob){.layout = layout,
-                                              .x = memset(prepared + prepared_bytes, 1, layout->k),
-                                              .type = LOWGEMM_I8,
-                                              .compute = LOWGEMM_COMPUTE_INT8_ROW,
-                                              .prepared = prepared,
-                                              .span_stride = sizeof(Int8Span)});
+    uint8_t *prepared = scratch + gap_to(scratch, LINE);
+    weights->tier->kernels->prepare(
+        &(RowJob){.layout = layout,
+                  .x = memset(prepared + layout->spans * sizeof(Int8Span), 1, layout->k),
+                  .type = LOWGEMM_I8,
+                  .compute = LOWGEMM_COMPUTE_INT8_ROW,
+                  .prepared = prepared,
+                  .span_stride = sizeof(Int8Span)});
     return prepared;
 }
 
@@ -120,13 +123,13 @@ static lowgemm_status pack(const Source *source, lowgemm_weights **result) {
     weights->tier = tier;
     weights->input_key = input_key_of(source);
     if (source->order) memcpy(weights->order, source->order, source->k * sizeof *source->order);
-    uint8_t *ones = prepare_ones(weights);
-    if (!ones) {
+    uint8_t *scratch = malloc(ones_bytes(&layout));
+    if (!scratch) {
         free(weights);
         return FAIL(LOWGEMM_NO_MEMORY, "weights: no memory for a row of %zu", source->k);
     }
-    pack_strips(source, weights, ones);
-    free(ones);
+    pack_strips(source, weights, prepare_ones(weights, scratch));
+    free(scratch);
     *result = weights;
     return LOWGEMM_OK;
 }

@@ -70,7 +70,8 @@ static Grid grid_of(const Product *product, size_t wanted) {
         STRIP;
     grid.across = divide_up(product->weights->layout.n, grid.cell_strips * STRIP);
     if (rows <= ROW_STEP) return grid;
-    size_t down = larger(divide_up(rows, TASK_ROWS), divide_up(smaller(wanted, rows), grid.across));
+    size_t down = larger(divide_up(rows, task_rows_of(product->compute)),
+                         divide_up(smaller(wanted, rows), grid.across));
     grid.cell_rows = round_up(divide_up(rows, down), ROW_STEP);
     grid.down = divide_up(rows, grid.cell_rows);
     return grid;
@@ -151,9 +152,9 @@ void lowgemm_multiply_part(const Product *product, const uint8_t *prepared, cons
     Work work = {product, prepared, y, first_row};
     Grid grid = grid_of(product, parts);
     size_t all_strips = divide_up(product->weights->layout.n, STRIP);
-    /* Streaming gains from long runs of memory; tiles gain nothing from more than TASK_COLUMNS. */
-    size_t widest = (streams(product) ? TASK_TOTALS / grid.cell_rows : TASK_COLUMNS) /
-                    (grid.cell_strips * STRIP);
+    /* Streaming gains from long runs of memory, but tiles gain nothing from a wider task. */
+    size_t height = streams(product) ? grid.cell_rows : task_rows_of(product->compute);
+    size_t widest = TASK_TOTALS / (height * grid.cell_strips * STRIP);
     size_t end = part_start(grid.down * grid.across, part + 1, parts);
     FloatState caller = enter_default_float_state();
     for (size_t cell = part_start(grid.down * grid.across, part, parts), cells; cell < end;

@@ -15,7 +15,12 @@ typedef struct {
 enum { ROW_STEP = 12 };
 
 /* A task's totals stay on the stack, and so in the L2 cache, until the epilogue has taken them. */
-enum { TASK_ROWS = 11 * ROW_STEP, TASK_COLUMNS = 192, TASK_TOTALS = TASK_ROWS * TASK_COLUMNS };
+enum { TASK_ROWS = 11 * ROW_STEP, TASK_TOTALS = TASK_ROWS * 192 };
+
+/* In prepared rows. Unpacking to floats costs more, so more rows share it, in a narrower task. */
+static inline size_t task_rows_of(lowgemm_compute compute) {
+    return compute == LOWGEMM_COMPUTE_FP32 ? 2 * TASK_ROWS : TASK_ROWS;
+}
 
 /* ---- arguments.c ---- */
 

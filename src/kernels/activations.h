@@ -10,22 +10,26 @@
 
 #include <math.h>
 
-/* x is about scale * code. A sum of codes is kept as a float, and is exact. */
-typedef struct {
-    float scale, sum;
-} BlockTotals;
-
-/* int8 and int8_row; int16 gives each row two of these in turn, the second for the remainder. */
+/* int8 and int8_row: x is about its block's scale times its code. int16 gives each row two of these
+ * in turn, the second for what rounding left. Sums of codes are kept as floats, and are exact.
+ * A block of 256 has all three kinds of sum, for the classes with sub-blocks. */
 typedef struct {
     int8_t codes[SPAN];
     union {
-        BlockTotals blocks[MAX_BLOCKS];
-        struct { /* beside the single block of 256, for classes with sub-blocks */
-            BlockTotals unused[4];
-            float sums_of_32[SPAN / 32], sums_of_16[SPAN / 16];
+        float scales[MAX_BLOCKS];
+        struct { /* in the room that fewer scales leave */
+            float long_scales[SPAN / 64], long_sums[SPAN / 64], sums_of_32[SPAN / 32];
         };
     };
+    float sums_of_16[SPAN / 16];
 } Int8Span;
+
+#define SUMS_OF(span, block)                                                                       \
+    ((block) == 16 ? (span)->sums_of_16 : (block) == 32 ? (span)->sums_of_32 : (span)->long_sums)
+
+typedef struct {
+    float scale, sum;
+} BlockTotals;
 
 /* Table 4g + j covers k = 16g + j + {0, 8, 4, 12}: the four codes of one packed byte, in the order
  * in which two shifts gather their bits. Entry i sums them with + where i has a 1, else with -. */

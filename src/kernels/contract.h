@@ -42,7 +42,7 @@ typedef struct {
     const Layout *layout;
     const uint8_t *packed; /* the first strip */
     size_t strips;
-    const uint8_t *prepared; /* the first row's first span */
+    const uint8_t *prepared; /* the first row's first span; aligned to LINE */
     size_t span_stride, rows;
     float *totals; /* [rows][strips * STRIP], overwritten */
 } Task;

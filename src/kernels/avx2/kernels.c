@@ -3,9 +3,9 @@
 
 #include "kernels/x86/int16_runs.h"
 
-INLINE Shape slab_tile(const Class *c) {
+INLINE int int8_rows(const Class *c) {
     (void)c;
-    return (Shape){3, 3};
+    return 3;
 }
 
 INLINE int stream_vectors(const Class *c, int rows) {
@@ -14,10 +14,10 @@ INLINE int stream_vectors(const Class *c, int rows) {
 }
 
 #define TIER lowgemm_kernels_avx2
-#define PANEL_COLUMNS 48
+#define INT8_VECTORS 3
 #define FP32_ROWS 6
 #define FP32_VECTORS 2
 #define FP32_DEPTH 256
-#define LUT_ROWS 3
+#define LUT_ROWS 4
 #define LUT_VECTORS 4
 #include "kernels/loops/tier.h"

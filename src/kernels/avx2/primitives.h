@@ -5,6 +5,7 @@
 #include <immintrin.h>
 
 #define LANES 8
+#define REGISTERS 16
 #define FUSED 1
 #define X86(name) _mm256_##name
 typedef __m256i Ints;

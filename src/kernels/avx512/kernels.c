@@ -3,9 +3,9 @@
 
 #include "kernels/x86/int16_runs.h"
 
-INLINE Shape slab_tile(const Class *c) {
+INLINE int int8_rows(const Class *c) {
     (void)c;
-    return (Shape){4, 2};
+    return 4;
 }
 
 INLINE int stream_vectors(const Class *c, int rows) {
@@ -14,7 +14,7 @@ INLINE int stream_vectors(const Class *c, int rows) {
 }
 
 #define TIER lowgemm_kernels_avx512
-#define PANEL_COLUMNS 64
+#define INT8_VECTORS 2
 #define FP32_ROWS 12
 #define FP32_VECTORS 2
 #define FP32_DEPTH 128

@@ -5,6 +5,7 @@
 #include <immintrin.h>
 
 #define LANES 16
+#define REGISTERS 32
 #define FUSED 1
 #define X86(name) _mm512_##name
 typedef __m512i Ints;

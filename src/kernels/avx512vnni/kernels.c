@@ -10,9 +10,9 @@ INLINE vint add_dot(const Class *c, vint sums, vint values, vint x) {
     return (vint)result;
 }
 
-INLINE Shape slab_tile(const Class *c) {
+INLINE int int8_rows(const Class *c) {
     (void)c;
-    return (Shape){3, 4};
+    return 3;
 }
 
 INLINE int stream_vectors(const Class *c, int rows) {
@@ -21,5 +21,5 @@ INLINE int stream_vectors(const Class *c, int rows) {
 }
 
 #define TIER lowgemm_kernels_avx512vnni
-#define PANEL_COLUMNS 64
+#define INT8_VECTORS 4
 #include "kernels/loops/tier.h"

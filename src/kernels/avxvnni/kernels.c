@@ -12,9 +12,9 @@ INLINE vint add_dot(const Class *c, vint sums, vint values, vint x) {
 }
 
 /* Twelve sums, because two vpdpbusd start each cycle and each takes five. */
-INLINE Shape slab_tile(const Class *c) {
+INLINE int int8_rows(const Class *c) {
     (void)c;
-    return (Shape){4, 3};
+    return 4;
 }
 
 INLINE int stream_vectors(const Class *c, int rows) {
@@ -23,5 +23,5 @@ INLINE int stream_vectors(const Class *c, int rows) {
 }
 
 #define TIER lowgemm_kernels_avxvnni
-#define PANEL_COLUMNS 48
+#define INT8_VECTORS 3
 #include "kernels/loops/tier.h"

@@ -1,11 +1,11 @@
 /* Arm64 with the dot product extension. It inherits lut and fp32. */
 #include "kernels/dotprod/primitives.h"
 
-INLINE Shape slab_tile(const Class *c) {
+INLINE int int8_rows(const Class *c) {
     (void)c;
-    return (Shape){3, 4};
+    return 3;
 }
 
 #define TIER lowgemm_kernels_dotprod
-#define PANEL_COLUMNS 16
+#define INT8_VECTORS 4
 #include "kernels/loops/tier.h"

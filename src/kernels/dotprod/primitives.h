@@ -11,9 +11,9 @@ INLINE vint arrange_values(const Class *c, vint values) {
 }
 
 /* sdot can take its quad from one lane, which spares the broadcast. */
-INLINE vint splat_quad(const Class *c, const int8_t *quad) {
+INLINE vint splat_quad(const Class *c, const int8_t *codes, int quad) {
     (void)c;
-    return load_lowest_lane(quad);
+    return load_lowest_lane(codes + 4 * (size_t)quad);
 }
 
 INLINE vint add_dot(const Class *c, vint sums, vint values, vint x) {

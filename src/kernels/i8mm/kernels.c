@@ -46,11 +46,11 @@ INLINE void add_slab_quads(Shape shape, const Slab *slabs, const Int8Span *x, si
         }
 }
 
-INLINE Shape slab_tile(const Class *c) {
+INLINE int int8_rows(const Class *c) {
     (void)c;
-    return (Shape){4, 2};
+    return 4;
 }
 
 #define TIER lowgemm_kernels_i8mm
-#define PANEL_COLUMNS 16
+#define INT8_VECTORS 2
 #include "kernels/loops/tier.h"

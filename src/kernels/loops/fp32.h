@@ -5,6 +5,28 @@
 
 #include "kernels/loops/slab.h"
 
+INLINE void unpack_slabs(const Class *c, const Pass *pass, Slab *slabs) {
+    const SpanInfo info = span_info(c, pass->layout, pass->span);
+    for (int v = 0; v < FP32_VECTORS; v++) {
+        const Packed w = pass->weights[v];
+        unpack_numbers(c, &info, w, &slabs[v]);
+        for (size_t chunk = 0; chunk < info.shape.k / 32; chunk++) {
+            vint values[8];
+            UNROLLED(quad, 8) values[quad] = packed_values(c, &info, w, chunk, quad);
+            UNROLLED(quad, 8) (slabs[v].values + 8 * chunk)[quad] = values[quad];
+        }
+    }
+}
+
+#define DEFINE_UNPACK(name, ...)                                                                   \
+    static void unpack_##name(const Pass *pass, Slab *slabs) {                                     \
+        unpack_slabs(&CLASSES[CLASS_##name], pass, slabs);                                         \
+    }
+FOR_EACH_CLASS(DEFINE_UNPACK)
+
+#define UNPACK_ENTRY(name, ...) unpack_##name,
+static void (*const UNPACK[CLASS_COUNT])(const Pass *, Slab *) = {FOR_EACH_CLASS(UNPACK_ENTRY)};
+
 /* Sixteen k of one vector. With a minimum, value * scale is exact, so fusing changes nothing. */
 typedef struct {
     vfloat scale, offset;
@@ -38,7 +60,7 @@ INLINE void dequantize(bool minimum, bool one_row, Pass *pass, const Slab *slabs
     for (size_t group = first; group < end; group += 16) {
         Affine affine[FP32_VECTORS];
         UNROLLED(v, FP32_VECTORS) affine[v] = affine_at(&c, block, &slabs[v], (uint32_t)group);
-        look_ahead(&pass->ahead, FP32_VECTORS);
+        look_ahead(&pass->ahead, FP32_VECTORS, 5);
         UNROLLED(quad, 4) {
             vint values[FP32_VECTORS];
             UNROLLED(v, FP32_VECTORS) values[v] = slabs[v].values[group / 4 + (size_t)quad];
@@ -47,8 +69,7 @@ INLINE void dequantize(bool minimum, bool one_row, Pass *pass, const Slab *slabs
                     size_t k = group + (size_t)(4 * quad + byte);
                     vfloat weight = weight_of(minimum, values[v], byte, affine[v]);
                     if (one_row) {
-                        totals[0][v] = multiply_add(splat(x[k]), weight, totals[0][v]);
-                        KEEP(totals[0][v]);
+                        totals[0][v] = add_product(totals[0][v], splat(x[k]), weight);
                     } else {
                         weights[k - first][v] = weight;
                     }
@@ -67,16 +88,18 @@ INLINE size_t run_fp32_tiles(int rows, Pass *pass, FloatSlab weights, size_t fir
         const FloatSpan *x = (const FloatSpan *)pass->prepared + row;
         FloatTile totals;
         load_totals(shape, pass->vectors, pass->totals + row * stride, stride, totals);
-        for (size_t k = 0; k < end - first; k += 4)
-            UNROLLED(i, 4)
-                UNROLLED(r, rows) {
-                    vfloat activation = splat(x[r].values[first + k + (size_t)i]);
-                    UNROLLED(v, FP32_VECTORS) {
-                        totals[r][v] =
-                            multiply_add(activation, weights[k + (size_t)i][v], totals[r][v]);
-                        KEEP(totals[r][v]);
-                    }
+        for (size_t k = first; k < end; k += 4)
+            UNROLLED(i, 4) {
+                vfloat weight[FP32_VECTORS];
+                UNROLLED(v, FP32_VECTORS) {
+                    weight[v] = (weights + (k - first))[i][v];
+                    KEEP(weight[v]);
                 }
+                UNROLLED(r, rows)
+                    UNROLLED(v, FP32_VECTORS)
+                        totals[r][v] =
+                            add_product(totals[r][v], splat((x[r].values + k)[i]), weight[v]);
+            }
         store_totals(shape, pass->vectors, pass->totals + row * stride, stride, totals);
     }
     return row;
@@ -86,8 +109,8 @@ static void fp32_pass(Pass *pass) {
     size_t span_k = shape_of_span(pass->layout, pass->span)->k;
     bool minimum = has_minimum(&CLASSES[pass->layout->class_id]);
     Slab slabs[FP32_VECTORS];
-    UNPACK[pass->layout->class_id](pass, FP32_VECTORS, slabs);
-    pace(&pass->ahead, span_k / 16);
+    UNPACK[pass->layout->class_id](pass, slabs);
+
     if (pass->rows == 1) {
         if (minimum)
             dequantize(true, true, pass, slabs, 0, span_k, NULL);

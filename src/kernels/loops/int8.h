@@ -38,25 +38,25 @@ INLINE void stream(const Class *c, int rows, const Task *task) {
     }
 }
 
-/* Brings a slab into the form that the tier's add_dot() takes. */
-INLINE void arrange_slab(const Class *c, size_t span_k, Slab *slab) {
-    for (size_t quad = 0; quad < span_k / 4; quad++) {
-        vint values = slab->values[quad];
-        if (!splits_bytes(c)) {
-            slab->values[quad] = arrange_values(c, values);
-            continue;
-        }
-        UNROLLED(half, 2) {
-            vwords words = (vwords)half_of_values(values, half);
-            if (c->sub_block)
-                words *= (vwords)twice_in_lane(slab->sub_scales[4 * quad / (size_t)c->sub_block]);
-            slab->values[quad + (size_t)half * SPAN / 4] = (vint)words;
-        }
+/* Unpacks into the form that the tier's add_dot() takes. */
+INLINE void unpack_for_tile(const Class *c, const SpanInfo *info, Packed w, Slab *slab) {
+    unpack_numbers(c, info, w, slab);
+    for (size_t chunk = 0; chunk < info->shape.k / 32; chunk++) {
+        vint values[8], *to = slab->values + 8 * chunk;
+        UNROLLED(quad, 8) values[quad] = packed_values(c, info, w, chunk, quad);
+        UNROLLED(quad, 8)
+            UNROLLED(half, halves_of(c)) {
+                vwords arranged = (vwords)arranged_half(c, values[quad], half);
+                if (splits_bytes(c) && c->sub_block)
+                    arranged *=
+                        (vwords)twice_in_lane(slab->sub_scales[sub_block_at(c, chunk, quad)]);
+                to[quad + half * SPAN / 4] = (vint)arranged;
+            }
     }
     for (size_t sub = 0; sub < sub_blocks_of(c); sub++)
         slab->sub_scales[sub] = multiplier_of(c, slab->sub_scales[sub]);
 #ifdef REPLACES_SLAB_QUADS
-    pair_slab_quads(span_k, slab);
+    pair_slab_quads(info->shape.k, slab);
 #endif
 }
 
@@ -78,12 +78,10 @@ INLINE size_t run_tiles(Tile t, Pass *pass, const Slab *slabs, float *totals, si
 }
 
 INLINE void int8_pass(const Class *c, Pass *pass) {
-    const Shape shape = slab_tile(c);
-    size_t span_k = shape_of_span(pass->layout, pass->span)->k;
-    Slab slabs[MAX_TILE_VECTORS];
-    UNPACK[c - CLASSES](pass, pass->vectors, slabs);
-    for (int v = 0; v < pass->vectors; v++) arrange_slab(c, span_k, &slabs[v]);
-    pace(&pass->ahead, divide_up(pass->rows, (size_t)shape.rows) * span_k / (size_t)step_of(c));
+    const Shape shape = {int8_rows(c), INT8_VECTORS};
+    const SpanInfo info = span_info(c, pass->layout, pass->span);
+    Slab slabs[INT8_VECTORS];
+    for (int v = 0; v < pass->vectors; v++) unpack_for_tile(c, &info, pass->weights[v], &slabs[v]);
     if (pass->vectors == shape.vectors) {
         size_t left = run_tiles((Tile){c, shape, false}, pass, slabs, pass->totals, 0);
         run_tiles((Tile){c, {1, shape.vectors}, false}, pass, slabs, pass->totals, left);
@@ -113,7 +111,7 @@ INLINE void int8_pass(const Class *c, Pass *pass) {
         case 2: stream2_##name(task); break;                                                       \
         case 3: stream3_##name(task); break;                                                       \
         case STREAM_ROWS: stream4_##name(task); break;                                             \
-        default: run_passes(task, (size_t)slab_tile(&CLASSES[CLASS_##name]).vectors, pass_##name); \
+        default: run_passes(task, INT8_VECTORS, pass_##name);                                      \
         }                                                                                          \
     }
 FOR_EACH_CLASS(DEFINE_INT8_KERNEL)

@@ -31,15 +31,20 @@ typedef struct {
 } Operands;
 
 /* How far ahead of itself a stream asks for memory. */
-enum { STREAM_DISTANCE = 1024 };
+enum { STREAM_DISTANCE = 2048 };
 
 /* Tiers whose byte multiply could saturate, or that have none, take even and odd k as int16. */
 INLINE int halves_of(const Class *c) {
     return splits_bytes(c) ? 2 : 1;
 }
 
-INLINE vint half_of_values(vint values, int half) {
+INLINE vint arranged_half(const Class *c, vint values, int half) {
+    if (!splits_bytes(c)) return arrange_values(c, values);
     return half ? (vint)((vwords)values >> 8) : values & 0x00ff00ff;
+}
+
+INLINE size_t sub_block_at(const Class *c, size_t chunk, int quad) {
+    return c->sub_block == 16 ? 2 * chunk + (size_t)quad / 4 : chunk;
 }
 
 INLINE void split_activations(const Int8Span *x, int rows, int8_t *split) {
@@ -59,14 +64,13 @@ INLINE bool applies_sub_scales(Tile t) {
 
 INLINE vint values_at(Tile t, const Operands *o, int v, size_t chunk, int quad, int half) {
     if (!t.streaming) return (o->slabs[v].values + 8 * chunk)[quad + half * SPAN / 4];
-    vint values = packed_values(t.c, &o->info, o->packed[v], chunk, quad);
-    return splits_bytes(t.c) ? half_of_values(values, half) : arrange_values(t.c, values);
+    return arranged_half(t.c, packed_values(t.c, &o->info, o->packed[v], chunk, quad), half);
 }
 
-INLINE vint activations_at(Tile t, const Operands *o, int row, size_t k, int half) {
+INLINE vint activations_at(Tile t, const Operands *o, int row, size_t chunk, int quad, int half) {
     const int8_t *codes =
         splits_bytes(t.c) ? o->split + (size_t)(2 * row + half) * SPAN : o->x[row].codes;
-    return splat_quad(t.c, codes + k);
+    return splat_quad(t.c, codes + 32 * chunk, quad);
 }
 
 INLINE vint multiplier_at(Tile t, const Operands *o, int v, size_t sub) {
@@ -91,7 +95,7 @@ INLINE void add_quads(Tile t, const Operands *o, size_t chunk, int first, int co
                 if (t.shape.rows > 1) KEEP(values[v]); /* or each row loads it again */
             }
             UNROLLED(r, t.shape.rows) {
-                vint x = activations_at(t, o, r, 32 * chunk + 4 * (size_t)(first + i), half);
+                vint x = activations_at(t, o, r, chunk, first + i, half);
                 UNROLLED(v, t.shape.vectors) sums[r][v] = add_dot(t.c, sums[r][v], values[v], x);
             }
         }
@@ -119,10 +123,7 @@ INLINE void add_dots(Tile t, const Operands *o, size_t chunk, int first, int cou
         add_quads(t, o, chunk, quad, run, sums);
         UNROLLED(v, t.shape.vectors) {
             vint multiplier = multiplier_of(t.c, splat_int(1));
-            if (t.c->sub_block)
-                multiplier = multiplier_at(t, o, v,
-                                           chunk * (size_t)(32 / t.c->sub_block) +
-                                               (size_t)(4 * quad / t.c->sub_block));
+            if (t.c->sub_block) multiplier = multiplier_at(t, o, v, sub_block_at(t.c, chunk, quad));
             UNROLLED(r, t.shape.rows) dots[r][v] += widen_run(t.c, sums[r][v], multiplier);
         }
     }
@@ -139,8 +140,7 @@ INLINE void sum_sides(Tile t, const Operands *o, FloatTile sides) {
                 vfloat side = t.streaming ? packed_side(t.c, &o->info, o->packed[v], sub)
                                           : o->slabs[v].sides[sub];
                 UNROLLED(r, t.shape.rows) {
-                    float sum =
-                        t.c->sub_block == 16 ? o->x[r].sums_of_16[sub] : o->x[r].sums_of_32[sub];
+                    float sum = SUMS_OF(&o->x[r], t.c->sub_block)[sub];
                     sides[r][v] = multiply_add(side, splat(sum), sides[r][v]);
                 }
             }
@@ -174,7 +174,8 @@ INLINE void add_block(Tile t, const Operands *o, size_t block, IntTile dots, Flo
             totals[r][v] = add_block_to(
                 t.c, totals[r][v], dots[r][v], t.c->sub_block ? sides[r][v] : splat(0),
                 t.streaming ? scales[v] : o->slabs[v].scales[block],
-                t.streaming ? offsets[v] : o->slabs[v].offsets[block], o->x[r].blocks[block]);
+                t.streaming ? offsets[v] : o->slabs[v].offsets[block],
+                (BlockTotals){o->x[r].scales[block], SUMS_OF(&o->x[r], t.c->block)[block]});
         }
 }
 
@@ -190,7 +191,8 @@ INLINE void prefetch_step(Tile t, Operands *o, size_t chunk) {
         prefetch_streams(t, o, o->info.shape.codes_at + chunk * (size_t)t.c->bits * LINE,
                          step_of(t.c) / 32 * t.c->bits);
     else
-        look_ahead(&o->ahead, t.shape.vectors);
+        look_ahead(&o->ahead, t.shape.vectors,
+                   step_of(t.c) / 32 * (t.c->bits / 2 + 1)); /* all within two tiles */
 }
 
 /* Adds to `totals` when streaming, and else to those in memory. */
@@ -203,25 +205,27 @@ INLINE void add_span(Tile t, Operands *o, FloatTile totals) {
     for (size_t at = 0; t.streaming && at < o->info.shape.codes_at; at += LINE)
         prefetch_streams(t, o, at, 1);
 
+    /* Totals that find no registers beside the runs and the dots wait in memory between blocks. */
+    const bool short_blocks = t.c->block == 16 || t.c->block == 32;
+    const int live_tiles = sums_in_int16(t.c) ? 3 : 2;
+    const bool parked =
+        !t.streaming && !short_blocks &&
+        (t.c->sub_block || (live_tiles * t.shape.rows + 1) * t.shape.vectors + 3 > REGISTERS);
+    if (!t.streaming && !parked)
+        load_totals(t.shape, t.shape.vectors, o->totals, o->totals_stride, totals);
     IntTile dots;
-    if (t.c->block == 16 || t.c->block == 32) {
-        const int blocks = 32 / t.c->block, quads = t.c->block / 4;
-        if (!t.streaming)
-            load_totals(t.shape, t.shape.vectors, o->totals, o->totals_stride, totals);
-        for (size_t chunk = 0; chunk < chunks; chunk++) {
-            prefetch_step(t, o, chunk);
-            UNROLLED(i, blocks) {
-                clear_tile(t, dots);
-                add_dots(t, o, chunk, i * quads, quads, dots);
-                add_block(t, o, chunk * (size_t)blocks + (size_t)i, dots, totals);
-            }
-        }
-        if (!t.streaming)
-            store_totals(t.shape, t.shape.vectors, o->totals, o->totals_stride, totals);
-        return;
-    }
     size_t chunk = 0, block = 0;
     do {
+        if (short_blocks) {
+            prefetch_step(t, o, chunk);
+            UNROLLED(i, 32 / t.c->block) {
+                clear_tile(t, dots);
+                add_dots(t, o, chunk, i * t.c->block / 4, t.c->block / 4, dots);
+                add_block(t, o, block++, dots, totals);
+            }
+            chunk++;
+            continue;
+        }
         size_t end = smaller(chunk + o->info.block / 32, chunks);
         clear_tile(t, dots);
         do {
@@ -229,13 +233,12 @@ INLINE void add_span(Tile t, Operands *o, FloatTile totals) {
             add_dots(t, o, chunk, 0, step / 4, dots);
             chunk += (size_t)step / 32;
         } while (chunk < end);
-        /* Between long blocks the totals wait in memory, and leave their registers to the dots. */
-        if (!t.streaming)
-            load_totals(t.shape, t.shape.vectors, o->totals, o->totals_stride, totals);
+        if (parked) load_totals(t.shape, t.shape.vectors, o->totals, o->totals_stride, totals);
         add_block(t, o, block++, dots, totals);
-        if (!t.streaming)
-            store_totals(t.shape, t.shape.vectors, o->totals, o->totals_stride, totals);
-    } while (t.c->block == LONG_BLOCK && chunk < chunks);
+        if (parked) store_totals(t.shape, t.shape.vectors, o->totals, o->totals_stride, totals);
+    } while (t.c->block != SPAN && chunk < chunks);
+    if (!t.streaming && !parked)
+        store_totals(t.shape, t.shape.vectors, o->totals, o->totals_stride, totals);
 }
 
 #endif

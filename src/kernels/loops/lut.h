@@ -88,7 +88,7 @@ INLINE size_t run_lut_tiles(int rows, int block, Pass *pass, const Slab *slabs, 
         FloatTile totals;
         load_totals(shape, pass->vectors, pass->totals + row * stride, stride, totals);
         for (size_t b = 0; b < span_k / (size_t)block; b++) {
-            look_ahead(&pass->ahead, LUT_VECTORS);
+            look_ahead(&pass->ahead, LUT_VECTORS, block / 32 * 3);
             add_lut_block(rows, block, slabs, (const LutSpan *)pass->prepared + row, b,
                           b >> block_shift, totals);
         }
@@ -98,12 +98,10 @@ INLINE size_t run_lut_tiles(int rows, int block, Pass *pass, const Slab *slabs, 
 }
 
 static void lut_pass(Pass *pass) {
-    size_t block = lut_block_of(pass->layout);
+
     Slab slabs[LUT_VECTORS];
     unpack_lut_slabs(pass, slabs);
-    pace(&pass->ahead,
-         divide_up(pass->rows, LUT_ROWS) * shape_of_span(pass->layout, pass->span)->k / block);
-    if (block == 32)
+    if (lut_block_of(pass->layout) == 32)
         run_lut_tiles(1, 32, pass, slabs, run_lut_tiles(LUT_ROWS, 32, pass, slabs, 0));
     else
         run_lut_tiles(1, 64, pass, slabs, run_lut_tiles(LUT_ROWS, 64, pass, slabs, 0));

@@ -4,19 +4,15 @@
 
 #include "kernels/loops/packed.h"
 
-/* Maxima and sums are first taken over groups of 16 k, the smallest block. */
-enum { SPAN_VECTORS = SPAN / LANES, GROUPS = SPAN / 16, VECTORS_PER_GROUP = 16 / LANES };
+enum { SPAN_VECTORS = SPAN / LANES, VECTORS_PER_TABLE = 16 / LANES };
 
-/* A span of the row as SPAN floats, padded with zeros: in place if it can be, else in `buffer`. */
-static const float *input_span(const RowJob *job, size_t span, float buffer[SPAN]) {
+static void copy_span(const RowJob *job, size_t span, float buffer[SPAN]) {
     const lowgemm_type type = job->type;
     size_t size = size_of_type(type), first = span * job->layout->full.k;
     size_t count = real_k_of_span(job->layout, span);
     const void *elements = (const uint8_t *)job->x + first * size;
     _Alignas(LINE) uint8_t narrow[2 * SPAN];
-    bool in_place = !job->order && count == SPAN;
-    if (in_place && type == LOWGEMM_F32) return elements;
-    if (!in_place) {
+    if (job->order || count < SPAN) {
         uint8_t *copy = type == LOWGEMM_F32 ? (uint8_t *)buffer : narrow;
         if (job->order)
             for (size_t i = 0; i < count; i++)
@@ -26,11 +22,22 @@ static const float *input_span(const RowJob *job, size_t span, float buffer[SPAN
         memset(copy + count * size, 0, (SPAN - count) * size);
         elements = copy;
     }
-    if (type == LOWGEMM_F32) return buffer;
-    for (size_t k = 0; k < SPAN; k += LANES)
-        store_float(buffer + k, type == LOWGEMM_I8
-                                    ? to_float(load_i8((const uint8_t *)elements + k))
-                                    : load_numbers(elements, k, type));
+    if (type == LOWGEMM_I8)
+        for (size_t k = 0; k < SPAN; k += LANES)
+            store_float(buffer + k, to_float(load_i8((const uint8_t *)elements + k)));
+    else if (type == LOWGEMM_F16)
+        for (size_t k = 0; k < SPAN; k += LANES)
+            store_float(buffer + k, load_numbers(elements, k, LOWGEMM_F16));
+    else if (type == LOWGEMM_BF16)
+        for (size_t k = 0; k < SPAN; k += LANES)
+            store_float(buffer + k, load_numbers(elements, k, LOWGEMM_BF16));
+}
+
+/* A span of the row as SPAN floats, padded with zeros: in place if it can be, else in `buffer`. */
+INLINE const float *span_as_floats(const RowJob *job, size_t span, float buffer[SPAN]) {
+    if (job->type == LOWGEMM_F32 && !job->order && real_k_of_span(job->layout, span) == SPAN)
+        return (const float *)job->x + span * SPAN;
+    copy_span(job, span, buffer);
     return buffer;
 }
 
@@ -38,82 +45,131 @@ INLINE vint combine(bool maximum, vint a, vint b) {
     return maximum ? larger_int(a, b) : a + b;
 }
 
-/* The sum, or the largest magnitude's bits, of each group of a span of ints or floats. */
-INLINE void reduce_groups(bool maximum, const void *span, int32_t results[GROUPS]) {
-    vint partial[GROUPS];
-    UNROLLED(g, GROUPS)
-        UNROLLED(i, VECTORS_PER_GROUP) {
-            vint v =
-                load_int((const uint8_t *)span + (size_t)(g * VECTORS_PER_GROUP + i) * sizeof v);
+/* One number for each of a span's groups of 16 or 32 k. */
+typedef union {
+    vint vectors[MAX_BLOCKS / LANES];
+    uint32_t ints[MAX_BLOCKS];
+    float floats[MAX_BLOCKS];
+} PerGroup;
+
+INLINE int vectors_for(int group) {
+    return (SPAN / group + LANES - 1) / LANES;
+}
+
+/* Each group's sum of ints, or the bits of its floats' largest magnitude. */
+INLINE PerGroup reduce_groups(bool maximum, const void *span, int group) {
+    vint partial[MAX_BLOCKS];
+    UNROLLED(g, SPAN / group)
+        UNROLLED(i, group / LANES) {
+            vint v = load_int((const uint8_t *)span + (size_t)(g * group / LANES + i) * sizeof v);
             if (maximum) v &= MAGNITUDE_BITS;
             partial[g] = i ? combine(maximum, partial[g], v) : v;
         }
     /* Each round halves the lanes that a group occupies. */
-    UNROLLED(round, __builtin_ctz(LANES))
-        UNROLLED(i, GROUPS >> (round + 1)) {
-            vint a = partial[2 * i], b = partial[2 * i + 1];
+    UNROLLED(round, __builtin_ctz(LANES)) {
+        const int count = SPAN / group >> round;
+        UNROLLED(i, (count + 1) / 2) {
+            vint a = partial[2 * i], b = partial[2 * i + (count > 1)];
             partial[i] = combine(maximum, alternate_lanes(a, b, 0), alternate_lanes(a, b, 1));
         }
-    UNROLLED(i, GROUPS / LANES) store_int(results + (size_t)i * LANES, partial[i]);
+    }
+    PerGroup results;
+    UNROLLED(i, vectors_for(group)) results.vectors[i] = partial[i];
+    return results;
+}
+
+INLINE void store_groups(float *to, const PerGroup *from, int group) {
+    memcpy(to, from, (size_t)(SPAN / group) * sizeof *to);
 }
 
 INLINE void store_bytes(int8_t *bytes, const vint *values, int count) {
-    for (int i = 0; i < count; i += 4)
-        store_int(bytes + (size_t)i * LANES,
-                  narrow_to_bytes(values[i], values[i + 1], values[i + 2], values[i + 3]));
+    UNROLLED(i, count / 4) {
+        const vint *four = values + (size_t)i * 4;
+        store_int(bytes + (size_t)i * 4 * LANES,
+                  narrow_to_bytes(four[0], four[1], four[2], four[3]));
+    }
+}
+
+INLINE void store_sums(const vint *codes, int group, Int8Span *span) {
+    PerGroup sums = reduce_groups(false, codes, group);
+    UNROLLED(i, vectors_for(group)) sums.vectors[i] = (vint)to_float(sums.vectors[i]);
+    store_groups(SUMS_OF(span, group), &sums, group);
 }
 
 /* Stores a span's codes with their sums. Those of a NaN block are arbitrary; its scale hides them.
  */
 INLINE void store_codes(const vint *codes, size_t block, Int8Span *span) {
-    int32_t sums[GROUPS];
     store_bytes(span->codes, codes, SPAN_VECTORS);
-    reduce_groups(false, codes, sums);
-    for (size_t b = 0, g = 0; (b + 1) * block <= SPAN; b++) {
-        int64_t sum = 0;
-        for (size_t i = 0; i < block / 16; i++) sum += sums[g++];
-        span->blocks[b].sum = (float)sum;
+    if (block == 16 || block == SPAN) store_sums(codes, 16, span);
+    if (block == 16) return;
+    store_sums(codes, 32, span);
+    for (size_t b = 0, g = 0; block > 32 && (b + 1) * block <= SPAN; b++) {
+        float sum = 0;
+        for (size_t i = 0; i < block / 32; i++) sum += span->sums_of_32[g++];
+        span->long_sums[b] = sum;
     }
-    if (block < SPAN) return;
-    for (size_t g = 0; g < GROUPS; g++) span->sums_of_16[g] = (float)sums[g];
-    for (size_t g = 0; g < GROUPS; g += 2)
-        span->sums_of_32[g / 2] = span->sums_of_16[g] + span->sums_of_16[g + 1];
 }
 
-INLINE void quantize_blocks(const float *x, size_t block, bool two_terms, Int8Span *spans) {
-    int32_t largest[GROUPS];
-    float inverses[GROUPS] = {0};
-    reduce_groups(true, x, largest);
-    for (size_t b = 0, g = 0; (b + 1) * block <= SPAN; b++, g += block / 16) {
-        int32_t bits = 0;
-        for (size_t i = 0; i < block / 16; i++)
-            bits = largest[g + i] > bits ? largest[g + i] : bits;
-        Quantizer quantizer = symmetric_quantizer((uint32_t)bits);
-        for (size_t i = 0; i < block / 16; i++) inverses[g + i] = quantizer.inverse;
-        spans[0].blocks[b].scale = quantizer.scale;
-        if (two_terms) spans[1].blocks[b].scale = quantizer.scale / REMAINDER_GAIN;
+/* symmetric_quantizer() for every group at once, where each group is a block. */
+INLINE void fit_short_blocks(const PerGroup *largest, int group, PerGroup *scales,
+                             PerGroup *inverses) {
+    UNROLLED(i, vectors_for(group)) {
+        vint bits = largest->vectors[i];
+        vsigned finite = (vsigned)bits < INFINITY_BITS,
+                usable = finite & ((vfloat)bits >= SMALLEST_BLOCK);
+        scales->vectors[i] =
+            ((vint)usable & (vint)((vfloat)bits / 127)) | (~(vint)finite & bits_of_float(NAN));
+        inverses->vectors[i] = (vint)usable & (vint)(127 / (vfloat)bits);
     }
+}
+
+/* Gives a scale for each block, and an inverse for each group of 32. */
+INLINE void fit_long_blocks(const PerGroup *largest, size_t block, float *scales,
+                            PerGroup *inverses) {
+    *inverses = (PerGroup){0};
+    for (size_t b = 0, g = 0; (b + 1) * block <= SPAN; b++, g += block / 32) {
+        size_t bits = 0;
+        for (size_t i = 0; i < block / 32; i++) bits = larger(bits, largest->ints[g + i]);
+        Quantizer quantizer = symmetric_quantizer((uint32_t)bits);
+        scales[b] = quantizer.scale;
+        for (size_t i = 0; i < block / 32; i++) inverses->floats[g + i] = quantizer.inverse;
+    }
+}
+
+INLINE void quantize_blocks(const float *x, size_t block, int group, bool two_terms,
+                            Int8Span *spans) {
+    PerGroup largest = reduce_groups(true, x, group), scales, inverses;
+    if (block == (size_t)group) {
+        fit_short_blocks(&largest, group, &scales, &inverses);
+        store_groups(spans[0].scales, &scales, group);
+    } else {
+        fit_long_blocks(&largest, block, spans[0].scales, &inverses);
+    }
+    /* Broadcasts from memory cost no shuffles. */
+    const volatile float *inverse = inverses.floats;
     vint codes[SPAN_VECTORS];
     UNROLLED(i, SPAN_VECTORS)
-        codes[i] =
-            round_to_int(load_float(x + (size_t)i * LANES) * inverses[i / VECTORS_PER_GROUP]);
+        codes[i] = round_to_int(load_float(x + (size_t)i * LANES) * inverse[i * LANES / group]);
     store_codes(codes, block, &spans[0]);
     if (!two_terms) return;
-    for (size_t i = 0; i < SPAN_VECTORS; i++) {
-        vfloat scaled = load_float(x + i * LANES) * inverses[i / VECTORS_PER_GROUP];
+    UNROLLED(i, SPAN_VECTORS) {
+        vfloat scaled = load_float(x + (size_t)i * LANES) * inverse[i * LANES / group];
         codes[i] = round_to_int((scaled - to_float(codes[i])) * REMAINDER_GAIN);
     }
+    for (size_t b = 0; (b + 1) * block <= SPAN; b++)
+        spans[1].scales[b] = spans[0].scales[b] / REMAINDER_GAIN;
     store_codes(codes, block, &spans[1]);
 }
 
-/* The most common blocks get their loops over groups unrolled. */
 static void quantize_span(const float *x, size_t block, bool two_terms, Int8Span *spans) {
-    if (block == 32)
-        quantize_blocks(x, 32, two_terms, spans);
+    if (block == 16)
+        quantize_blocks(x, 16, 16, two_terms, spans);
+    else if (block == 32)
+        quantize_blocks(x, 32, 32, two_terms, spans);
     else if (block == SPAN)
-        quantize_blocks(x, SPAN, two_terms, spans);
+        quantize_blocks(x, SPAN, 32, two_terms, spans);
     else
-        quantize_blocks(x, block, two_terms, spans);
+        quantize_blocks(x, block, 32, two_terms, spans);
 }
 
 /* Returns the row's inverse scale. As integers, floats of one sign keep their magnitudes' order. */
@@ -121,10 +177,11 @@ static float measure_row(const RowJob *job) {
     vint above = splat_int(0), below = splat_int(0);
     for (size_t span = 0; span < job->layout->spans; span++) {
         _Alignas(LINE) float buffer[SPAN];
-        const float *x = input_span(job, span, buffer);
-        for (size_t k = 0; k < SPAN; k += LANES) {
-            above = larger_int(above, load_int(x + k));
-            below = larger_int(below, load_int(x + k) ^ ~(uint32_t)MAGNITUDE_BITS);
+        const float *x = span_as_floats(job, span, buffer);
+        UNROLLED(i, SPAN_VECTORS) {
+            vint bits = load_int(x + (size_t)i * LANES);
+            above = larger_int(above, bits);
+            below = larger_int(below, bits ^ ~(uint32_t)MAGNITUDE_BITS);
         }
     }
     uint32_t high = 0, low = 0;
@@ -139,14 +196,16 @@ static float measure_row(const RowJob *job) {
 static void quantize_in_range(const float *x, size_t count, float inverse, float zero_point,
                               size_t block, Int8Span *span) {
     vint codes[SPAN_VECTORS], zero = round_to_int(splat(zero_point));
-    for (size_t i = 0; i < SPAN_VECTORS; i++) {
-        vint code =
-            larger_int(round_to_int(load_float(x + i * LANES) * inverse) + zero, splat_int(-128U));
-        codes[i] = choose((vsigned)code > 127, splat_int(127), code);
+    UNROLLED(i, SPAN_VECTORS) {
+        vint code = round_to_int(load_float(x + (size_t)i * LANES) * inverse) + zero;
+        codes[i] = smaller_int(larger_int(code, splat_int(-128U)), splat_int(127));
     }
-    memset((uint32_t *)codes + count, 0, (SPAN - count) * sizeof(uint32_t));
-    for (size_t b = 0; (b + 1) * block <= SPAN; b++) span->blocks[b].scale = 1;
-    store_codes(codes, block, span);
+    if (count < SPAN) memset((uint32_t *)codes + count, 0, (SPAN - count) * sizeof(uint32_t));
+    UNROLLED(i, MAX_BLOCKS / LANES) store_float(span->scales + (size_t)i * LANES, splat(1));
+    if (block == SPAN)
+        store_codes(codes, SPAN, span);
+    else
+        store_codes(codes, block, span);
 }
 
 static void build_tables(const float *x, size_t block, LutSpan *span) {
@@ -154,18 +213,18 @@ static void build_tables(const float *x, size_t block, LutSpan *span) {
     float inverse = 0;
     for (size_t k = 0; k < SPAN; k += 16) {
         if ((k & (block - 1)) == 0) inverse = fit_lut_block(x + k, block, &span->blocks[k / block]);
-        vint entries[4 * VECTORS_PER_GROUP];
+        vint entries[4 * VECTORS_PER_TABLE];
         UNROLLED(table, 4)
-            UNROLLED(part, VECTORS_PER_GROUP) {
+            UNROLLED(part, VECTORS_PER_TABLE) {
                 vsigned entry = (vsigned)load_int(ENTRIES + (size_t)part * LANES);
                 vfloat sum = splat(0);
                 UNROLLED(i, 4) {
                     vfloat sign = choose_float((entry & 1 << i) != 0, splat(1), splat(-1));
                     sum = multiply_add(sign, splat(x[k + (size_t)(table + LUT_ORDER[i])]), sum);
                 }
-                entries[table * VECTORS_PER_GROUP + part] = round_to_int(sum * inverse);
+                entries[table * VECTORS_PER_TABLE + part] = round_to_int(sum * inverse);
             }
-        store_bytes((int8_t *)span->tables + 4 * k, entries, 4 * VECTORS_PER_GROUP);
+        store_bytes((int8_t *)span->tables + 4 * k, entries, 4 * VECTORS_PER_TABLE);
     }
 }
 
@@ -176,7 +235,7 @@ static void prepare(const RowJob *job) {
     for (size_t span = 0; span < job->layout->spans; span++) {
         void *prepared = job->prepared + span * job->span_stride;
         _Alignas(LINE) float buffer[SPAN];
-        const float *x = input_span(job, span, buffer);
+        const float *x = span_as_floats(job, span, buffer);
         switch (job->compute) {
         case LOWGEMM_COMPUTE_FP32:
             for (size_t k = 0; k < SPAN; k += LANES)

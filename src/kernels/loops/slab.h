@@ -15,22 +15,15 @@ typedef struct {
 /* Fetches the next slab's packed bytes a few lines at a time while this one is multiplied. */
 typedef struct {
     const uint8_t *at, *end; /* within the first strip */
-    size_t strip_bytes, burst;
+    size_t strip_bytes;
 } Lookahead;
 
-/* Spreads the fetching over this many calls of look_ahead. */
-INLINE void pace(Lookahead *ahead, size_t calls) {
-    ahead->burst = ((uint32_t)(ahead->end - ahead->at) / (uint32_t)(calls * LINE) + 1) * LINE;
-}
-
-INLINE void look_ahead(Lookahead *ahead, int vectors) {
+INLINE void look_ahead(Lookahead *ahead, int vectors, int lines) {
     if (__builtin_expect(ahead->at >= ahead->end, 1)) return;
-    const uint8_t *stop = ahead->at + ahead->burst;
-    do {
-        UNROLLED(strip, (vectors + VECTORS_PER_STRIP - 1) / VECTORS_PER_STRIP)
-            PREFETCH_TO_L2(ahead->at + (size_t)strip * ahead->strip_bytes);
-        ahead->at += LINE;
-    } while (ahead->at < stop);
+    UNROLLED(strip, (vectors + VECTORS_PER_STRIP - 1) / VECTORS_PER_STRIP)
+        UNROLLED(line, lines)
+            PREFETCH_TO_L2(ahead->at + (size_t)strip * ahead->strip_bytes + (size_t)line * LINE);
+    ahead->at += (size_t)lines * LINE;
 }
 
 /* All of a task's rows, times one span of one panel. */
@@ -70,46 +63,37 @@ static void run_passes(const Task *task, size_t panel_vectors, void (*multiply)(
                 next < vectors ? span + next / VECTORS_PER_STRIP * layout->strip_bytes
                 : pass.span + 1 < layout->spans ? span + layout->full.bytes
                                                 : task->packed + task->strips * layout->strip_bytes;
-            pass.ahead = (Lookahead){ahead, ahead + layout->full.bytes, layout->strip_bytes, LINE};
+            pass.ahead = (Lookahead){ahead, ahead + layout->full.bytes, layout->strip_bytes};
             multiply(&pass);
         }
     }
 }
 
+INLINE void unpack_scales(const Class *c, SpanInfo info, Storage known, Packed w, Slab *slab) {
+    info.scales = known;
+    for (size_t b = 0; b < info.shape.blocks; b++)
+        packed_scales(c, &info, &w, 1, b, &slab->scales[b]);
+}
+
+/* The usual kinds of storage get loops without a branch. */
 INLINE void unpack_numbers(const Class *c, const SpanInfo *info, Packed w, Slab *slab) {
-    for (size_t b = 0; b < info->shape.blocks; b++) {
-        packed_scales(c, info, &w, 1, b, &slab->scales[b]);
-        packed_offsets(c, info, &w, 1, b, &slab->offsets[b]);
-    }
+    if (info->scales == STORED_F16)
+        unpack_scales(c, *info, STORED_F16, w, slab);
+    else if (info->scales == STORED_F32)
+        unpack_scales(c, *info, STORED_F32, w, slab);
+    else
+        unpack_scales(c, *info, info->scales, w, slab);
+    if (info->offsets == STORED_CONSTANT)
+        UNROLLED(b, SPAN / (c->block == LONG_BLOCK ? 64 : c->block))
+            slab->offsets[b] = info->constant_offset;
+    else
+        for (size_t b = 0; b < info->shape.blocks; b++)
+            packed_offsets(c, info, &w, 1, b, &slab->offsets[b]);
     for (size_t sub = 0; sub < sub_blocks_of(c); sub++) {
         slab->sub_scales[sub] = packed_sub_scale(c, info, w, sub);
         slab->sides[sub] = packed_side(c, info, w, sub);
     }
 }
-
-INLINE void unpack_slabs(const Class *c, const Pass *pass, int vectors, Slab *slabs) {
-    const SpanInfo info = span_info(c, pass->layout, pass->span);
-    for (int v = 0; v < vectors; v++) {
-        const Packed w = pass->weights[v];
-        unpack_numbers(c, &info, w, &slabs[v]);
-        for (size_t chunk = 0; chunk < info.shape.k / 32; chunk++) {
-            vint values[8];
-            UNROLLED(quad, 8) values[quad] = packed_values(c, &info, w, chunk, quad);
-            UNROLLED(quad, 8) (slabs[v].values + 8 * chunk)[quad] = values[quad];
-        }
-    }
-}
-
-#define DEFINE_UNPACK(name, ...)                                                                   \
-    __attribute__((noinline)) static void unpack_##name(const Pass *pass, int vectors,             \
-                                                        Slab *slabs) {                             \
-        unpack_slabs(&CLASSES[CLASS_##name], pass, vectors, slabs);                                \
-    }
-FOR_EACH_CLASS(DEFINE_UNPACK)
-
-#define UNPACK_ENTRY(name, ...) unpack_##name,
-static void (*const UNPACK[CLASS_COUNT])(const Pass *, int,
-                                         Slab *) = {FOR_EACH_CLASS(UNPACK_ENTRY)};
 
 typedef vint IntTile[MAX_TILE_ROWS][MAX_TILE_VECTORS];
 typedef vfloat FloatTile[MAX_TILE_ROWS][MAX_TILE_VECTORS];

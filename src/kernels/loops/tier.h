@@ -1,9 +1,8 @@
 /* Builds a tier's table from the shared loops. Include it last, after the primitives and these:
  *
  *   TIER                                   the table's name
- *   slab_tile()                            the integer tile for many rows
+ *   INT8_VECTORS, int8_rows()              the integer tile for many rows
  *   stream_vectors()                       its width for one to four rows: 1, 2 or 4
- *   PANEL_COLUMNS                          a multiple of 16 and of the tiles' widths
  *   FP32_ROWS, FP32_VECTORS, FP32_DEPTH    unless the tier inherits fp32
  *   LUT_ROWS, LUT_VECTORS                  unless the tier inherits lut */
 #include "kernels/loops/finish.h"
@@ -17,7 +16,12 @@
 #include "kernels/loops/lut.h"
 #endif
 
-#define INT8_ENTRY(name, ...) {int8_##name, STREAM_ROWS, MAX_TILE_VECTORS * LANES, PANEL_COLUMNS},
+/* The fewest columns that are both whole strips and whole tiles. */
+#define PANEL_COLUMNS(vectors)                                                                     \
+    ((size_t)((vectors) % VECTORS_PER_STRIP ? ((vectors) == 3 ? 3 : 1) * STRIP : (vectors)*LANES))
+
+#define INT8_ENTRY(name, ...)                                                                      \
+    {int8_##name, STREAM_ROWS, (size_t)MAX_TILE_VECTORS * LANES, PANEL_COLUMNS(INT8_VECTORS)},
 
 const Kernels TIER = {
     .fused = FUSED,
@@ -25,9 +29,9 @@ const Kernels TIER = {
     .finish = finish,
     .int8 = {FOR_EACH_CLASS(INT8_ENTRY)},
 #ifdef FP32_ROWS
-    .fp32 = {fp32_kernel, 0, 0, PANEL_COLUMNS},
+    .fp32 = {fp32_kernel, 0, 0, PANEL_COLUMNS(FP32_VECTORS)},
 #endif
 #ifdef LUT_ROWS
-    .lut = {lut_kernel, 0, 0, PANEL_COLUMNS},
+    .lut = {lut_kernel, 0, 0, PANEL_COLUMNS(LUT_VECTORS)},
 #endif
 };

@@ -17,9 +17,9 @@ INLINE vint arrange_values(const Class *c, vint values) {
     return shuffle_bytes(values, (vint){0x05040100, 0x0d0c0908, 0x07060302, 0x0f0e0b0a});
 }
 
-INLINE vint splat_quad(const Class *c, const int8_t *quad) {
-    if (!sums_in_int16(c)) return splat_int(load_raw(quad, 0, 4));
-    return shuffle_bytes(load_lowest_lane(quad),
+INLINE vint splat_quad(const Class *c, const int8_t *codes, int quad) {
+    if (!sums_in_int16(c)) return splat_int(load_raw(codes, (size_t)quad, 4));
+    return shuffle_bytes(load_lowest_lane(codes + 4 * (size_t)quad),
                          (vint){0x01000100, 0x01000100, 0x03020302, 0x03020302});
 }
 
@@ -42,9 +42,9 @@ INLINE vint widen_run(const Class *c, vint sums, vint multiplier) {
     return (sums_in_int16(c) ? (vint)vpaddlq_s16((int16x8_t)sums) : sums) * multiplier;
 }
 
-INLINE Shape slab_tile(const Class *c) {
+INLINE int int8_rows(const Class *c) {
     (void)c;
-    return (Shape){2, 4};
+    return 2;
 }
 
 INLINE int stream_vectors(const Class *c, int rows) {
@@ -53,7 +53,7 @@ INLINE int stream_vectors(const Class *c, int rows) {
 }
 
 #define TIER lowgemm_kernels_neon
-#define PANEL_COLUMNS 16
+#define INT8_VECTORS 4
 #define FP32_ROWS 6
 #define FP32_VECTORS 4
 #define FP32_DEPTH 256

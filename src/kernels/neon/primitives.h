@@ -5,12 +5,17 @@
 #include <arm_neon.h>
 
 #define LANES 4
+#define REGISTERS 32
 #define FUSED 1
 
 #include "kernels/loops/vectors.h"
 
 INLINE vfloat multiply_add(vfloat a, vfloat b, vfloat c) {
     return (vfloat)vfmaq_f32((float32x4_t)c, (float32x4_t)a, (float32x4_t)b);
+}
+
+INLINE vfloat add_product(vfloat total, vfloat a, vfloat b) {
+    return multiply_add(a, b, total);
 }
 
 INLINE vfloat multiply_subtract(vfloat a, vfloat b, vfloat c) {
@@ -23,6 +28,10 @@ INLINE vint round_to_int(vfloat v) {
 
 INLINE vint larger_int(vint a, vint b) {
     return (vint)vmaxq_s32((int32x4_t)a, (int32x4_t)b);
+}
+
+INLINE vint smaller_int(vint a, vint b) {
+    return (vint)vminq_s32((int32x4_t)a, (int32x4_t)b);
 }
 
 INLINE vint load_lowest_lane(const void *from) {

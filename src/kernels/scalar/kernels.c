@@ -32,7 +32,7 @@ static float sum_codes(const int8_t *codes, size_t count) {
 
 static void sum_blocks(Int8Span *span, size_t block) {
     for (size_t b = 0; b < SPAN / block; b++)
-        span->blocks[b].sum = sum_codes(span->codes + b * block, block);
+        SUMS_OF(span, block)[b] = sum_codes(span->codes + b * block, block);
     for (size_t k = 0; block == SPAN && k < SPAN; k += 16) {
         span->sums_of_16[k / 16] = sum_codes(span->codes + k, 16);
         if (k % 32 == 0) span->sums_of_32[k / 32] = sum_codes(span->codes + k, 32);
@@ -42,8 +42,8 @@ static void sum_blocks(Int8Span *span, size_t block) {
 static void quantize_blocks(const float *x, size_t block, size_t terms, Int8Span *spans) {
     for (size_t b = 0; b < SPAN / block; b++) {
         Quantizer quantizer = symmetric_quantizer(largest_magnitude(x + b * block, block, 0));
-        spans[0].blocks[b].scale = quantizer.scale;
-        if (terms == 2) spans[1].blocks[b].scale = quantizer.scale / REMAINDER_GAIN;
+        spans[0].scales[b] = quantizer.scale;
+        if (terms == 2) spans[1].scales[b] = quantizer.scale / REMAINDER_GAIN;
         for (size_t k = b * block; k < (b + 1) * block; k++) {
             float scaled = quantizer.inverse == 0 ? 0 : x[k] * quantizer.inverse;
             float code = round_to_whole(scaled);
@@ -73,7 +73,7 @@ static void quantize_in_range(const float *x, size_t count, float inverse, float
         float code = k >= count || inverse == 0 ? 0 : round_to_whole(x[k] * inverse) + zero_point;
         span->codes[k] = (int8_t)(code < -128 ? -128 : code > 127 ? 127 : code);
     }
-    for (size_t b = 0; b < SPAN / block; b++) span->blocks[b].scale = 1;
+    for (size_t b = 0; b < SPAN / block; b++) span->scales[b] = 1;
     sum_blocks(span, block);
 }
 
@@ -149,7 +149,7 @@ static void expand_column(lowgemm_compute compute, Column *w) {
 
 static int32_t side_sum(const Column *w, const Int8Span *x) {
     const Encoding *encoding = &w->layout->encoding;
-    const float *sums = encoding->sub_block == 16 ? x->sums_of_16 : x->sums_of_32;
+    const float *sums = SUMS_OF(x, encoding->sub_block);
     int32_t side = 0;
     for (int i = 0; i < SPAN / encoding->sub_block; i++)
         side += (int32_t)sums[i] * (encoding->scaling == SUB_MINIMUM ? w->span.sub_minimums[i]
@@ -164,7 +164,7 @@ static float add_int8_span(bool fused, const Column *w, const Int8Span *x, float
         int32_t dot = 0;
         for (size_t k = b * block, end = smaller(k + block, w->shape->k); k < end; k++)
             dot += w->values[k] * x->codes[k];
-        float a = x->blocks[b].scale, sum = x->blocks[b].sum;
+        float a = x->scales[b], sum = SUMS_OF(x, block)[b];
         float scale = a * scale_of(encoding, &w->span, b),
               offset = offset_of(encoding, &w->span, b);
         if (encoding->scaling == SUB_ZERO_POINT) dot -= encoding->constant_offset * side_sum(w, x);

@@ -16,6 +16,10 @@ INLINE vint larger_int(vint a, vint b) {
     return choose((vsigned)a > (vsigned)b, a, b);
 }
 
+INLINE vint smaller_int(vint a, vint b) {
+    return choose((vsigned)a > (vsigned)b, b, a);
+}
+
 /* For value tables only. Out of line, because sixteen loads would bloat every unrolled loop. */
 __attribute__((noinline)) static vint shuffle_bytes(vint table, vint indexes) {
     vbytes entries = (vbytes)table, codes = (vbytes)indexes;
@@ -40,9 +44,9 @@ INLINE vint add_dot(const Class *c, vint sums, vint values, vint x) {
     return add_word_products(sums, values, x);
 }
 
-INLINE Shape slab_tile(const Class *c) {
+INLINE int int8_rows(const Class *c) {
     (void)c;
-    return (Shape){2, 4};
+    return 2;
 }
 
 INLINE int stream_vectors(const Class *c, int rows) {
@@ -51,7 +55,7 @@ INLINE int stream_vectors(const Class *c, int rows) {
 }
 
 #define TIER lowgemm_kernels_sse2
-#define PANEL_COLUMNS 16
+#define INT8_VECTORS 4
 #define FP32_ROWS 3
 #define FP32_VECTORS 4
 #define FP32_DEPTH 256

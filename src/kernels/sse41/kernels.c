@@ -15,9 +15,9 @@ INLINE vint load_i8(const void *from) {
     return (vint)_mm_cvtepi8_epi32(load_lowest_lane(from));
 }
 
-INLINE Shape slab_tile(const Class *c) {
+INLINE int int8_rows(const Class *c) {
     (void)c;
-    return (Shape){2, 4};
+    return 2;
 }
 
 INLINE int stream_vectors(const Class *c, int rows) {
@@ -26,7 +26,7 @@ INLINE int stream_vectors(const Class *c, int rows) {
 }
 
 #define TIER lowgemm_kernels_sse41
-#define PANEL_COLUMNS 16
+#define INT8_VECTORS 4
 #define FP32_ROWS 3
 #define FP32_VECTORS 4
 #define FP32_DEPTH 256

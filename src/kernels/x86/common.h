@@ -13,6 +13,18 @@ INLINE vfloat multiply_add(vfloat a, vfloat b, vfloat c) {
 #endif
 }
 
+/* multiply_add in place. Left to itself, GCC moves a long chain's total from register to register.
+ */
+INLINE vfloat add_product(vfloat total, vfloat a, vfloat b) {
+#if FUSED
+    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(total) : "v"(a), "v"(b));
+#else
+    total += a * b;
+    KEEP(total);
+#endif
+    return total;
+}
+
 /* c - a * b */
 INLINE vfloat multiply_subtract(vfloat a, vfloat b, vfloat c) {
 #if FUSED
@@ -41,9 +53,20 @@ INLINE vint add_word_products(vint sums, vint a, vint b) {
     return sums;
 }
 
-INLINE vint splat_quad(const Class *c, const int8_t *quad) {
+INLINE vint splat_quad(const Class *c, const int8_t *codes, int quad) {
     (void)c;
-    return splat_int(load_raw(quad, 0, 4));
+#if LANES ==                                                                                       \
+    4 /* no broadcast from memory: one shuffle of a wide load beats a narrow load and one */
+    Ints four = _mm_load_si128((const Ints *)(const void *)codes + quad / 4);
+    switch (quad % 4) {
+    case 0: return (vint)_mm_shuffle_epi32(four, 0x00);
+    case 1: return (vint)_mm_shuffle_epi32(four, 0x55);
+    case 2: return (vint)_mm_shuffle_epi32(four, 0xaa);
+    default: return (vint)_mm_shuffle_epi32(four, 0xff);
+    }
+#else
+    return splat_int(load_raw(codes, (size_t)quad, 4));
+#endif
 }
 
 INLINE vint arrange_values(const Class *c, vint values) {

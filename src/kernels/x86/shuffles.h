@@ -8,6 +8,10 @@ INLINE vint larger_int(vint a, vint b) {
     return (vint)X86(max_epi32)((Ints)a, (Ints)b);
 }
 
+INLINE vint smaller_int(vint a, vint b) {
+    return (vint)X86(min_epi32)((Ints)a, (Ints)b);
+}
+
 INLINE vint shuffle_bytes(vint table, vint indexes) {
     return (vint)X86(shuffle_epi8)((Ints)table, (Ints)indexes);
 }

@@ -5,6 +5,7 @@
 #include <emmintrin.h>
 
 #define LANES 4
+#define REGISTERS 16
 #define FUSED 0
 #define X86(name) _mm_##name
 typedef __m128i Ints;
