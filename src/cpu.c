@@ -1,7 +1,11 @@
 #include "cpu.h"
 
+#include <stdatomic.h>
 #include <stdbool.h>
-#include <stddef.h>
+
+#ifdef __linux__
+#include <unistd.h>
+#endif
 
 #define BIT(n) ((uint64_t)1 << (n))
 
@@ -41,6 +45,18 @@ unsigned lowgemm_arm_features(uint64_t hwcap, uint64_t hwcap2) {
     bool neon = all_of(hwcap, ARM_NEON), dotprod = neon && all_of(hwcap, ARM_DOTPROD);
     return (neon ? CPU_NEON : 0) | (dotprod ? CPU_DOTPROD : 0) |
            (dotprod && all_of(hwcap2, ARM2_I8MM) ? CPU_I8MM : 0);
+}
+
+size_t lowgemm_l2_bytes(void) {
+    static _Atomic long known; /* asking may run CPUID, which a hypervisor makes slow */
+    long bytes = atomic_load(&known);
+    if (bytes > 0) return (size_t)bytes;
+#ifdef _SC_LEVEL2_CACHE_SIZE
+    bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
+#endif
+    if (bytes <= 0) bytes = 512L << 10;
+    atomic_store(&known, bytes);
+    return (size_t)bytes;
 }
 
 #if defined(__x86_64__) && defined(__GNUC__)

@@ -77,7 +77,8 @@ lowgemm_status lowgemm_check_stride(const char *name, size_t *stride, size_t row
     if (*stride < columns)
         return FAIL(LOWGEMM_INVALID, "%s: expected 0 or at least %zu, got %zu", name, columns,
                     *stride);
-    if (*stride > (size_t)PTRDIFF_MAX / element_size / (rows ? rows : 1))
+    bool modest = (*stride | rows) >> (sizeof(size_t) * 4 - 2) == 0; /* spares two divisions */
+    if (!modest && *stride > (size_t)PTRDIFF_MAX / element_size / (rows ? rows : 1))
         return FAIL(LOWGEMM_INVALID, "%s: %zu rows of %zu elements overflow the address space",
                     name, rows, *stride);
     *extent = rows ? ((rows - 1) * *stride + columns) * element_size : 0;

@@ -57,13 +57,17 @@ static void run_batch(const Batch *batch, size_t threads) {
 }
 
 /* Rows go in batches, which bounds the scratch and keeps it in cache between the stages. */
+static size_t rows_per_batch(const Product *whole, size_t threads) {
+    if (whole->rows <= ROW_STEP) return whole->rows;
+    size_t tasks_down = threads == 1 ? 1 : smaller(2 * threads, 16);
+    size_t most = lowgemm_task_rows(whole->compute) / terms_of(whole->compute) * tasks_down;
+    if (whole->rows <= most) return whole->rows;
+    return smaller(round_up(divide_up(whole->rows, divide_up(whole->rows, most)), ROW_STEP), most);
+}
+
 static lowgemm_status run(const Product *whole, const lowgemm_input *x, const lowgemm_output *y,
                           size_t threads) {
-    size_t most = task_rows_of(whole->compute) / terms_of(whole->compute) *
-                  (threads == 1 ? 1 : smaller(2 * threads, 16));
-    size_t batches = divide_up(whole->rows, most);
-    size_t rows = batches == 1 ? whole->rows
-                               : smaller(round_up(divide_up(whole->rows, batches), ROW_STEP), most);
+    size_t rows = rows_per_batch(whole, threads);
     Batch batch = {*whole, x, y, 0, NULL};
     batch.product.rows = rows;
     uint64_t bytes = lowgemm_prepared_bytes(&batch.product) + LINE;

@@ -1,6 +1,7 @@
 /* Cuts a product into parts, and a part into tasks. K is never cut. */
 #include "product.h"
 
+#include "cpu.h"
 #include "float_state.h"
 
 enum {
@@ -55,6 +56,19 @@ static bool streams(const Product *product) {
     return prepared_rows(product) <= product->kernel->stream_rows;
 }
 
+/* Unpacking to floats costs more, so fp32 has more rows share it, in narrower tasks. */
+static size_t task_columns(lowgemm_compute compute) {
+    return compute == LOWGEMM_COMPUTE_FP32 ? TASK_COLUMNS / 2 : TASK_COLUMNS;
+}
+
+/* The totals and one span of the rows take at most three quarters of the L2 cache. */
+size_t lowgemm_task_rows(lowgemm_compute compute) {
+    size_t row_bytes = task_columns(compute) * sizeof(float) + prepared_span_bytes(compute);
+    size_t rows =
+        smaller(lowgemm_l2_bytes() / 4 * 3 / row_bytes, TASK_TOTALS / task_columns(compute));
+    return larger(rows - rows % ROW_STEP, ROW_STEP);
+}
+
 /* The output as a grid of cells, which parts take in row-major order. */
 typedef struct {
     size_t cell_rows, cell_strips; /* the rows are prepared ones */
@@ -70,7 +84,7 @@ static Grid grid_of(const Product *product, size_t wanted) {
         STRIP;
     grid.across = divide_up(product->weights->layout.n, grid.cell_strips * STRIP);
     if (rows <= ROW_STEP) return grid;
-    size_t down = larger(divide_up(rows, task_rows_of(product->compute)),
+    size_t down = larger(divide_up(rows, lowgemm_task_rows(product->compute)),
                          divide_up(smaller(wanted, rows), grid.across));
     grid.cell_rows = round_up(divide_up(rows, down), ROW_STEP);
     grid.down = divide_up(rows, grid.cell_rows);
@@ -153,8 +167,9 @@ void lowgemm_multiply_part(const Product *product, const uint8_t *prepared, cons
     Grid grid = grid_of(product, parts);
     size_t all_strips = divide_up(product->weights->layout.n, STRIP);
     /* Streaming gains from long runs of memory, but tiles gain nothing from a wider task. */
-    size_t height = streams(product) ? grid.cell_rows : task_rows_of(product->compute);
-    size_t widest = TASK_TOTALS / (height * grid.cell_strips * STRIP);
+    size_t columns = streams(product) ? TASK_TOTALS / product->kernel->stream_rows
+                                      : task_columns(product->compute);
+    size_t widest = columns / (grid.cell_strips * STRIP);
     size_t end = part_start(grid.down * grid.across, part + 1, parts);
     FloatState caller = enter_default_float_state();
     for (size_t cell = part_start(grid.down * grid.across, part, parts), cells; cell < end;

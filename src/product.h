@@ -15,12 +15,7 @@ typedef struct {
 enum { ROW_STEP = 12 };
 
 /* A task's totals stay on the stack, and so in the L2 cache, until the epilogue has taken them. */
-enum { TASK_ROWS = 11 * ROW_STEP, TASK_TOTALS = TASK_ROWS * 192 };
-
-/* In prepared rows. Unpacking to floats costs more, so more rows share it, in a narrower task. */
-static inline size_t task_rows_of(lowgemm_compute compute) {
-    return compute == LOWGEMM_COMPUTE_FP32 ? 2 * TASK_ROWS : TASK_ROWS;
-}
+enum { TASK_COLUMNS = 192, TASK_TOTALS = 11 * ROW_STEP * TASK_COLUMNS };
 
 /* ---- arguments.c ---- */
 
@@ -44,6 +39,9 @@ lowgemm_status lowgemm_check_apart(const Product *product, const lowgemm_output 
 
 /* ---- product.c ---- */
 
+/* The most prepared rows in one task. */
+size_t lowgemm_task_rows(lowgemm_compute compute);
+
 /* The prepared rows' size; they must start at a multiple of LINE. */
 uint64_t lowgemm_prepared_bytes(const Product *product);
 
@@ -52,6 +50,7 @@ size_t lowgemm_prepare_parts(const Product *product, size_t threads);
 size_t lowgemm_multiply_parts(const Product *product, size_t threads);
 
 static inline size_t part_start(size_t count, size_t part, size_t parts) {
+    if (parts == 1) return part * count;
     return count / parts * part + smaller(part, count % parts);
 }
 

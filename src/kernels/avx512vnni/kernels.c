@@ -12,7 +12,7 @@ INLINE vint add_dot(const Class *c, vint sums, vint values, vint x) {
 
 INLINE int int8_rows(const Class *c) {
     (void)c;
-    return 3;
+    return 4;
 }
 
 INLINE int stream_vectors(const Class *c, int rows) {
@@ -21,5 +21,5 @@ INLINE int stream_vectors(const Class *c, int rows) {
 }
 
 #define TIER lowgemm_kernels_avx512vnni
-#define INT8_VECTORS 4
+#define INT8_VECTORS 2
 #include "kernels/loops/tier.h"

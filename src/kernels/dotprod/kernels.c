@@ -3,7 +3,7 @@
 
 INLINE int int8_rows(const Class *c) {
     (void)c;
-    return 3;
+    return 2;
 }
 
 #define TIER lowgemm_kernels_dotprod

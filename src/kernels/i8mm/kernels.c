@@ -48,9 +48,9 @@ INLINE void add_slab_quads(Shape shape, const Slab *slabs, const Int8Span *x, si
 
 INLINE int int8_rows(const Class *c) {
     (void)c;
-    return 4;
+    return 2;
 }
 
 #define TIER lowgemm_kernels_i8mm
-#define INT8_VECTORS 2
+#define INT8_VECTORS 4
 #include "kernels/loops/tier.h"

@@ -133,7 +133,7 @@ static void fp32_pass(Pass *pass) {
 }
 
 static void fp32_kernel(const Task *task) {
-    run_passes(task, FP32_VECTORS, fp32_pass);
+    run_passes(task, FP32_VECTORS, 0, fp32_pass);
 }
 
 #endif

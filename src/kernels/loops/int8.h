@@ -71,6 +71,7 @@ INLINE size_t run_tiles(Tile t, Pass *pass, const Slab *slabs, float *totals, si
         FloatTile tile;
         o.x = (const Int8Span *)pass->prepared + first;
         o.totals = totals + first * o.totals_stride;
+        fetch_next_rows(pass, t.shape.rows);
         add_span(t, &o, tile);
     }
     pass->ahead = o.ahead;
@@ -111,7 +112,7 @@ INLINE void int8_pass(const Class *c, Pass *pass) {
         case 2: stream2_##name(task); break;                                                       \
         case 3: stream3_##name(task); break;                                                       \
         case STREAM_ROWS: stream4_##name(task); break;                                             \
-        default: run_passes(task, INT8_VECTORS, pass_##name);                                      \
+        default: run_passes(task, INT8_VECTORS, sizeof(Int8Span), pass_##name);                    \
         }                                                                                          \
     }
 FOR_EACH_CLASS(DEFINE_INT8_KERNEL)

@@ -179,20 +179,19 @@ INLINE void add_block(Tile t, const Operands *o, size_t block, IntTile dots, Flo
         }
 }
 
-INLINE void prefetch_streams(Tile t, const Operands *o, size_t at, int lines) {
-    UNROLLED(v, t.shape.vectors)
-        if (v % VECTORS_PER_STRIP == 0)
-            UNROLLED(line, lines)
-                __builtin_prefetch(o->packed[v].span + at + STREAM_DISTANCE + (size_t)line * LINE);
-}
-
+/* A stream asks for its codes' lines and its share of the scales'. A slab is asked for within two
+ * tiles, which is all that a small batch has. */
 INLINE void prefetch_step(Tile t, Operands *o, size_t chunk) {
-    if (t.streaming)
-        prefetch_streams(t, o, o->info.shape.codes_at + chunk * (size_t)t.c->bits * LINE,
-                         step_of(t.c) / 32 * t.c->bits);
-    else
-        look_ahead(&o->ahead, t.shape.vectors,
-                   step_of(t.c) / 32 * (t.c->bits / 2 + 1)); /* all within two tiles */
+    const int chunks = step_of(t.c) / 32, lines = chunks * t.c->bits + (t.c->block == 16 ? 2 : 1);
+    if (!t.streaming) {
+        look_ahead(&o->ahead, t.shape.vectors, (lines + 1) / 2);
+        return;
+    }
+    UNROLLED(strip, (t.shape.vectors + VECTORS_PER_STRIP - 1) / VECTORS_PER_STRIP) {
+        const uint8_t *ahead = o->packed[strip * VECTORS_PER_STRIP].span + STREAM_DISTANCE +
+                               chunk * (size_t)(lines * LINE / chunks);
+        UNROLLED(line, lines) __builtin_prefetch(ahead + (size_t)line * LINE);
+    }
 }
 
 /* Adds to `totals` when streaming, and else to those in memory. */
@@ -202,8 +201,6 @@ INLINE void add_span(Tile t, Operands *o, FloatTile totals) {
     _Alignas(LINE) int8_t split[MAX_TILE_ROWS * 2 * SPAN];
     if (splits_bytes(t.c)) split_activations(o->x, t.shape.rows, split);
     o->split = split;
-    for (size_t at = 0; t.streaming && at < o->info.shape.codes_at; at += LINE)
-        prefetch_streams(t, o, at, 1);
 
     /* Totals that find no registers beside the runs and the dots wait in memory between blocks. */
     const bool short_blocks = t.c->block == 16 || t.c->block == 32;

@@ -86,6 +86,7 @@ INLINE size_t run_lut_tiles(int rows, int block, Pass *pass, const Slab *slabs, 
     const int block_shift = __builtin_ctz((unsigned)(pass->layout->encoding.block / block));
     for (; row + (size_t)rows <= pass->rows; row += (size_t)rows) {
         FloatTile totals;
+        fetch_next_rows(pass, rows);
         load_totals(shape, pass->vectors, pass->totals + row * stride, stride, totals);
         for (size_t b = 0; b < span_k / (size_t)block; b++) {
             look_ahead(&pass->ahead, LUT_VECTORS, block / 32 * 3);
@@ -108,7 +109,7 @@ static void lut_pass(Pass *pass) {
 }
 
 static void lut_kernel(const Task *task) {
-    run_passes(task, LUT_VECTORS, lut_pass);
+    run_passes(task, LUT_VECTORS, sizeof(LutSpan), lut_pass);
 }
 
 #endif

@@ -84,11 +84,9 @@ INLINE void packed_scales(const Class *c, const SpanInfo *info, const Packed *w,
 INLINE void packed_offsets(const Class *c, const SpanInfo *info, const Packed *w, int vectors,
                            size_t block, vfloat *offsets) {
     size_t at = info->shape.offsets_at, bit = block * (size_t)c->bits;
-    if (has_minimum(c))
-        packed_numbers(info->offsets, w, vectors, at, block, offsets);
-    else if (has_constant_offset(c) || info->offsets == STORED_CONSTANT)
+    if (has_constant_offset(c) || (!has_minimum(c) && info->offsets == STORED_CONSTANT))
         UNROLLED(v, vectors) offsets[v] = info->constant_offset;
-    else if (info->offsets == STORED_PACKED)
+    else if (!has_minimum(c) && info->offsets == STORED_PACKED)
         UNROLLED(v, vectors) {
             vint bytes = load_u8(w[v].span + at + bit / 8 * STRIP + w[v].column);
             offsets[v] = to_float(bytes >> bit % 8 & ((1U << c->bits) - 1));

@@ -37,18 +37,31 @@ typedef struct {
     float *totals;
     size_t totals_stride;
     Lookahead ahead;
+    const uint8_t *next_rows; /* in the next span's activations, which the passes fetch in shares */
+    size_t share_of_row;
 } Pass;
 
+INLINE void fetch_next_rows(Pass *pass, int rows) {
+    const uint8_t *at = pass->next_rows, *end = at + (size_t)rows * pass->share_of_row;
+    for (pass->next_rows = end; at < end; at += LINE) PREFETCH_TO_L2(at);
+}
+
 /* Spans are the outer loop, so that a span's activations stay in L2 for all of the task's panels.
- */
-static void run_passes(const Task *task, size_t panel_vectors, void (*multiply)(Pass *pass)) {
+ * `row_bytes` is how much of each row's next span fetch_next_rows() is to ask for. */
+static void run_passes(const Task *task, size_t panel_vectors, size_t row_bytes,
+                       void (*multiply)(Pass *pass)) {
     const Layout *layout = task->layout;
     size_t vectors = task->strips * VECTORS_PER_STRIP, stride = task->strips * STRIP;
     memset(task->totals, 0, task->rows * stride * sizeof *task->totals);
-    Pass pass = {.layout = layout, .rows = task->rows, .totals_stride = stride};
+    Pass pass = {.layout = layout,
+                 .rows = task->rows,
+                 .totals_stride = stride,
+                 .share_of_row = row_bytes / divide_up(vectors, panel_vectors)};
     for (pass.span = 0; pass.span < layout->spans; pass.span++) {
         const uint8_t *span = task->packed + pass.span * layout->full.bytes;
         pass.prepared = task->prepared + pass.span * task->span_stride;
+        pass.next_rows = task->prepared +
+                         (pass.span + 1 < layout->spans ? pass.span + 1 : 0) * task->span_stride;
         for (size_t first = 0; first < vectors; first += panel_vectors) {
             pass.vectors = (int)smaller(panel_vectors, vectors - first);
             pass.totals = task->totals + first * LANES;

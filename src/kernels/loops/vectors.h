@@ -20,11 +20,13 @@ typedef struct {
     int rows, vectors;
 } Shape;
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): `i` is a name to declare */
 #ifdef __clang__
 #define UNROLLED(i, count) _Pragma("clang loop unroll(full)") for (int i = 0; i < (count); i++)
 #else
 #define UNROLLED(i, count) _Pragma("GCC unroll 64") for (int i = 0; i < (count); i++)
 #endif
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* Pins a value to a register here. Otherwise compilers reorder integer sums into trees that spill.
  */
