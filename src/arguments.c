@@ -91,14 +91,15 @@ lowgemm_status lowgemm_check_output(const Product *product, const lowgemm_output
     size_t n = product->weights->layout.n, extent;
     TRY(lowgemm_check_float_type("y.type", y->type));
     TRY(check_clamp(y));
-    if (y->row_list)
-        return check_row_list("y", (const void *const *)y->row_list, product->rows,
-                              y->data || y->stride);
-    TRY(lowgemm_check_stride("y.stride", &y->stride, product->rows, n, size_of_type(y->type),
-                             &extent));
-    if (extent) TRY(check_pointer("y.data", y->data));
-    return lowgemm_check_apart(product, y, "y.bias",
-                               (Region){y->bias, y->bias != NULL, n * sizeof *y->bias, 0});
+    if (y->row_list) {
+        TRY(check_row_list("y", (const void *const *)y->row_list, product->rows,
+                           y->data || y->stride));
+    } else {
+        TRY(lowgemm_check_stride("y.stride", &y->stride, product->rows, n, size_of_type(y->type),
+                                 &extent));
+        if (extent) TRY(check_pointer("y.data", y->data));
+    }
+    return lowgemm_check_apart(product, y, "y.bias", one_run(y->bias, n * sizeof *y->bias));
 }
 
 static bool touches(Region region, uintptr_t start, uintptr_t end) {
@@ -113,15 +114,16 @@ static bool touches(Region region, uintptr_t start, uintptr_t end) {
 /* Exact, because X and Y may well be interleaved slices of one matrix. */
 lowgemm_status lowgemm_check_apart(const Product *product, const lowgemm_output *y,
                                    const char *name, Region other) {
-    if (y->row_list || product->rows == 0 || other.count == 0) return LOWGEMM_OK;
+    if (product->rows == 0 || other.count == 0) return LOWGEMM_OK;
     size_t row_bytes = product->weights->layout.n * size_of_type(y->type);
-    if (!touches(other, (uintptr_t)y->data,
-                 (uintptr_t)output_row(y, product->rows - 1) + row_bytes))
+    if (!y->row_list && !touches(other, (uintptr_t)y->data,
+                                 (uintptr_t)output_row(y, product->rows - 1) + row_bytes))
         return LOWGEMM_OK;
     for (size_t row = 0; row < product->rows; row++) {
         uintptr_t start = (uintptr_t)output_row(y, row);
         if (touches(other, start, start + row_bytes))
-            return FAIL(LOWGEMM_INVALID, "y.data: output row %zu overlaps %s", row, name);
+            return FAIL(LOWGEMM_INVALID, "y.%s: output row %zu overlaps %s",
+                        y->row_list ? "row_list" : "data", row, name);
     }
     return LOWGEMM_OK;
 }

@@ -91,9 +91,9 @@ static lowgemm_status check_input_apart(const Product *product, const lowgemm_in
                             (Region){x->data, x->rows, k * size, x->stride * size}));
     if (x->type != LOWGEMM_I8) return LOWGEMM_OK;
     TRY(lowgemm_check_apart(product, y, "x.row_scales",
-                            (Region){x->row_scales, 1, x->rows * sizeof(float), 0}));
+                            one_run(x->row_scales, x->rows * sizeof(float))));
     return lowgemm_check_apart(product, y, "x.row_zero_points",
-                               (Region){x->row_zero_points, 1, x->rows * sizeof(int32_t), 0});
+                               one_run(x->row_zero_points, x->rows * sizeof(int32_t)));
 }
 
 lowgemm_status lowgemm_matmul(const lowgemm_weights *weights, const lowgemm_input *x,

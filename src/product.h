@@ -34,6 +34,10 @@ typedef struct {
     size_t count, bytes, stride;
 } Region;
 
+static inline Region one_run(const void *start, size_t bytes) {
+    return (Region){start, start && bytes, bytes, bytes};
+}
+
 lowgemm_status lowgemm_check_apart(const Product *product, const lowgemm_output *y,
                                    const char *name, Region other);
 

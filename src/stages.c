@@ -112,7 +112,7 @@ lowgemm_status lowgemm_multiply(const lowgemm_weights *weights, const void *scra
     TRY(scratch_size(&product, &needed));
     TRY(check_scratch(scratch, scratch_bytes, needed));
     TRY(lowgemm_check_output(&product, y, &output));
-    TRY(lowgemm_check_apart(&product, &output, "scratch", (Region){scratch, 1, needed, 0}));
+    TRY(lowgemm_check_apart(&product, &output, "scratch", one_run(scratch, needed)));
     TRY(check_part(part, parts));
     lowgemm_multiply_part(&product, start + LINE, &output, 0, part, parts);
     return LOWGEMM_OK;

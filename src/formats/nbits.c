@@ -131,8 +131,8 @@ lowgemm_status lowgemm_from_nbits(const lowgemm_nbits *source, lowgemm_weights *
                              n * reader.row.scales));
     TRY(lowgemm_check_buffer("zero_points", source->zero_points, source->zero_points_bytes,
                              n * reader.row.zero_points));
-    if (!source->g_idx && !source->g_idx_bytes) return lowgemm_pack(&reader.source, weights);
+    bool reordered = source->g_idx || source->g_idx_bytes;
     TRY(lowgemm_check_buffer("g_idx", source->g_idx, source->g_idx_bytes,
-                             source->k * sizeof(int32_t)));
-    return pack_reordered(&reader, weights);
+                             reordered ? source->k * sizeof(int32_t) : 0));
+    return source->g_idx ? pack_reordered(&reader, weights) : lowgemm_pack(&reader.source, weights);
 }

@@ -15,7 +15,8 @@ INLINE void stream(const Class *c, int rows, const Task *task) {
     const size_t stride = task->strips * STRIP;
     const size_t region = divide_up(task->strips, (size_t)(t.shape.vectors / together));
     for (size_t first = 0; first < region * STRIP; first += (size_t)together * LANES) {
-        Operands o = {.info = span_info(c, layout, 0)};
+        _Alignas(LINE) int8_t split[SPLIT_BYTES];
+        Operands o = {.info = span_info(c, layout, 0), .split = split};
         float *outputs[MAX_TILE_VECTORS];
         FloatTile totals;
         UNROLLED(v, t.shape.vectors) {
@@ -62,7 +63,9 @@ INLINE void unpack_for_tile(const Class *c, const SpanInfo *info, Packed w, Slab
 
 /* Runs whole tiles from row `first` on, and returns the first row that is left. */
 INLINE size_t run_tiles(Tile t, Pass *pass, const Slab *slabs, float *totals, size_t first) {
+    _Alignas(LINE) int8_t split[SPLIT_BYTES];
     Operands o = {.info = span_info(t.c, pass->layout, pass->span),
+                  .split = split,
                   .slabs = slabs,
                   .ahead = pass->ahead,
                   .totals_stride = pass->totals_stride};

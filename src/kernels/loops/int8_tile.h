@@ -19,6 +19,8 @@ typedef struct {
     bool streaming; /* the weights come from `packed` rather than from `slabs` */
 } Tile;
 
+enum { SPLIT_BYTES = MAX_TILE_ROWS * 2 * SPAN };
+
 typedef struct {
     SpanInfo info;
     Packed packed[MAX_TILE_VECTORS];
@@ -26,8 +28,8 @@ typedef struct {
     Lookahead ahead;
     float *totals; /* with slabs: the tile's, in memory */
     size_t totals_stride;
-    const Int8Span *x;   /* the tile's first row */
-    const int8_t *split; /* where the tier splits bytes: [row][even k, odd k][SPAN] */
+    const Int8Span *x; /* the tile's first row */
+    int8_t *split;     /* where the tier splits bytes: [row][even k, odd k][SPAN] */
 } Operands;
 
 /* How far ahead of itself a stream asks for memory. */
@@ -78,8 +80,7 @@ INLINE vint multiplier_at(Tile t, const Operands *o, int v, size_t sub) {
     return multiplier_of(t.c, packed_sub_scale(t.c, &o->info, o->packed[v], sub));
 }
 
-/* Adds quads [first, first + count) of a chunk of 32 k to `sums`, in whatever width add_dot() uses.
- */
+/* Adds quads [first, first + count) of a chunk to `sums`, in whatever width add_dot() uses. */
 INLINE void add_quads(Tile t, const Operands *o, size_t chunk, int first, int count, IntTile sums) {
 #ifdef REPLACES_SLAB_QUADS
     if (!t.streaming) {
@@ -194,48 +195,62 @@ INLINE void prefetch_step(Tile t, Operands *o, size_t chunk) {
     }
 }
 
-/* Adds to `totals` when streaming, and else to those in memory. */
-INLINE void add_span(Tile t, Operands *o, FloatTile totals) {
-    const size_t chunks = (t.c->sub_block ? SPAN : o->info.shape.k) / 32;
-    const int step = step_of(t.c);
-    _Alignas(LINE) int8_t split[MAX_TILE_ROWS * 2 * SPAN];
-    if (splits_bytes(t.c)) split_activations(o->x, t.shape.rows, split);
-    o->split = split;
+/* A stream keeps its totals from span to span. Over slabs they live in memory. */
+INLINE void fetch_totals(Tile t, const Operands *o, FloatTile totals) {
+    if (!t.streaming) load_totals(t.shape, t.shape.vectors, o->totals, o->totals_stride, totals);
+}
 
-    /* Totals that find no registers beside the runs and the dots wait in memory between blocks. */
-    const bool short_blocks = t.c->block == 16 || t.c->block == 32;
+INLINE void put_totals(Tile t, const Operands *o, FloatTile totals) {
+    if (!t.streaming) store_totals(t.shape, t.shape.vectors, o->totals, o->totals_stride, totals);
+}
+
+/* Blocks of 16 or 32. */
+INLINE void add_short_blocks(Tile t, Operands *o, FloatTile totals) {
+    const int blocks = 32 / t.c->block, quads = t.c->block / 4;
+    fetch_totals(t, o, totals);
+    size_t chunk = 0;
+    do {
+        prefetch_step(t, o, chunk);
+        UNROLLED(i, blocks) {
+            IntTile dots;
+            clear_tile(t, dots);
+            add_dots(t, o, chunk, i * quads, quads, dots);
+            add_block(t, o, chunk * (size_t)blocks + (size_t)i, dots, totals);
+        }
+    } while (++chunk < o->info.shape.k / 32);
+    put_totals(t, o, totals);
+}
+
+INLINE void add_long_blocks(Tile t, Operands *o, FloatTile totals) {
+    const size_t chunks = (t.c->sub_block ? SPAN : o->info.shape.k) / 32;
+    /* Totals that find no registers beside the runs and the dots go back after every block. */
     const int live_tiles = sums_in_int16(t.c) ? 3 : 2;
-    const bool parked =
-        !t.streaming && !short_blocks &&
-        (t.c->sub_block || (live_tiles * t.shape.rows + 1) * t.shape.vectors + 3 > REGISTERS);
-    if (!t.streaming && !parked)
-        load_totals(t.shape, t.shape.vectors, o->totals, o->totals_stride, totals);
-    IntTile dots;
+    const bool held =
+        !t.c->sub_block && (live_tiles * t.shape.rows + 1) * t.shape.vectors + 3 <= REGISTERS;
+    if (held) fetch_totals(t, o, totals);
     size_t chunk = 0, block = 0;
     do {
-        if (short_blocks) {
-            prefetch_step(t, o, chunk);
-            UNROLLED(i, 32 / t.c->block) {
-                clear_tile(t, dots);
-                add_dots(t, o, chunk, i * t.c->block / 4, t.c->block / 4, dots);
-                add_block(t, o, block++, dots, totals);
-            }
-            chunk++;
-            continue;
-        }
         size_t end = smaller(chunk + o->info.block / 32, chunks);
+        IntTile dots;
         clear_tile(t, dots);
         do {
             prefetch_step(t, o, chunk);
-            add_dots(t, o, chunk, 0, step / 4, dots);
-            chunk += (size_t)step / 32;
+            add_dots(t, o, chunk, 0, step_of(t.c) / 4, dots);
+            chunk += (size_t)step_of(t.c) / 32;
         } while (chunk < end);
-        if (parked) load_totals(t.shape, t.shape.vectors, o->totals, o->totals_stride, totals);
+        if (!held) fetch_totals(t, o, totals);
         add_block(t, o, block++, dots, totals);
-        if (parked) store_totals(t.shape, t.shape.vectors, o->totals, o->totals_stride, totals);
-    } while (t.c->block != SPAN && chunk < chunks);
-    if (!t.streaming && !parked)
-        store_totals(t.shape, t.shape.vectors, o->totals, o->totals_stride, totals);
+        if (!held) put_totals(t, o, totals);
+    } while (!t.c->sub_block && chunk < chunks);
+    if (held) put_totals(t, o, totals);
+}
+
+INLINE void add_span(Tile t, Operands *o, FloatTile totals) {
+    if (splits_bytes(t.c)) split_activations(o->x, t.shape.rows, o->split);
+    if (t.c->block == 16 || t.c->block == 32)
+        add_short_blocks(t, o, totals);
+    else
+        add_long_blocks(t, o, totals);
 }
 
 #endif
