@@ -96,9 +96,9 @@ INLINE void unpack_numbers(const Class *c, const SpanInfo *info, Packed w, Slab 
         unpack_scales(c, *info, STORED_F32, w, slab);
     else
         unpack_scales(c, *info, info->scales, w, slab);
+    const int most_blocks = SPAN / (c->block == LONG_BLOCK ? 64 : c->block);
     if (info->offsets == STORED_CONSTANT)
-        UNROLLED(b, SPAN / (c->block == LONG_BLOCK ? 64 : c->block))
-            slab->offsets[b] = info->constant_offset;
+        UNROLLED(b, most_blocks) slab->offsets[b] = info->constant_offset;
     else
         for (size_t b = 0; b < info->shape.blocks; b++)
             packed_offsets(c, info, &w, 1, b, &slab->offsets[b]);
