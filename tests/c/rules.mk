@@ -25,7 +25,7 @@ run_ctest = OMP_WAIT_POLICY=passive ctest --test-dir $(1) -j $(JOBS) --output-on
 .PHONY: test-c test-asan test-tsan test-sizes asan-build fuzz fuzz-coverage
 
 test-c:
-	@$(call cmake_build,build,-DLOWGEMM_TESTS=ON) --target c_tests
+	@$(call cmake_build,build,-DLOWGEMM_TESTS=ON -DLOWGEMM_WERROR=ON) --target c_tests
 	@$(call run_ctest,build)
 
 asan-build:
