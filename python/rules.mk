@@ -1,5 +1,6 @@
 PACKAGES += python3-dev python3-venv
 TESTS += test-python
+BENCHES += bench-accuracy
 
 .PHONY: python verify minilm-models test-python bench-accuracy
 
@@ -24,5 +25,6 @@ minilm-models: venv
 test-python: python llama-host gguf-models minilm-models
 	PYTHONPATH=build/python LOWGEMM_MODELS=$(CACHE)/models $(PYTHON) -m pytest -q tests/python
 
+# NumPy's and OpenMP's idle threads would spin against each other.
 bench-accuracy: python
-	PYTHONPATH=build/python $(PYTHON) -m bench.accuracy
+	PYTHONPATH=build/python OPENBLAS_NUM_THREADS=1 OMP_WAIT_POLICY=passive $(PYTHON) -m bench.accuracy
