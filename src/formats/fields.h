@@ -14,7 +14,7 @@ INLINE void split_bytes(const uint8_t *restrict bytes, int bits, size_t count,
     }
 }
 
-INLINE void unpack_adjacent(const uint8_t *bytes, size_t bits, size_t count, uint8_t *codes) {
+INLINE void unpack_some_adjacent(const uint8_t *bytes, size_t bits, size_t count, uint8_t *codes) {
     if (bits == 2) {
         uint8_t pairs[SPAN / 2];
         split_bytes(bytes, 4, divide_up(count, 4), pairs);
@@ -24,6 +24,14 @@ INLINE void unpack_adjacent(const uint8_t *bytes, size_t bits, size_t count, uin
     } else {
         memcpy(codes, bytes, count);
     }
+}
+
+/* A whole span gets loops of a known length. */
+INLINE void unpack_adjacent(const uint8_t *bytes, size_t bits, size_t count, uint8_t *codes) {
+    if (count == SPAN)
+        unpack_some_adjacent(bytes, bits, SPAN, codes);
+    else
+        unpack_some_adjacent(bytes, bits, count, codes);
 }
 
 /* Groups of `width` bytes: their lowest fields are the first `width` codes, and so on upwards.

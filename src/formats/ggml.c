@@ -38,14 +38,16 @@ static void decode(const void *context, size_t column, size_t first, size_t coun
     const GgmlType type = *rows->type;
     const uint8_t *block = rows->data + column * rows->row_bytes + first / SPAN * rows->span_bytes;
     prefetch_next_strip(block, rows->span_bytes, rows->row_bytes);
-    size_t step = weights_per_block(&type);
-    bool half = type.encoding.scales == STORED_F16;
-    for (size_t k = 0, b = 0; k < count; k += step, b++, block += type.block_bytes) {
-        span->scales[b] = half ? load_raw(block + type.scale_at, 0, 2) : block[type.scale_at];
-        if (type.encoding.offsets != STORED_CONSTANT)
-            span->offsets[b] = load_raw(block + type.scale_at, 1, 2);
-        type.decode(block, span->codes + k, span);
-    }
+    size_t step = weights_per_block(&type), blocks = (uint32_t)count / (uint32_t)step;
+    const uint8_t *scales = block + type.scale_at;
+    if (type.encoding.scales == STORED_EXPONENT)
+        for (size_t b = 0; b < blocks; b++) span->scales[b] = scales[b * type.block_bytes];
+    else
+        for (size_t b = 0; b < blocks; b++)
+            span->scales[b] = load_raw(scales + b * type.block_bytes, 0, 2);
+    for (size_t b = 0; type.encoding.offsets != STORED_CONSTANT && b < blocks; b++)
+        span->offsets[b] = load_raw(scales + b * type.block_bytes, 1, 2);
+    type.decode(block, blocks, span);
 }
 
 static lowgemm_status find_type(const char *name, const GgmlType **type) {

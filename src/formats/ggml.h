@@ -15,8 +15,9 @@ typedef struct {
     Encoding encoding;
     size_t block_bytes;
     size_t scale_at; /* a stored offset follows the scale */
-    /* Writes one block's codes, and its sub-scales and sub-minimums if it has them. */
-    void (*decode)(const uint8_t *restrict block, uint8_t *restrict codes, Span *subs);
+    /* Writes the codes of a span's blocks, and their sub-scales and sub-minimums. A block of
+     * 256 is a span by itself. */
+    void (*decode)(const uint8_t *restrict block, size_t blocks, Span *restrict span);
 } GgmlType;
 
 #define DECLARE_GGML_TYPE(name) extern const GgmlType lowgemm_ggml_##name;

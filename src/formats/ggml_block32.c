@@ -15,49 +15,51 @@ INLINE void unpack_nibbles(const uint8_t *nibbles, uint8_t *codes) {
 /* Bit k of the first four bytes is the fifth bit of code k. */
 INLINE void unpack_five_bits(const uint8_t *restrict bytes, uint8_t *restrict codes) {
     unpack_nibbles(bytes + 4, codes);
-    for (size_t i = 0; i < 4; i++) {
-        uint64_t own_bit = bytes[i] * 0x0101010101010101U & 0x8040201008040201U, eight;
-        memcpy(&eight, codes + 8 * i, 8);
-        eight |= (own_bit + 0x7f7f7f7f7f7f7f7fU) >> 3 & 0x1010101010101010U;
-        memcpy(codes + 8 * i, &eight, 8);
-    }
+    static const uint8_t OWN_BIT[16] = {1, 2, 4, 8, 16, 32, 64, 128, 1, 2, 4, 8, 16, 32, 64, 128};
+    uint64_t spread[4];
+    for (size_t i = 0; i < 4; i++) spread[i] = bytes[i] * 0x0101010101010101U;
+    for (size_t half = 0; half < 32; half += 16)
+#pragma GCC unroll 1 /* unrolled first, it would not be vectorized */
+        for (size_t k = 0; k < 16; k++)
+            codes[half + k] |= ((const uint8_t *)spread)[half + k] & OWN_BIT[k] ? 16 : 0;
 }
 
 /* scale 2, nibbles 16 */
-static void decode_q4_0(const uint8_t *restrict block, uint8_t *restrict codes, Span *subs) {
-    (void)subs;
-    unpack_nibbles(block + 2, codes);
+static void decode_q4_0(const uint8_t *restrict block, size_t blocks, Span *restrict span) {
+    for (size_t b = 0; b < blocks; b++, block += 18)
+        unpack_nibbles(block + 2, span->codes + 32 * b);
 }
 
 /* scale 2, minimum 2, nibbles 16 */
-static void decode_q4_1(const uint8_t *restrict block, uint8_t *restrict codes, Span *subs) {
-    (void)subs;
-    unpack_nibbles(block + 4, codes);
+static void decode_q4_1(const uint8_t *restrict block, size_t blocks, Span *restrict span) {
+    for (size_t b = 0; b < blocks; b++, block += 20)
+        unpack_nibbles(block + 4, span->codes + 32 * b);
 }
 
 /* scale 2, fifth bits 4, nibbles 16 */
-static void decode_q5_0(const uint8_t *restrict block, uint8_t *restrict codes, Span *subs) {
-    (void)subs;
-    unpack_five_bits(block + 2, codes);
+static void decode_q5_0(const uint8_t *restrict block, size_t blocks, Span *restrict span) {
+    for (size_t b = 0; b < blocks; b++, block += 22)
+        unpack_five_bits(block + 2, span->codes + 32 * b);
 }
 
 /* scale 2, minimum 2, fifth bits 4, nibbles 16 */
-static void decode_q5_1(const uint8_t *restrict block, uint8_t *restrict codes, Span *subs) {
-    (void)subs;
-    unpack_five_bits(block + 4, codes);
+static void decode_q5_1(const uint8_t *restrict block, size_t blocks, Span *restrict span) {
+    for (size_t b = 0; b < blocks; b++, block += 24)
+        unpack_five_bits(block + 4, span->codes + 32 * b);
 }
 
 /* scale 2, signed bytes 32 */
-static void decode_q8_0(const uint8_t *restrict block, uint8_t *restrict codes, Span *subs) {
-    (void)subs;
-    memcpy(codes, block + 2, 32);
-    flip_signs(codes, 8, 32);
+static void decode_q8_0(const uint8_t *restrict block, size_t blocks, Span *restrict span) {
+    for (size_t b = 0; b < blocks; b++, block += 34) {
+        memcpy(span->codes + 32 * b, block + 2, 32);
+        flip_signs(span->codes + 32 * b, 8, 32);
+    }
 }
 
 /* exponent 1, nibbles 16 */
-static void decode_mxfp4(const uint8_t *restrict block, uint8_t *restrict codes, Span *subs) {
-    (void)subs;
-    unpack_nibbles(block + 1, codes);
+static void decode_mxfp4(const uint8_t *restrict block, size_t blocks, Span *restrict span) {
+    for (size_t b = 0; b < blocks; b++, block += 17)
+        unpack_nibbles(block + 1, span->codes + 32 * b);
 }
 
 const GgmlType lowgemm_ggml_Q4_0 = {

@@ -3,62 +3,68 @@
 #include "formats/ggml.h"
 
 /* sub-scale and sub-minimum nibbles 16, codes 64, scale 2, scale of the minimums 2 */
-static void decode_q2_k(const uint8_t *restrict block, uint8_t *restrict codes, Span *subs) {
-    unpack_layers(block + 16, 2, 32, 256, 0, codes);
+static void decode_q2_k(const uint8_t *restrict block, size_t blocks, Span *restrict span) {
+    (void)blocks;
+    unpack_layers(block + 16, 2, 32, 256, 0, span->codes);
     for (size_t i = 0; i < 16; i++) {
-        subs->sub_scales[i] = (int8_t)(block[i] & 15);
-        subs->sub_minimums[i] = block[i] >> 4;
+        span->sub_scales[i] = (int8_t)(block[i] & 15);
+        span->sub_minimums[i] = block[i] >> 4;
     }
 }
 
 /* third bits 32, low bits 64, sub-scale nibbles 8, their two high bits 4, scale 2 */
-static void decode_q3_k(const uint8_t *restrict block, uint8_t *restrict codes, Span *subs) {
-    unpack_layers(block + 32, 2, 32, 256, 0, codes);
-    unpack_layers(block, 1, 32, 256, 2, codes);
+static void decode_q3_k(const uint8_t *restrict block, size_t blocks, Span *restrict span) {
+    (void)blocks;
+    unpack_layers(block + 32, 2, 32, 256, 0, span->codes);
+    unpack_layers(block, 1, 32, 256, 2, span->codes);
     uint8_t low[16];
     unpack_layers(block + 96, 4, 8, 16, 0, low);
     for (size_t i = 0; i < 16; i++)
-        subs->sub_scales[i] =
+        span->sub_scales[i] =
             (int8_t)((low[i] | load_field(block + 104 + i % 4, i / 4, 2) << 4) - 32);
 }
 
 /* Twelve bytes hold eight pairs of 6 bits. The last four pairs keep their nibbles in the last four
  * bytes, and their high bits above the first four pairs. */
-INLINE void unpack_six_bit_pairs(const uint8_t *restrict bytes, Span *subs) {
+INLINE void unpack_six_bit_pairs(const uint8_t *restrict bytes, Span *span) {
     for (size_t i = 0; i < 4; i++) {
         uint8_t scale = bytes[i], minimum = bytes[4 + i], nibbles = bytes[8 + i];
-        subs->sub_scales[i] = (int8_t)(scale & 63);
-        subs->sub_minimums[i] = minimum & 63;
-        subs->sub_scales[4 + i] = (int8_t)((nibbles & 15) | (scale >> 6) << 4);
-        subs->sub_minimums[4 + i] = (uint8_t)(nibbles >> 4 | (minimum >> 6) << 4);
+        span->sub_scales[i] = (int8_t)(scale & 63);
+        span->sub_minimums[i] = minimum & 63;
+        span->sub_scales[4 + i] = (int8_t)((nibbles & 15) | (scale >> 6) << 4);
+        span->sub_minimums[4 + i] = (uint8_t)(nibbles >> 4 | (minimum >> 6) << 4);
     }
 }
 
 /* scale 2, scale of the minimums 2, pairs 12, nibbles 128 */
-static void decode_q4_k(const uint8_t *restrict block, uint8_t *restrict codes, Span *subs) {
-    unpack_layers(block + 16, 4, 32, 256, 0, codes);
-    unpack_six_bit_pairs(block + 4, subs);
+static void decode_q4_k(const uint8_t *restrict block, size_t blocks, Span *restrict span) {
+    (void)blocks;
+    unpack_layers(block + 16, 4, 32, 256, 0, span->codes);
+    unpack_six_bit_pairs(block + 4, span);
 }
 
 /* scale 2, scale of the minimums 2, pairs 12, fifth bits 32, nibbles 128 */
-static void decode_q5_k(const uint8_t *restrict block, uint8_t *restrict codes, Span *subs) {
-    unpack_layers(block + 48, 4, 32, 256, 0, codes);
-    unpack_layers(block + 16, 1, 32, 256, 4, codes);
-    unpack_six_bit_pairs(block + 4, subs);
+static void decode_q5_k(const uint8_t *restrict block, size_t blocks, Span *restrict span) {
+    (void)blocks;
+    unpack_layers(block + 48, 4, 32, 256, 0, span->codes);
+    unpack_layers(block + 16, 1, 32, 256, 4, span->codes);
+    unpack_six_bit_pairs(block + 4, span);
 }
 
 /* nibbles 128, high bits 64, signed sub-scales 16, scale 2 */
-static void decode_q6_k(const uint8_t *restrict block, uint8_t *restrict codes, Span *subs) {
-    unpack_layers(block, 4, 64, 256, 0, codes);
-    unpack_layers(block + 128, 2, 32, 256, 4, codes);
-    memcpy(subs->sub_scales, block + 192, 16);
+static void decode_q6_k(const uint8_t *restrict block, size_t blocks, Span *restrict span) {
+    (void)blocks;
+    unpack_layers(block, 4, 64, 256, 0, span->codes);
+    unpack_layers(block + 128, 2, 32, 256, 4, span->codes);
+    memcpy(span->sub_scales, block + 192, 16);
 }
 
 /* scale 2, the sub-scales' high bits 2 and nibbles 4, nibbles 128 */
-static void decode_iq4_xs(const uint8_t *restrict block, uint8_t *restrict codes, Span *subs) {
-    unpack_layers(block + 8, 4, 16, 256, 0, codes);
+static void decode_iq4_xs(const uint8_t *restrict block, size_t blocks, Span *restrict span) {
+    (void)blocks;
+    unpack_layers(block + 8, 4, 16, 256, 0, span->codes);
     for (size_t i = 0; i < 8; i++)
-        subs->sub_scales[i] =
+        span->sub_scales[i] =
             (int8_t)((load_field(block + 4, i, 4) | load_field(block + 2, i, 2) << 4) - 32);
 }
 

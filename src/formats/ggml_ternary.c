@@ -16,23 +16,24 @@ INLINE void unpack_trits(const uint8_t *restrict bytes, size_t width, size_t dig
 }
 
 /* five digits a byte 32 and 16, four digits a byte 4, scale 2 */
-static void decode_tq1_0(const uint8_t *restrict block, uint8_t *restrict codes, Span *subs) {
-    (void)subs;
-    unpack_trits(block, 32, 5, codes);
-    unpack_trits(block + 32, 16, 5, codes + 160);
-    unpack_trits(block + 48, 4, 4, codes + 240);
+static void decode_tq1_0(const uint8_t *restrict block, size_t blocks, Span *restrict span) {
+    (void)blocks;
+    unpack_trits(block, 32, 5, span->codes);
+    unpack_trits(block + 32, 16, 5, span->codes + 160);
+    unpack_trits(block + 48, 4, 4, span->codes + 240);
 }
 
 /* codes 64, scale 2 */
-static void decode_tq2_0(const uint8_t *restrict block, uint8_t *restrict codes, Span *subs) {
-    (void)subs;
-    unpack_layers(block, 2, 32, 256, 0, codes);
+static void decode_tq2_0(const uint8_t *restrict block, size_t blocks, Span *restrict span) {
+    (void)blocks;
+    unpack_layers(block, 2, 32, 256, 0, span->codes);
 }
 
 /* scale 2, codes 16 */
-static void decode_q2_0(const uint8_t *restrict block, uint8_t *restrict codes, Span *subs) {
-    (void)subs;
-    unpack_adjacent(block + 2, 2, 64, codes);
+static void decode_q2_0(const uint8_t *restrict block, size_t blocks, Span *restrict span) {
+    uint8_t bytes[SPAN / 4];
+    for (size_t b = 0; b < blocks; b++) memcpy(bytes + 16 * b, block + 18 * b + 2, 16);
+    unpack_adjacent(bytes, 2, 64 * blocks, span->codes);
 }
 
 const GgmlType lowgemm_ggml_TQ1_0 = {
