@@ -16,6 +16,7 @@ string(COMPARE NOTEQUAL "${LOWGEMM_SANITIZE}" "" sanitized)
 string(COMPARE EQUAL "${LOWGEMM_SANITIZE}" thread thread_sanitized)
 target_compile_definitions(lowgemm_harness PUBLIC _GNU_SOURCE SANITIZED=${sanitized}
                            THREAD_SANITIZED=${thread_sanitized})
+target_compile_options(lowgemm_harness PUBLIC -O1)
 lowgemm_warnings(lowgemm_harness)
 
 add_custom_target(c_tests DEPENDS lowgemm_cli)

@@ -67,6 +67,7 @@ const Format *typical_format(size_t index) {
 void for_each_case(size_t n, size_t k, Fill fill, void (*check)(const Case *)) {
     size_t start = mark();
     for (size_t i = 0; typical_format(i); i++) {
+        if (is_left_to_the_plain_build()) continue;
         in_each_mode(case_of(typical_format(i), n, k, fill), check);
         release(start);
     }

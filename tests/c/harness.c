@@ -122,10 +122,17 @@ bool is_slow(void) {
     return SANITIZED || current_tier == lowgemm_tier_at(0);
 }
 
+static size_t turn, tiers_run;
+
+bool is_left_to_the_plain_build(void) {
+    return SANITIZED && turn++ % 6 != 0;
+}
+
 static int set_up(void **state) {
     current_test = ((const struct CMUnitTest *)*state)->name;
     current_case[0] = '\0';
     seeded = (Random){0};
+    turn = hash_bytes(HASH_START, current_test, strlen(current_test)) % 6 + tiers_run;
     return 0;
 }
 
@@ -158,6 +165,7 @@ int main(void) {
         print_message("On tier %s:\n", info.name);
         lowgemm_force_tier(current_tier);
         failed |= fails(info.name, &per_tier);
+        tiers_run++;
     }
     return failed;
 }

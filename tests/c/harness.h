@@ -30,6 +30,9 @@ extern Random seeded; /* starts afresh in each test */
 /* True on the scalar tier and under a sanitizer, where the largest shapes would take minutes. */
 bool is_slow(void);
 
+/* Under a sanitizer, true for five in six cases of a long list: others in each test and tier. */
+bool is_left_to_the_plain_build(void);
+
 /* ---- Asserting ---- */
 
 /* Describes the case in hand, for the message of a later failure or memory fault. */

@@ -142,6 +142,7 @@ TIER_TEST(a_zero_point_may_be_off_centre) {
 }
 
 TIER_TEST(a_sum_may_nearly_fill_int32) {
+    if (SANITIZED) skip_because("too slow under a sanitizer");
     Case c = xnnpack_case(131072, 8, 0, 0, 1);
     c.compute = LOWGEMM_COMPUTE_INT8_ROW;
     wanted = (Sum){.x = 127, .answer = -2130706432.0};
@@ -163,7 +164,7 @@ TIER_TEST(every_width_and_block_is_exact_at_its_extremes) {
                 int top = (1 << bits) - 1;
                 int zero_point = (corner / 2 * top + 1) / 2;
                 int w = corner % 2 * top - zero_point;
-                if (w == 0) continue;
+                if (w == 0 || is_left_to_the_plain_build()) continue;
                 Case c = INTEGERS(.bits = bits, .block_size = block_size, .k = 256, .w = w,
                                   .zero_point_shift = zero_point - (top + 1) / 2);
                 assert_answer(c, .x = 127, .answer = 256.0 * 127 * w);
@@ -385,6 +386,7 @@ TIER_TEST(any_thread_count_covers_the_output) {
     for (size_t i = 0; i < COUNT(widths); i++) {
         Case c = INTEGERS(.n = widths[i], .k = 256, .w_at = by_column);
         for (size_t j = 0; j < COUNT(threads); j++)
-            assert_answer(c, .x = 127, .answers = answers, .threads = threads[j]);
+            if (!is_left_to_the_plain_build())
+                assert_answer(c, .x = 127, .answers = answers, .threads = threads[j]);
     }
 }

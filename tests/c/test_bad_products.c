@@ -218,6 +218,11 @@ TEST(an_output_that_overlaps_anything_else_that_is_read_is_refused) {
     output_refused(y.bias = (float *)y.data + M * N - 1, "y.bias");
     lowgemm_output y = {.struct_size = sizeof y, .data = p.scratch};
     assert_invalid(lowgemm_multiply(p.w, p.scratch, p.bytes, &y, 0, 1), "scratch");
+    void *rows[M] = {p.y.data, p.y.data, p.scratch};
+    lowgemm_output listed = {.struct_size = sizeof listed, .row_list = rows};
+    assert_invalid(lowgemm_multiply(p.w, p.scratch, p.bytes, &listed, 0, 1), "scratch");
+    listed.bias = rows[2] = floats(N, 0);
+    assert_invalid(lowgemm_multiply(p.w, p.scratch, p.bytes, &listed, 0, 1), "y.bias");
 
     int32_t zero_points[M * N] = {0};
     p.x.type = LOWGEMM_I8;

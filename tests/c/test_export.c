@@ -34,7 +34,7 @@ static float *values_of(const Case *c) {
 
 TEST(tensors_dequantize_as_they_are_defined) {
     for (size_t i = 0; format_at(i); i++) {
-        if (format_at(i)->family == FAMILY_GGML) continue;
+        if (format_at(i)->family == FAMILY_GGML || is_left_to_the_plain_build()) continue;
         Case c = case_of(format_at(i), 18, 257 + random_below(&seeded, 300), FILL_ODD);
         const float *values = values_of(&c);
         for (size_t at = 0; at < c.n * c.k; at++) {
@@ -78,6 +78,7 @@ static bool must_export(const Format *format) {
 
 TEST(an_export_loads_back_to_the_same_bits_or_is_refused) {
     for (size_t i = 0; format_at(i); i++) {
+        if (format_at(i)->family == FAMILY_NBITS && is_left_to_the_plain_build()) continue;
         Case c = case_of(format_at(i), 17, 1 + random_below(&seeded, 600), FILL_ODD);
         lowgemm_nbits layout = {.struct_size = sizeof layout};
         if (must_export(format_at(i)) || lowgemm_nbits_layout(c.weights, &layout) == LOWGEMM_OK) {

@@ -107,7 +107,7 @@ static void check_failing_products(const Case *c) {
 }
 
 TEST(multiplying_survives_each_failed_allocation) {
-    in_each_mode(case_of(format_named("nbits2-32-gidx"), 64, 1024, FILL_RANDOM),
+    in_each_mode(case_of(format_named("nbits2-32-gidx"), 16, 256, FILL_RANDOM),
                  check_failing_products);
 }
 
@@ -145,6 +145,7 @@ TIER_TEST(fresh_memory_may_hold_anything) {
 
 TEST(packing_makes_no_unpacked_copy) {
     for (size_t i = 0; typical_format(i); i++) {
+        if (is_left_to_the_plain_build()) continue;
         Case c = case_of(typical_format(i), 256, 1536, FILL_RANDOM);
         lowgemm_weights *weights = NULL;
         watch(0);

@@ -34,6 +34,7 @@ TIER_TEST(every_tile_equals_the_one_row_result) {
         for (size_t i = 0; i < COUNT(lengths); i++)
             for (size_t j = 0; j < COUNT(widths); j++) {
                 if (is_slow() && lengths[i] * widths[j] > 1 << 15) continue;
+                if (is_left_to_the_plain_build()) continue;
                 Case c = case_of(format_named(formats[f]), widths[j], lengths[i], FILL_ODD);
                 assert_batches_equal_single_rows(&c, row_counts, COUNT(row_counts));
                 release(0);
