@@ -159,6 +159,8 @@ def main() -> None:
     parser.add_argument("text", type=Path, help="the text for perplexity")
     parser.add_argument("--rounds", type=int, default=2)
     args = parser.parse_args()
+    if len(os.sched_getaffinity(0)) < THREADS:
+        sys.exit(f"This process may use fewer than {THREADS} CPUs. Is OMP_PROC_BIND set?")
 
     models = random_models(args.folder)
     log = run("llama-bench", models["Q4_0"], "-p 1 -n 0 -r 1", plugin=True).stderr
