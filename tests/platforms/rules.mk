@@ -17,7 +17,7 @@ PLATFORM_windows := -DCMAKE_SYSTEM_NAME=Windows -DCMAKE_SYSTEM_PROCESSOR=AMD64 \
 .PHONY: test-command test-platforms test-windows
 
 platform-%:
-	$(call cmake_build,build/platforms/$*,$(PLATFORM_$*))
+	$(call cmake_build,build/platforms/$*,-DLOWGEMM_WERROR=ON $(PLATFORM_$*))
 
 test-command: all venv
 	$(PYTHON) -m pytest tests/platforms/test_command.py tests/platforms/test_examples.py
