@@ -124,7 +124,9 @@ TEST(the_longest_k_is_right) {
         c.compute = (lowgemm_compute)mode;
         lowgemm_input x = input_of(&c, 1, data);
         float y = *product(&c, &x, 1);
-        expect(fabsf(y - 381) < 0.01F, "%s gives %g, not 381", mode_name(mode), y);
+        /* int8_row subtracts its zero point's share, here 2^31, in fp32. */
+        float tolerance = c.compute == LOWGEMM_COMPUTE_INT8_ROW ? 2 : 0.01F;
+        expect(fabsf(y - 381) < tolerance, "%s gives %g, not 381", mode_name(mode), y);
     }
     munmap(data, k * sizeof *data);
 }
