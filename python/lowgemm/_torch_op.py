@@ -75,17 +75,6 @@ def _dequantize(key: Tensor, n: int, k: int) -> Tensor:
     return torch.from_numpy(_look_up(key).dequantize())
 
 
-def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    _, ctx.key, _, ctx.n, ctx.k, _ = inputs
-
-
-def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-    """Slow but right, for the many callers who leave gradients on."""
-    for_x = gradient @ _dequantize(ctx.key, ctx.n, ctx.k).to(gradient.dtype)
-    for_bias = gradient.reshape(-1, ctx.n).sum(0) if ctx.needs_input_grad[2] else None
-    return for_x, None, for_bias, None, None, None
-
-
 # The long form: torch.library.custom_op adds checks that cost more than a small product.
 _NAME = "lowgemm::linear"
 torch.library.define(
@@ -93,7 +82,27 @@ torch.library.define(
 )
 torch.library.impl(_NAME, "cpu", _linear)
 torch.library.register_fake(_NAME, _output)
-torch.library.register_autograd(_NAME, _backward, setup_context=_remember)
 _dequantize.register_fake(lambda key, n, k: key.new_empty((n, k), dtype=torch.float32))
+_operator = torch.ops.lowgemm.linear.default
 
-linear = torch.ops.lowgemm.linear.default
+
+class _WithGradient(torch.autograd.Function):
+    """Slow but right. Registered with the operator, it would double the overhead of every call."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, key: Tensor, bias: Tensor | None, *numbers: int) -> Any:
+        ctx.key, ctx.shape = key, numbers[:2]
+        return _operator(x, key, bias, *numbers)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        [for_y] = gradients
+        for_x = for_y @ _dequantize(ctx.key, *ctx.shape).to(for_y.dtype)
+        for_bias = for_y.reshape(-1, for_y.shape[-1]).sum(0) if ctx.needs_input_grad[2] else None
+        return for_x, None, for_bias, None, None, None
+
+
+def linear(x: Tensor, key: Tensor, bias: Tensor | None, n: int, k: int, mode: int) -> Tensor:
+    learning = x.requires_grad or (bias is not None and bias.requires_grad)
+    y: Tensor = (_WithGradient.apply if learning else _operator)(x, key, bias, n, k, mode)
+    return y

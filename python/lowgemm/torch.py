@@ -75,8 +75,7 @@ class Linear(nn.Module):
 
     def forward(self, input: Tensor) -> Tensor:
         n, k, mode = self.out_features, self.in_features, mode_code(self.compute)
-        result: Tensor = _torch_op.linear(input, self._key, self.bias, n, k, mode)
-        return result
+        return _torch_op.linear(input, self._key, self.bias, n, k, mode)
 
     def extra_repr(self) -> str:
         return (

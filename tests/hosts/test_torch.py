@@ -186,7 +186,7 @@ def test_bad_input_is_named():
 
 def test_the_operator_passes_torchs_own_checks():
     layer = Linear(network()[0])
-    arguments = inputs(3).requires_grad_(), layer._key, layer.bias, 64, 100, 0
+    arguments = inputs(3), layer._key, layer.bias, 64, 100, 0
     results = torch.library.opcheck(torch.ops.lowgemm.linear.default, arguments)
     assert set(results.values()) == {"SUCCESS"}
 
@@ -200,12 +200,17 @@ def test_compiles_into_one_graph_that_follows_new_weights():
     assert torch.equal(compiled(x), other(x))
 
 
-def test_gradients_reach_the_input():
-    source = network()
-    ours, theirs = inputs(4).requires_grad_(), inputs(4).requires_grad_()
-    source[0](theirs).square().sum().backward()
-    quantize_(source, bits=8)[0](ours).square().sum().backward()
-    assert error(ours.grad.numpy(), theirs.grad.numpy()) < 0.02
+@pytest.mark.parametrize("compiled", [False, True])
+def test_gradients_reach_the_input_and_the_bias(compiled):
+    def gradients(layer):
+        x = inputs(2, 4).requires_grad_()
+        return torch.autograd.grad(layer(x).square().sum(), [x, layer.bias])
+
+    layer = Linear(network()[0], bits=8).requires_grad_()
+    if compiled:
+        layer.compile(fullgraph=True, backend="aot_eager")
+    for ours, theirs in zip(gradients(layer), gradients(network()[0]), strict=True):
+        assert error(ours.numpy(), theirs.numpy()) < 0.02
 
 
 # ---- Saving and copying ----
