@@ -36,3 +36,12 @@ bench-onnxruntime: python
 
 bench-torch: python
 	PYTHONPATH=build/python $(PYTHON) -m bench.torch_models
+
+# These programs are compiled by their tests, so CMake knows no flags for them.
+OUTSIDE_PROGRAMS := tests/hosts/ort_host.c tests/install/consumer.c
+TIDIED_APART += $(OUTSIDE_PROGRAMS)
+.PHONY: tidy-outside
+tidy: tidy-outside
+tidy-outside: onnxruntime-headers
+	@$(call clang_tidy,$(filter $(ONLY),$(OUTSIDE_PROGRAMS)),-- -std=c11 -Iinclude \
+	    -isystem $(dir $(shell find $(ONNXRUNTIME_ROOT)/ -name onnxruntime_c_api.h)))
