@@ -15,8 +15,8 @@ Bytes: TypeAlias = npt.ArrayLike | bytes | bytearray | memoryview | mmap.mmap
 
 # The values of lowgemm_type, by the name of the NumPy scalar type. Going by name keeps ml_dtypes
 # optional. uint8 stands for bit-packed zero points.
-_FLOAT_TYPES = {"float32": 0, "float16": 1, "bfloat16": 2}
-_TYPES = _FLOAT_TYPES | {"uint8": 4}
+FLOAT_TYPES = {"float32": 0, "float16": 1, "bfloat16": 2}
+_TYPES = FLOAT_TYPES | {"uint8": 4}
 
 
 @functools.cache
@@ -26,7 +26,7 @@ def type_code(dtype: np.dtype[Any]) -> int:
 
 @functools.cache
 def _is_native_float(dtype: np.dtype[Any]) -> bool:
-    return dtype.isnative and dtype.type.__name__ in _FLOAT_TYPES
+    return dtype.isnative and dtype.type.__name__ in FLOAT_TYPES
 
 
 def dtype_of(code: int) -> np.dtype[Any]:
@@ -69,7 +69,7 @@ def floats(name: str, value: npt.ArrayLike) -> Array:
     if is_ready(array):
         return array
     dtype = array.dtype
-    if dtype.type.__name__ in _FLOAT_TYPES:
+    if dtype.type.__name__ in FLOAT_TYPES:
         return array.astype(dtype.type, order="C")
     if dtype.kind not in "fiu" or isinstance(value, bytes | bytearray | mmap.mmap):
         got = dtype if dtype.kind not in "Ou" else type(value).__name__
