@@ -63,7 +63,8 @@ def passages(count: int, tokens: int) -> Feed:
 
 def embed(session: onnxruntime.InferenceSession, feed: Feed) -> NDArray[np.float64]:
     means: NDArray[np.float64] = session.run(None, feed)[0].mean(axis=1, dtype=np.float64)
-    return means / np.sqrt(np.sum(means**2, axis=1, keepdims=True))
+    means /= np.linalg.norm(means, axis=1, keepdims=True)
+    return means
 
 
 def embedding_errors(bits: int, feed: Feed, block_size: int = 32) -> list[float]:

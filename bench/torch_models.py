@@ -57,7 +57,7 @@ def read_prompt(model: Any) -> None:
 def llama_1b() -> torch.nn.Module:
     settings: dict[str, Any] = {"tie_word_embeddings": True, "pad_token_id": 0, **LLAMA_1B}
     config = transformers.LlamaConfig(**settings)
-    model: torch.nn.Module = transformers.LlamaForCausalLM(config)  # type: ignore[no-untyped-call]
+    model: torch.nn.Module = transformers.LlamaForCausalLM(config)
     return model.eval()
 
 
