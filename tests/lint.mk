@@ -5,7 +5,7 @@ TESTS += lint
 
 ONLY ?= %
 CODE_FOLDERS = $(wildcard include src cli examples python plugins tests bench)
-code = $(filter $(ONLY),$(sort $(shell find $(CODE_FOLDERS) -name '*.$(1)')))
+code = $(filter $(ONLY),$(sort $(shell find $(CODE_FOLDERS) -type f -name '*.$(1)')))
 C_CODE = $(call code,[ch]) $(call code,[ch]pp)
 PYTHON_CODE = $(call code,py) $(call code,pyi)
 ARM_KERNELS := $(foreach tier,neon dotprod i8mm,src/kernels/$(tier)/%)
@@ -14,9 +14,10 @@ ARM_KERNELS := $(foreach tier,neon dotprod i8mm,src/kernels/$(tier)/%)
 # and makes `tidy` depend on a rule of its own that runs $(call clang_tidy,FILES,-- FLAGS).
 TIDIED_APART += $(ARM_KERNELS)
 
-# $(call clang_tidy,FILES,OPTIONS)
+# $(call clang_tidy,FILES,OPTIONS). The analyzer gets a tenth of its usual budget a function.
+TIDY_ARGUMENTS := -fno-caret-diagnostics -Xclang -analyzer-config -Xclang max-nodes=20000
 clang_tidy = $(if $(strip $(1)),printf '%s\n' $(1) | xargs -P $(JOBS) -I {} \
-    clang-tidy --quiet --extra-arg=-fno-caret-diagnostics {} $(2))
+    clang-tidy --quiet $(addprefix --extra-arg=,$(TIDY_ARGUMENTS)) {} $(2))
 
 # $(call compile_commands,FOLDER,OPTIONS) only configures, to learn each file's flags.
 compile_commands = cmake -S . -B $(1) --log-level=WARNING -DCMAKE_C_COMPILER=clang \

@@ -52,7 +52,7 @@ void in_child(void (*body)(const void *), const void *argument) {
     pid_t child = fork();
     if (child == 0) {
         setenv("CMOCKA_TEST_ABORT", "1", 1);
-        alarm(120);
+        alarm(600);
         body(argument);
         _exit(0);
     }

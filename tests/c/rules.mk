@@ -57,4 +57,4 @@ fuzz-coverage:
 	cd build/coverage && tests/c/fuzz_api -runs=0 $(FUZZ_CORPUS) 2>/dev/null && \
 	    llvm-profdata merge -o fuzz.profdata default.profraw && \
 	    llvm-cov report tests/c/fuzz_api -instr-profile=fuzz.profdata -show-region-summary=false \
-	        -show-branch-summary=false $(CURDIR)/src
+	        -show-branch-summary=false -ignore-filename-regex='/(cli|tests)/'
