@@ -20,29 +20,30 @@ PAGE = report.DOCS / "pytorch.md"
 TEXT_TOKENS, NEW_TOKENS, PROMPT_TOKENS, ROUNDS = 1024, 12, 128, 9
 
 
-def swapped(model: torch.nn.Module, bits: int) -> torch.nn.Module:
+def swapped(model: torch.nn.Module, bits: int, skip: str = "") -> torch.nn.Module:
     """A quantized twin. It shares the parameters that stay float."""
     shared = {id(parameter): parameter for parameter in model.parameters()}
-    return lowgemm.torch.quantize_(copy.deepcopy(model, shared), bits)
+    twin = copy.deepcopy(model, shared)
+    return lowgemm.torch.quantize_(twin, bits, filter=lambda layer, name: name != skip)
 
 
 @torch.inference_mode()
-def perplexities(name: str, widths: list[int]) -> list[float]:
-    """The float model's, then one for each width."""
+def perplexities(name: str, variants: list[tuple[int, str]]) -> list[float]:
+    """The float model's, then one for each width and name of a layer to skip."""
     model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
     tokenizer: Any = transformers.AutoTokenizer.from_pretrained(name)
     ids = torch.tensor([tokenizer.encode(english(), truncation=True, max_length=TEXT_TOKENS)])
-    models = [model, *(swapped(model, bits) for bits in widths)]
+    models = [model, *(swapped(model, *variant) for variant in variants)]
     return [math.exp(each(ids, labels=ids).loss) for each in models]
 
 
 def accuracy_table() -> str:
     rows = []
     for name in REAL_MODELS:
-        exact, *others = perplexities(name, [8, 4])
+        exact, *others = perplexities(name, [(8, ""), (8, "lm_head"), (4, "")])
         rows.append([name, f"{exact:.2f}", *(f"{p:.2f} ({p / exact - 1:+.2%})" for p in others)])
         print(*rows[-1], sep=" | ", flush=True)
-    return report.table(["Model", "fp32", "8 bits", "4 bits"], rows)
+    return report.table(["Model", "fp32", "8 bits", "8 bits, `lm_head` skipped", "4 bits"], rows)
 
 
 def generate(model: Any) -> None:
