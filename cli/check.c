@@ -136,6 +136,7 @@ static void check_matrix(Check *check, const Format *format, const Shape *shape,
     for (size_t i = 0; i < check->tier_count; i++) pack(check, &check->tiers[i]);
     for (int fused = 0; fused < 2; fused++) pack(check, &check->references[fused]);
     const lowgemm_weights *weights = check->references[check->references[1].info.runnable].weights;
+    const List *outputs = &check->options->outputs;
     Dense dense = dense_from(weights);
     for (size_t mode = 0; mode < MODES; mode++) {
         Random own = {random_bits(random)}; /* so that --mode repeats the same cases */
@@ -144,6 +145,8 @@ static void check_matrix(Check *check, const Format *format, const Shape *shape,
         check->reached[class_index(weights)][mode] = true;
         trial_draw(&check->trial, &dense, (lowgemm_compute)mode, shape->distinct_rows,
                    shape->fill == FILL_EXTREME, &own);
+        if (!selects(outputs, check->trial.y.type))
+            check->trial.y.type = (lowgemm_type)outputs->items[0];
         check_trial(check, shape, own);
     }
     free(dense.values);

@@ -13,6 +13,7 @@ static const char usage[] =
     "  --isa LIST       only these tiers; it fails if one cannot run\n"
     "  --format LIST    only these formats, named as in `lowgemm info`\n"
     "  --mode LIST      only these of int8, int8_row, lut, int16, fp32\n"
+    "  --output LIST    only these types of Y: f32, f16, bf16\n"
     "bench   measure speed and error, beside this machine's limits\n"
     "  --quick          quantize and multiply one 4-bit layer\n"
     "  --format LIST    default: a few common ones\n"

@@ -30,6 +30,7 @@ static const Option known[] = {
     {"--format", "check bench", offsetof(Options, formats), format_name, 0},
     {"--mode", "check bench", offsetof(Options, modes), mode_name, 0},
     {"--dtype", "bench", offsetof(Options, types), float_type_name, 0},
+    {"--output", "check", offsetof(Options, outputs), float_type_name, 0},
     {"--m", "bench", offsetof(Options, m), NULL, INT32_MAX},
     {"--n", "bench", offsetof(Options, n), NULL, 1 << 28},
     {"--k", "bench", offsetof(Options, k), NULL, 1 << 24},

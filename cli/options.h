@@ -12,7 +12,7 @@ typedef struct {
 
 typedef struct {
     bool quick, json, cached;
-    List tiers, formats, modes, types;
+    List tiers, formats, modes, types, outputs;
     List m, n, k, threads, rounds;
 } Options;
 

@@ -22,12 +22,16 @@ class Cpu:
     model: str
     tier: str
     builds: tuple[str, ...]
+    options: tuple[str, ...] = ()
 
+
+# Bochs 2.7's vcvtps2ph gives a few values another last bit than real CPUs and the reference do.
+NO_F16_OUTPUT = ("--output=f32,bf16",)
 
 # The slowest come first, since they run side by side.
 CPUS = [
-    Cpu("bochs", "corei7_icelake_u", "avx512vnni", X86),
-    Cpu("bochs", "corei7_skylake_x", "avx512", X86),
+    Cpu("bochs", "corei7_icelake_u", "avx512vnni", X86, NO_F16_OUTPUT),
+    Cpu("bochs", "corei7_skylake_x", "avx512", X86, NO_F16_OUTPUT),
     Cpu("qemu-aarch64", "max,sve=off", "i8mm", ARM),
     Cpu("qemu-aarch64", "neoverse-n1", "dotprod", ARM),
     Cpu("qemu-aarch64", "cortex-a53", "neon", ARM),
@@ -56,7 +60,7 @@ def in_qemu(cpu, build, *arguments, **options):
 
 
 def check_outputs(cpu):
-    arguments = ["check", "--quick", "--isa", cpu.tier]
+    arguments = ["check", "--quick", "--isa", cpu.tier, *cpu.options]
     if cpu.emulator == "bochs":
         return run_in_bochs(cpu.model, [[BUILDS[b] / "lowgemm", *arguments] for b in cpu.builds])
     return [in_qemu(cpu, build, *arguments).stdout for build in cpu.builds]
@@ -78,7 +82,7 @@ def test_emulated_cpu(cpu, checks, assert_same_bits):
         checked = read_check(output)
         assert checked.tier == cpu.tier
         assert checked.hashes[cpu.tier][0] == ("unfused" if "sse" in cpu.tier else "fused")
-        assert_same_bits(checked)
+        assert_same_bits(checked, *cpu.options)
 
 
 @pytest.mark.parametrize("build", X86)
