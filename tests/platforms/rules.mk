@@ -2,7 +2,7 @@
 
 PACKAGES += clang g++ libomp-dev gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
 PACKAGES += bochs bochs-term bochsbios vgabios isolinux syslinux-common genisoimage cpio
-TESTS += test-command
+TESTS += test-command test-platforms
 
 GUEST_KERNEL := $(CACHE)/guest/vmlinuz
 STATIC_CROSS := -DLOWGEMM_OPENMP=OFF -DCMAKE_EXE_LINKER_FLAGS=-static
