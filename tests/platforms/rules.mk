@@ -12,7 +12,7 @@ PLATFORM_clang := -DCMAKE_C_COMPILER=clang
 PLATFORM_arm-gcc := $(FOR_ARM) -DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc
 PLATFORM_arm-clang := $(FOR_ARM) -DCMAKE_C_COMPILER=clang -DCMAKE_C_COMPILER_TARGET=aarch64-linux-gnu
 PLATFORM_windows := -DCMAKE_SYSTEM_NAME=Windows -DCMAKE_SYSTEM_PROCESSOR=AMD64 \
-    -DCMAKE_C_COMPILER=x86_64-w64-mingw32-gcc -DCMAKE_EXE_LINKER_FLAGS=-static
+    -DCMAKE_C_COMPILER=x86_64-w64-mingw32-gcc
 
 .PHONY: test-command test-platforms test-windows
 

@@ -1,6 +1,7 @@
 """The MinGW build, under Wine, on every tier that this CPU runs."""
 
 import json
+from os.path import dirname
 
 import pytest
 from programs import ROOT, on_x86_linux, read_check, run
@@ -10,9 +11,17 @@ pytestmark = on_x86_linux
 BUILD = ROOT / "build/platforms/windows"
 
 
+def folder_of(library):
+    return dirname(run("x86_64-w64-mingw32-gcc", f"-print-file-name={library}").stdout)
+
+
 @pytest.fixture(scope="module")
 def wine():
-    variables = {"WINEPREFIX": str(BUILD / "wine"), "WINEDEBUG": "-all"}
+    variables = {
+        "WINEPREFIX": str(BUILD / "wine"),
+        "WINEDEBUG": "-all",
+        "WINEPATH": ";".join(map(folder_of, ["libgomp-1.dll", "libwinpthread-1.dll"])),
+    }
     yield (lambda *arguments: run("wine", BUILD / "lowgemm.exe", *arguments, **variables).stdout)
     run("wineserver", "--wait", **variables)
 
