@@ -2,6 +2,20 @@
  * tiers, and `lowgemm check` holds them to its bits. */
 #include "kernels/contract.h"
 
+#ifdef __MINGW32__
+/* MinGW's fmaf rounds twice. Rounding the double sum to odd makes the last rounding right. */
+static float exact_fmaf(float a, float b, float c) {
+    double product = (double)a * b, sum = product + c;
+    double from_c = sum - product, lost = (product - (sum - from_c)) + (c - from_c);
+    uint64_t bits;
+    memcpy(&bits, &sum, sizeof bits);
+    if (isfinite(sum) && lost != 0) bits = (bits - ((lost < 0) != (sum < 0))) | 1;
+    memcpy(&sum, &bits, sizeof sum);
+    return (float)sum;
+}
+#define fmaf exact_fmaf
+#endif
+
 static float multiply_add(bool fused, float a, float b, float c) {
     return fused ? fmaf(a, b, c) : a * b + c;
 }
