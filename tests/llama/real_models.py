@@ -7,9 +7,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-from huggingface_hub import snapshot_download
-from safetensors.torch import load_file, save_file
-
 # GPT-2's K is a multiple of 256, so it gets K-quants where SmolLM2 gets their fallbacks.
 MODELS = {"smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct", "gpt2": "openai-community/gpt2"}
 TYPES = ["Q4_0", "Q8_0", "Q4_K_M", "Q5_K_M", "Q3_K_M", "Q2_K", "IQ4_XS"]
@@ -18,6 +15,10 @@ MODEL_FILES = ["config.json", "model.safetensors", "tokenizer*.json", "vocab.jso
 
 def download(repository: str, folder: Path) -> Path:
     """Copies a checkpoint without GPT-2's stored attention masks, which the converter rejects."""
+    # Imported late: PyTorch takes seconds, and the models usually exist already.
+    from huggingface_hub import snapshot_download
+    from safetensors.torch import load_file, save_file
+
     shutil.copytree(snapshot_download(repository, allow_patterns=MODEL_FILES), folder)
     file = folder / "model.safetensors"
     tensors = {name: t for name, t in load_file(file).items() if not name.endswith(".attn.bias")}
