@@ -51,6 +51,7 @@ def write_disc(folder, commands):
     lines = [f"{shlex.join(map(str, words))}; echo guest status $?" for words in commands]
     (root / "init").write_text("\n".join(["#!/bin/sh", *lines, f"echo {END}", "read _\n"]))
     (root / "init").chmod(0o755)
+    (root / "dev/shm").mkdir(parents=True)  # clang's OpenMP aborts without it
 
     disc.mkdir()
     names = "\n".join(str(path.relative_to(root)) for path in sorted(root.rglob("*")))
