@@ -28,14 +28,14 @@ onnxruntime-plugin: onnxruntime-headers
 	$(call cmake_build,build/onnxruntime,-DLOWGEMM_ONNXRUNTIME=ON -DLOWGEMM_CLI=OFF)
 
 test-hosts: python $(ORT_OLDEST_WHEEL)
-	PYTHONPATH=build/python $(PYTHON) -m pytest -q tests/hosts
-	PYTHONPATH=build/python:$(ORT_OLDEST_WHEEL) $(PYTHON) -m pytest -q tests/hosts/test_onnxruntime_*
+	PYTHONPATH=$(CURDIR)/build/python $(PYTHON) -m pytest -q tests/hosts
+	PYTHONPATH=$(CURDIR)/build/python:$(ORT_OLDEST_WHEEL) $(PYTHON) -m pytest -q tests/hosts/test_onnxruntime_*
 
 bench-onnxruntime: python
-	PYTHONPATH=build/python $(PYTHON) -m bench.onnx_models
+	PYTHONPATH=$(CURDIR)/build/python $(PYTHON) -m bench.onnx_models
 
 bench-torch: python
-	PYTHONPATH=build/python $(PYTHON) -m bench.torch_models
+	PYTHONPATH=$(CURDIR)/build/python $(PYTHON) -m bench.torch_models
 
 # These programs are compiled by their tests, so CMake knows no flags for them.
 OUTSIDE_PROGRAMS := tests/hosts/ort_host.c tests/install/consumer.c
