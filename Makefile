@@ -34,7 +34,12 @@ TESTS :=
 -include tests/lint.mk tests/c/rules.mk python/rules.mk tests/platforms/rules.mk
 -include plugins/llama.cpp/rules.mk plugins/onnxruntime/rules.mk tests/install/rules.mk bench/rules.mk
 
-test: packages $(TESTS)
+# These have build folders of their own, so they run beside the rest. Their output comes last.
+SIDE_TESTS := lint test-asan test-tsan
+test: packages venv onnxruntime-headers llama-host
+	@$(MAKE) $(SIDE_TESTS) >build/side-tests.log 2>&1 & side=$$!; \
+	    $(MAKE) $(filter-out $(SIDE_TESTS),$(TESTS)); main=$$?; \
+	    wait $$side; side=$$?; cat build/side-tests.log; test $$main = 0 && test $$side = 0
 
 packages:
 	@tests/install-packages $(PACKAGES)

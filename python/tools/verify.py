@@ -43,7 +43,8 @@ class Result(NamedTuple):
 def unpack(data: NDArray[np.uint8], bits: int) -> NDArray[np.uint8]:
     """Splits each row's bytes into fields, lowest bits first."""
     shifts = np.arange(0, 8, bits, dtype=np.uint8)
-    return (data.reshape(len(data), -1, 1) >> shifts & (1 << bits) - 1).reshape(len(data), -1)
+    fields = data.reshape(len(data), -1, 1) >> shifts & (1 << bits) - 1
+    return fields.reshape(len(data), -1).astype(np.uint8, copy=False)
 
 
 def nbits_values(weights: ort.NBits, g_idx: NDArray[Any] | None = None) -> Floats:
