@@ -4,8 +4,7 @@
 #include "kernels/x86/int16_runs.h"
 
 INLINE int int8_rows(const Class *c) {
-    (void)c;
-    return 3;
+    return splits_bytes(c) ? 2 : 3;
 }
 
 INLINE int stream_vectors(const Class *c, int rows) {

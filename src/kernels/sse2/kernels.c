@@ -46,7 +46,7 @@ INLINE vint add_dot(const Class *c, vint sums, vint values, vint x) {
 
 INLINE int int8_rows(const Class *c) {
     (void)c;
-    return 2;
+    return 1;
 }
 
 INLINE int stream_vectors(const Class *c, int rows) {

@@ -16,8 +16,7 @@ INLINE vint load_i8(const void *from) {
 }
 
 INLINE int int8_rows(const Class *c) {
-    (void)c;
-    return 2;
+    return splits_bytes(c) || c->sub_block ? 1 : 2;
 }
 
 INLINE int stream_vectors(const Class *c, int rows) {
