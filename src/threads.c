@@ -17,6 +17,13 @@
 #include <fcntl.h>
 #endif
 
+#if defined(__linux__) && defined(_OPENMP)
+#include <omp.h>
+/* A program that uses only the stages need not link OpenMP. */
+#pragma weak omp_get_num_places
+#pragma weak omp_get_place_num_procs
+#endif
+
 enum { MAX_THREADS = 1024, PATH_SIZE = 1024 };
 
 #ifdef __linux__
@@ -45,8 +52,7 @@ static size_t tighter(size_t a, size_t b) {
     return a && b ? smaller(a, b) : a + b;
 }
 
-/* A container sees its own group at the mount point, whatever its path says: walking up finds it.
- */
+/* A container's group is at the mount point, whatever its path says: walking up finds it. */
 static size_t quota_along(const char *root, const char *path, bool version2) {
     char folder[PATH_SIZE];
     int mount = snprintf(folder, sizeof folder, "%s/sys/fs/cgroup%s", root, version2 ? "" : "/cpu");
@@ -65,8 +71,8 @@ size_t lowgemm_cgroup_cpus(const char *root) {
     size_t cpus = 0;
     read_text(root, "proc/self/cgroup", text, sizeof text);
     for (char *line = strtok_r(text, "\n", &state); line; line = strtok_r(NULL, "\n", &state)) {
-        char *controllers = strchr(line, ':'),
-             *path = controllers ? strchr(controllers + 1, ':') : NULL;
+        char *controllers = strchr(line, ':');
+        char *path = controllers ? strchr(controllers + 1, ':') : NULL;
         if (!path) continue;
         bool version2 = path == controllers + 1;
         char list[128];
@@ -77,12 +83,32 @@ size_t lowgemm_cgroup_cpus(const char *root) {
     return cpus;
 }
 
-static size_t available_cpus(void) {
+/* The CPUs that OpenMP was told to bind its threads to, or 0. It binds the caller too, whose
+ * affinity mask then shows only one of those places. */
+static size_t cpus_in_openmp_places(void) {
+    size_t cpus = 0;
+#ifdef _OPENMP
+    /* Asking can start the runtime, so ask only where it may matter. */
+    bool may_bind = getenv("OMP_PROC_BIND") || getenv("OMP_PLACES") ||
+                    getenv("GOMP_CPU_AFFINITY") || getenv("KMP_AFFINITY");
+    if (may_bind && omp_get_num_places && omp_get_place_num_procs)
+        for (int place = 0; place < omp_get_num_places(); place++)
+            cpus += (size_t)omp_get_place_num_procs(place);
+#endif
+    return cpus;
+}
+
+static size_t cpus_in_affinity_mask(void) {
     cpu_set_t allowed[8];
     long cpus = sched_getaffinity(0, sizeof allowed, allowed) == 0
                     ? CPU_COUNT_S(sizeof allowed, allowed)
                     : sysconf(_SC_NPROCESSORS_ONLN);
-    return tighter(cpus > 0 ? (size_t)cpus : 1, lowgemm_cgroup_cpus(""));
+    return cpus > 0 ? (size_t)cpus : 1;
+}
+
+static size_t available_cpus(void) {
+    size_t cpus = cpus_in_openmp_places();
+    return tighter(cpus ? cpus : cpus_in_affinity_mask(), lowgemm_cgroup_cpus(""));
 }
 
 #else

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import re
 import signal
 
@@ -19,12 +20,23 @@ def test_info_names_the_tier_threads_formats_and_kernels(native):
     output = run(LOWGEMM, "info", LOWGEMM_THREADS="3").stdout
     assert re.search(rf"^tier +{native.tier}\nthreads +3$", output, re.MULTILINE)
     assert re.findall(r"(\w+) +in use", output) == [native.tier]
-    assert {
-        *re.findall(r"(\w+) +runs here", output),
-        native.tier,
-    } == native.hashes.keys()
+    assert {*re.findall(r"(\w+) +runs here", output), native.tier} == native.hashes.keys()
     assert "Q4_K" in output
     assert re.search(r"^  bits4_block32( +\w+){2} +-( +\w+){2}$", output, re.MULTILINE)
+
+
+def default_threads(**variables):
+    output = run(LOWGEMM, "info", **variables).stdout
+    return int(re.search(r"^threads +(\d+)$", output, re.MULTILINE)[1])
+
+
+@on_x86_linux
+def test_binding_openmp_threads_keeps_the_default_count():
+    """The runtime pins the main thread to one place before the program starts."""
+    assert default_threads(OMP_PROC_BIND="true") == default_threads()
+    assert default_threads(OMP_PROC_BIND="false") == default_threads()
+    assert default_threads(OMP_PLACES="cores") == default_threads()
+    assert default_threads(OMP_PLACES=f"{{{min(os.sched_getaffinity(0))}}}") == 1
 
 
 def test_check_passes_on_every_tier_of_this_cpu(native):
