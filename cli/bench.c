@@ -7,6 +7,12 @@
 
 enum { MOST_UNCACHED_ROWS = 16 }; /* such batches mostly wait for memory in a real model */
 
+#ifdef _OPENMP
+static const bool has_threads = true;
+#else
+static const bool has_threads = false;
+#endif
+
 typedef struct {
     const Options *options;
     const char *tier;
@@ -129,7 +135,7 @@ static void set_defaults(Options *options) {
     size_t all;
     require(lowgemm_default_threads(&all));
     char threads[32];
-    snprintf(threads, sizeof threads, "1,%zu", all);
+    snprintf(threads, sizeof threads, "1,%zu", has_threads ? all : 1);
     bool quick = options->quick;
     default_to(options, &options->formats,
                quick ? "nbits4-32"
@@ -148,6 +154,8 @@ int run_bench(Options *options) {
     set_defaults(options);
     if ((uint64_t)largest_of(&options->n) * largest_of(&options->k) > UINT64_C(1) << 40)
         die("--n times --k must be at most 2^40");
+    if (!has_threads && largest_of(&options->threads) > 1)
+        fputs("--threads: this build has no OpenMP, so everything runs on one thread\n", stderr);
     Bench bench = {.options = options, .report.json = options->json};
     require(lowgemm_isa(&bench.tier));
     report_start(&bench.report, bench.tier, tiny_call_seconds());

@@ -49,14 +49,7 @@ QEMU_CPU_OF_TIER = {cpu.tier: cpu for cpu in reversed(CPUS) if cpu.emulator != "
 
 
 def in_qemu(cpu, build, *arguments, **options):
-    return run(
-        cpu.emulator,
-        "-cpu",
-        cpu.model,
-        BUILDS[build] / "lowgemm",
-        *arguments,
-        **options,
-    )
+    return run(cpu.emulator, "-cpu", cpu.model, BUILDS[build] / "lowgemm", *arguments, **options)
 
 
 def check_outputs(cpu):
@@ -114,6 +107,14 @@ def test_quantize_and_bench_stay_within_the_tier(cpu):
     assert report["tier"] == cpu.tier
     assert 0 < product["error"] < 0.01
     assert product["limit"] == "narrow"
+
+
+def test_bench_without_openmp_claims_no_more_threads():
+    cpu = QEMU_CPU_OF_TIER["neon"]
+    small = ["bench", "--quick", "--json", "--n=16", "--k=32", "--m=1", "--rounds=1", "--cached"]
+    report = json.loads(in_qemu(cpu, "arm-gcc", *small, LOWGEMM_THREADS="2").stdout)
+    assert [product["threads"] for product in report["layers"][0]["products"]] == [1]
+    assert "no OpenMP" in in_qemu(cpu, "arm-gcc", *small, "--threads=2").stderr
 
 
 @pytest.mark.parametrize(
