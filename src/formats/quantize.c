@@ -32,8 +32,8 @@ static Fit fit_grid(const float *weights, size_t count, Grid grid) {
     float inverse = 1 / grid.scale, errors[WAYS] = {0}, products[WAYS] = {0}, squares[WAYS] = {0};
     for (size_t k = 0; k < count; k += WAYS)
         for (size_t i = 0; i < WAYS; i++) {
-            float level = level_of(weights[k + i], inverse, grid),
-                  miss = weights[k + i] - level * grid.scale;
+            float level = level_of(weights[k + i], inverse, grid);
+            float miss = weights[k + i] - level * grid.scale;
             errors[i] += miss * miss;
             products[i] += miss * level;
             squares[i] += level * level;
@@ -91,8 +91,8 @@ static void quantize_block(float *weights, const Encoding *encoding, size_t b, S
 
     /* A power of two, so that scaling by it and back is exact. */
     size_t exponent = larger((size_t)high_bits, (size_t)low_bits) >> 23;
-    float unit = float_from_bits((uint32_t)smaller(larger(exponent, 1), 253) << 23),
-          to_unit = 1 / unit;
+    float unit = float_from_bits((uint32_t)smaller(larger(exponent, 1), 253) << 23);
+    float to_unit = 1 / unit;
     for (size_t k = 0; k < count; k++) weights[k] *= to_unit;
     Grid grid = best_grid(weights, count,
                           plain_grid(-float_from_bits((uint32_t)low_bits) * to_unit,
@@ -157,7 +157,11 @@ lowgemm_status lowgemm_quantize(const lowgemm_matrix *source, lowgemm_weights **
     TRY(lowgemm_check_float_type("type", source->type));
     TRY(lowgemm_check_stride("stride", &reader.matrix.stride, source->n, source->k,
                              size_of_type(source->type), &extent));
-    TRY(lowgemm_check_buffer("data", source->data, smaller(source->data_bytes, extent), extent));
+    if (source->data_bytes < extent)
+        return FAIL(LOWGEMM_INVALID, "data_bytes: expected at least %zu, got %zu", extent,
+                    source->data_bytes);
+    TRY(check_pointer("data", source->data));
+    TRY(check_pointer("weights", weights));
     TRY(check_finite(&reader.matrix));
     if (source->asymmetric) reader.encoding.offsets = STORED_PACKED;
     return lowgemm_pack(&(Source){.encoding = reader.encoding,

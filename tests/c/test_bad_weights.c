@@ -98,12 +98,11 @@ TEST(quantize_refuses_bad_sources) {
         .struct_size = sizeof valid, .n = N, .k = K, .data = buffer(0), .data_bytes = bytes};
     assert_shapes_are_checked(matrix_refuses);
     matrix_refuses(s.data = NULL, INVALID, "data");
-    matrix_refuses(s.data_bytes--, INVALID, "data_bytes");
+    matrix_refuses(s.data_bytes--, INVALID, "data_bytes: expected at least");
     matrix_refuses(s.stride = K - 1, INVALID, "stride");
     matrix_refuses(s.stride = K + 1, INVALID, "data_bytes");
     matrix_refuses(s.stride = K + ((size_t)1 << 62), INVALID, "stride");
     matrix_refuses(s.type = LOWGEMM_I8, INVALID, "type");
-    valid.data = floats(N * K, 1);
     assert_invalid(lowgemm_quantize(&valid, NULL), "weights");
     assert_invalid(lowgemm_quantize(NULL, buffer(sizeof(void *))), "source");
 }
