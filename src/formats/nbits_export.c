@@ -19,6 +19,12 @@ static lowgemm_status exported_encoding(const lowgemm_weights *weights, Encoding
         own->offsets == STORED_CONSTANT && own->constant_offset != exported->constant_offset;
     exported->scales = own->scales;
     exported->offsets = off_centre ? STORED_PACKED : own->offsets;
+    /* Whole blocks can outgrow a 32-bit size_t at a short k. No tensor is larger than the codes. */
+    const Layout *layout = &weights->layout;
+    if (nbits_row(exported, layout->k).codes > PTRDIFF_MAX / layout->n)
+        return FAIL(LOWGEMM_UNSUPPORTED,
+                    "weights: %zu rows in blocks of %d overflow the address space", layout->n,
+                    own->block);
     return LOWGEMM_OK;
 }
 
