@@ -180,6 +180,24 @@ TIER_TEST(scratch_serves_all_weights_with_its_key_and_no_others) {
     expect(shared_count > 0, "nothing was shared");
 }
 
+/* Classes pad K to different multiples, and each must find its padding prepared. */
+TIER_TEST(scratch_serves_weights_that_pad_k_further) {
+    static const char *const formats[] = {"nbits2-64",  "nbits2-64-zpf32",  "nbits4-64",
+                                          "nbits2-256", "nbits8-256-zpf16", "qc4w"};
+    static const size_t lengths[] = {1, 65, 96, 280};
+    other_count = COUNT(formats);
+    for (size_t i = 0; i < COUNT(lengths); i++) {
+        for (size_t j = 0; j < other_count; j++)
+            others[j] = case_of(format_named(formats[j]), 2, lengths[i], FILL_RANDOM);
+        shared_count = 0;
+        for (size_t j = 0; j < other_count; j++)
+            in_each_mode(case_of(format_named(formats[j]), 1, lengths[i], FILL_RANDOM),
+                         check_sharing);
+        expect(shared_count > 0, "nothing was shared");
+        release(0);
+    }
+}
+
 static uint64_t key_of(const char *format, size_t n, size_t k) {
     return info_of(case_of(format_named(format), n, k, FILL_RANDOM).weights).input_key;
 }
