@@ -155,8 +155,8 @@ static void check_matrix(Check *check, const Format *format, const Shape *shape,
 #define DRAW(random, ...)                                                                          \
     ((const size_t[]){__VA_ARGS__})[random_below(random, COUNT(((size_t[]){__VA_ARGS__})))]
 
-/* Sizes lie around those at which the kernels change: panels of 16 columns and groups of panels,
- * slabs of k, the streaming kernels' few rows, and the tiled kernels' blocks of rows. */
+/* Sizes lie around those at which the kernels change: the columns of a strip, a panel and a task,
+ * the k of a span, and the rows that stream or fill a tile or a task. */
 static Shape draw_shape(size_t round, Random *random) {
     Shape shape = {.fill = FILL_ODD, .distinct_rows = 3, .small_batches = SMALL_BATCHES};
     switch (round) {

@@ -2,6 +2,7 @@
  *
  * - A call that fails returns a status, leaves its outputs untouched and sets lowgemm_last_error().
  * - In a struct, set `struct_size` to its sizeof and zero what you don't use: zero is the default.
+ *   Later versions only add fields at the end. Setting one that the library lacks is UNSUPPORTED.
  * - Strides count elements, and 0 means that the rows are dense.
  * - Weight sources and scratch need no alignment; other buffers need their element's.
  * - Every function may be called from any number of threads at once. */
@@ -60,7 +61,8 @@ LOWGEMM_API const char *lowgemm_last_error(void);
 /* The kernel tier in use, such as "avx2": the best that the CPU runs and LOWGEMM_ISA allows. */
 LOWGEMM_API lowgemm_status lowgemm_isa(const char **name);
 
-/* LOWGEMM_THREADS, or else the CPUs that the affinity mask and the cgroup quota allow. */
+/* LOWGEMM_THREADS, or else the CPUs that the cgroup quota and the affinity mask (OpenMP's places,
+ * if it binds its threads) allow. It is fixed at first use. */
 LOWGEMM_API lowgemm_status lowgemm_default_threads(size_t *threads);
 
 /* ---- Weights ---- */
@@ -69,7 +71,8 @@ LOWGEMM_API lowgemm_status lowgemm_default_threads(size_t *threads);
 typedef struct lowgemm_weights lowgemm_weights;
 
 /* The tensors of ONNX Runtime's MatMulNBits, with blocks = ceil(k / block_size).
- * Every byte length must be exact, here and in the other sources. */
+ * A weight is (code - zero point) * scale, and the default zero point is 2^(bits - 1).
+ * Byte lengths must be exact, here and wherever no comment says "at least". */
 typedef struct lowgemm_nbits {
     size_t struct_size;
     size_t n, k;
@@ -81,10 +84,10 @@ typedef struct lowgemm_nbits {
     size_t scales_bytes;
     const void *zero_points; /* optional; floats [n][blocks], or packed with whole bytes a row */
     size_t zero_points_bytes;
-    const void *g_idx; /* optional; int32 [k], the block of each k; every block must be full */
+    const void *g_idx; /* optional; int32 [k], the block of each k; blocks keep their sizes */
     size_t g_idx_bytes;
     lowgemm_type scale_type;      /* F32, F16 or BF16 */
-    lowgemm_type zero_point_type; /* F32, F16, BF16 or PACKED */
+    lowgemm_type zero_point_type; /* F32, F16, BF16 or PACKED; unused without zero points */
 } lowgemm_nbits;
 
 /* XNNPACK's qb4w, qc4w and qc8w. */
@@ -179,20 +182,21 @@ typedef struct lowgemm_output {
     const float *bias;     /* optional; [n] */
     lowgemm_type type;     /* F32, F16 or BF16 */
     bool clamp;            /* limit finite results to [min, max], after the bias */
-    float min, max;
+    float min, max;        /* both 0 unless `clamp` is set */
 } lowgemm_output;
 
 /* Multiplies on at most `threads` OpenMP threads; 0 means lowgemm_default_threads().
- * An output that overlaps the input or the bias is refused. */
+ * An output that overlaps the input or the bias is refused. A stack of 256 KiB is enough. */
 LOWGEMM_API lowgemm_status lowgemm_matmul(const lowgemm_weights *weights, const lowgemm_input *x,
                                           const lowgemm_output *y, size_t threads);
 
 /* The same work in stages, for hosts with their own threads. Stages allocate nothing, start no
  * threads and use under 192 KiB of stack.
  *
- *   1. lowgemm_plan() gives the scratch size and good part counts. It does not read x's data.
- *      The size is a constant plus a fixed amount for each row.
- *   2. lowgemm_prepare() for every part in [0, parts), in any order and on any threads.
+ *   1. lowgemm_plan() gives the scratch size, and good part counts for `threads` (0: the default).
+ *      It uses only x's rows and compute. The size is a constant plus a fixed amount for each row.
+ *   2. lowgemm_prepare() for every part in [0, parts), in any order and on any threads, with the
+ *      same x. The scratch needs at least that size, must not overlap x, and must not move.
  *   3. Once all of those have returned, lowgemm_multiply() likewise. Repeat this step for any
  *      weights with the same input_key; scratch prepared for another key is refused.
  *

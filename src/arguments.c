@@ -65,8 +65,7 @@ lowgemm_status lowgemm_check_input(const Product *product, const lowgemm_input *
     return extent ? check_pointer("x.data", x->data) : LOWGEMM_OK;
 }
 
-/* Orders floats as integers, whatever the caller's floating-point state. NaNs lie beyond infinity.
- */
+/* Orders floats as integers, in any floating-point state. NaNs lie beyond infinity. */
 static int32_t rank_of(const float *value) {
     uint32_t bits = load_raw(value, 0, sizeof *value);
     int32_t magnitude = (int32_t)(bits & MAGNITUDE_BITS);
