@@ -16,10 +16,7 @@ KERNEL_OPTIONS = (
     "initrd=/initrd console=ttyS0,115200 loglevel=0 mitigations=off cryptomgr.notests nokaslr "
     "noxsaves nopku clearcpuid=xsaves,xsavec,pku,fsrm,aperfmperf"
 )
-BOOT_LOADER = [
-    "/usr/lib/ISOLINUX/isolinux.bin",
-    "/usr/lib/syslinux/modules/bios/ldlinux.c32",
-]
+BOOT_LOADER = ["/usr/lib/ISOLINUX/isolinux.bin", "/usr/lib/syslinux/modules/bios/ldlinux.c32"]
 MACHINE = """
 cpu: model={model}, ips=100000000, reset_on_triple_fault=0
 memory: guest=192, host=192
@@ -55,27 +52,12 @@ def write_disc(folder, commands):
 
     disc.mkdir()
     names = "\n".join(str(path.relative_to(root)) for path in sorted(root.rglob("*")))
-    run(
-        "cpio",
-        "--create",
-        "--format=newc",
-        "-O",
-        disc / "initrd",
-        stdin=names,
-        cwd=root,
-    )
+    run("cpio", "--create", "--format=newc", "-O", disc / "initrd", stdin=names, cwd=root)
     shutil.copy(os.environ["GUEST_KERNEL"], disc / "vmlinuz")
     for path in BOOT_LOADER:
         shutil.copy(path, disc)
     (disc / "isolinux.cfg").write_text(f"default /vmlinuz {KERNEL_OPTIONS}\n")
-    bootable = [
-        "-b",
-        "isolinux.bin",
-        "-no-emul-boot",
-        "-boot-load-size",
-        4,
-        "-boot-info-table",
-    ]
+    bootable = ["-b", "isolinux.bin", "-no-emul-boot", "-boot-load-size", 4, "-boot-info-table"]
     run("genisoimage", *bootable, "-o", folder / "disc.iso", disc)
 
 

@@ -13,15 +13,7 @@ OUTPUTS = {
 
 @pytest.mark.parametrize("name", sorted(path.name for path in ROOT.glob("examples/*.c")))
 def test_example(name, tmp_path):
-    run(
-        "cc",
-        "-std=c11",
-        *STRICT,
-        ROOT / "examples" / name,
-        *LINK,
-        "-o",
-        tmp_path / "example",
-    )
+    run("cc", "-std=c11", *STRICT, ROOT / "examples" / name, *LINK, "-o", tmp_path / "example")
     assert run(tmp_path / "example").stdout == OUTPUTS[name]
 
 
@@ -37,16 +29,5 @@ def test_the_header_works_in_cpp(tmp_path):
         }
     """
     program = tmp_path / "program"
-    run(
-        "c++",
-        "-std=c++11",
-        *STRICT,
-        "-x",
-        "c++",
-        "-",
-        *LINK,
-        "-o",
-        program,
-        stdin=source,
-    )
+    run("c++", "-std=c++11", *STRICT, "-x", "c++", "-", *LINK, "-o", program, stdin=source)
     run(program)
