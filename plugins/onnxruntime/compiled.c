@@ -37,14 +37,14 @@ static OrtStatus *pack_graph(const OrtGraph *graph, Settings *settings, Layer *l
     if (*node.refusal || (count == 2 && !add))
         return fail("node '%s' has changed since it was claimed", node.name);
 
+    start_layer(layer, node.name, node.attributes);
     Tensor tensors[INPUTS] = {0};
     for (size_t i = INPUT_B; i < INPUTS; i++) {
         if (!node.inputs[i]) continue;
         const OrtValue *value = NULL;
         TRY(ort->ValueInfo_GetInitializerValue(node.inputs[i], &value));
-        TRY(view_tensor(value, &tensors[i]));
+        TRY(view_constant(layer, i, value, &tensors[i]));
     }
-    name_layer(layer, node.name);
     return pack_layer(layer, settings, node.attributes, tensors);
 }
 

@@ -31,14 +31,13 @@ static OrtStatus *ORT_API_CALL take_constant(OrtKernelImpl *base, const OrtValue
     *taken = index != INPUT_A;
     if (!*taken) return NULL;
     Tensor *tensor = &kernel->tensors[index];
-    TRY(view_tensor(value, tensor));
+    TRY(view_constant(&kernel->layer, (size_t)index, value, tensor));
     if (!--kernel->awaited) {
         OrtStatus *status =
             pack_layer(&kernel->layer, kernel->settings, kernel->attributes, kernel->tensors);
         drop_copies(kernel);
         return status;
     }
-    if (!tensor->bytes) return NULL;
     kernel->copies[index] = malloc(tensor->bytes);
     if (!kernel->copies[index]) return fail("no memory for %zu bytes of weights", tensor->bytes);
     tensor->data = memcpy(kernel->copies[index], tensor->data, tensor->bytes);
@@ -59,13 +58,13 @@ static void ORT_API_CALL release(OrtKernelImpl *base) {
     free(kernel);
 }
 
-static OrtStatus *read_name(const OrtKernelInfo *info, Layer *layer) {
+static OrtStatus *start_named(const OrtKernelInfo *info, Kernel *kernel) {
     size_t bytes = 0;
     TRY(ort->KernelInfo_GetNodeName(info, NULL, &bytes));
     char *name = malloc(bytes);
     if (!name) return fail("no memory for a node's name");
     OrtStatus *status = ort->KernelInfo_GetNodeName(info, name, &bytes);
-    if (!status) name_layer(layer, name);
+    if (!status) start_layer(&kernel->layer, name, kernel->attributes);
     free(name);
     return status;
 }
@@ -84,7 +83,7 @@ static OrtStatus *read_info(const OrtKernelInfo *info, Kernel *kernel) {
         TRY(ort->KernelInfo_GetInputName(info, i, NULL, &name_bytes));
         kernel->awaited += name_bytes > sizeof ""; /* an absent input has an empty name */
     }
-    return read_name(info, &kernel->layer);
+    return start_named(info, kernel);
 }
 
 static OrtStatus *ORT_API_CALL create(void *settings, const OrtKernelInfo *info,

@@ -15,8 +15,8 @@ static OrtStatus *checked(const Layer *layer, lowgemm_status status) {
     return status ? FAIL_IN(layer, "%s", lowgemm_last_error()) : NULL;
 }
 
-static OrtStatus *view_with_shape(const OrtValue *value, Tensor *tensor, const int64_t **shape,
-                                  size_t *rank) {
+static OrtStatus *view_tensor(const OrtValue *value, Tensor *tensor, const int64_t **shape,
+                              size_t *rank) {
     ONNXTensorElementDataType element = ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED;
     TRY(ort->GetTensorElementTypeAndShapeDataReference(value, &element, shape, rank));
     if (!to_lowgemm_type(element, &tensor->type))
@@ -25,10 +25,19 @@ static OrtStatus *view_with_shape(const OrtValue *value, Tensor *tensor, const i
     return ort->GetTensorData(value, &tensor->data);
 }
 
-OrtStatus *view_tensor(const OrtValue *value, Tensor *tensor) {
+/* Packing checks only lengths. A transposed tensor has the right one, and an empty one would pass
+ * for an absent one. */
+OrtStatus *view_constant(const Layer *layer, size_t index, const OrtValue *value, Tensor *tensor) {
     const int64_t *shape = NULL;
-    size_t rank = 0;
-    return view_with_shape(value, tensor, &shape, &rank);
+    size_t rank = 0, long_axes = 0;
+    int64_t rows = 0;
+    TRY(view_tensor(value, tensor, &shape, &rank));
+    if (!tensor->bytes) return FAIL_IN(layer, "%s: the tensor is empty", input_names[index]);
+    for (size_t i = 0; i < rank; i++)
+        if (shape[i] > 1 && !long_axes++) rows = shape[i];
+    if (long_axes <= 1 || rows == layer->n || layer->n == 1) return NULL;
+    return FAIL_IN(layer, "%s: expected a flat tensor or N = %" PRId64 " rows, got %" PRId64,
+                   input_names[index], layer->n, rows);
 }
 
 /* ---- Packing ---- */
@@ -37,22 +46,25 @@ static size_t element_bytes(lowgemm_type type) {
     return type == LOWGEMM_F32 ? sizeof(float) : sizeof(uint16_t);
 }
 
-static float widen(const unsigned char *element, lowgemm_type type) {
-    float value = 0;
-    uint16_t half = 0;
-    memcpy(&half, element, sizeof half);
-    if (type != LOWGEMM_F16) {
-        uint32_t high = (uint32_t)half << 16;
-        memcpy(&value, type == LOWGEMM_F32 ? (const void *)element : &high, sizeof value);
-        return value;
-    }
+static float from_f16(uint16_t half) {
     int exponent = half >> 10 & 31;
-    float fraction = (float)(half & 1023);
+    float fraction = (float)(half & 1023), value = 0;
     if (exponent == 31)
         value = fraction > 0 ? NAN : INFINITY;
     else
         value = exponent ? ldexpf(1024 + fraction, exponent - 25) : ldexpf(fraction, -24);
     return half >> 15 ? -value : value;
+}
+
+static float widen(const unsigned char *element, lowgemm_type type) {
+    uint16_t half = 0;
+    memcpy(&half, element, sizeof half);
+    if (type == LOWGEMM_F16) return from_f16(half);
+    uint32_t bits = (uint32_t)half << 16;
+    if (type == LOWGEMM_F32) memcpy(&bits, element, sizeof bits);
+    float value = 0;
+    memcpy(&value, &bits, sizeof value);
+    return value;
 }
 
 static OrtStatus *copy_bias(Layer *layer, const Tensor *bias) {
@@ -81,14 +93,14 @@ static void choose_compute(Layer *layer, Settings *settings, int64_t level) {
         compute_name(layer->compute));
 }
 
-void name_layer(Layer *layer, const char *name) {
+void start_layer(Layer *layer, const char *name, const int64_t attributes[ATTRIBUTES]) {
     snprintf(layer->name, sizeof layer->name, "%s", name);
+    layer->n = attributes[ATTR_N];
+    layer->k = attributes[ATTR_K];
 }
 
 OrtStatus *pack_layer(Layer *layer, Settings *settings, const int64_t attributes[ATTRIBUTES],
                       const Tensor tensors[INPUTS]) {
-    layer->n = attributes[ATTR_N];
-    layer->k = attributes[ATTR_K];
     layer->threads = settings->threads;
     lowgemm_nbits source = {
         .struct_size = sizeof source,
@@ -160,7 +172,7 @@ static OrtStatus *bind(Product *product, OrtKernelContext *context) {
     const int64_t *shape = NULL;
     size_t rank = 0;
     TRY(ort->KernelContext_GetInput(context, INPUT_A, &input));
-    TRY(view_with_shape(input, &a, &shape, &rank));
+    TRY(view_tensor(input, &a, &shape, &rank));
     if (rank < 1 || rank > MAX_RANK)
         return FAIL_IN(layer, "A: expected 1 to %d dimensions, got %zu", MAX_RANK, rank);
     if (shape[rank - 1] != layer->k)

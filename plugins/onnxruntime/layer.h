@@ -21,9 +21,10 @@ typedef struct {
     lowgemm_compute compute;
 } Layer;
 
-OrtStatus *view_tensor(const OrtValue *value, Tensor *tensor);
+void start_layer(Layer *layer, const char *name, const int64_t attributes[ATTRIBUTES]);
 
-void name_layer(Layer *layer, const char *name);
+/* Views the constant at input `index`. Fails unless it is flat or has a row for each output. */
+OrtStatus *view_constant(const Layer *layer, size_t index, const OrtValue *value, Tensor *tensor);
 
 /* Keeps nothing of the tensors. Release the layer even if this fails. */
 OrtStatus *pack_layer(Layer *layer, Settings *settings, const int64_t attributes[ATTRIBUTES],

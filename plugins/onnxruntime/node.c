@@ -15,7 +15,7 @@ const Attribute known_attributes[ATTRIBUTES] = {
     [ATTR_PREPACKED] = {"weight_prepacked", 0},
 };
 
-static const char *const input_names[INPUTS] = {"A", "B", "scales", "zero_points", "g_idx", "bias"};
+const char *const input_names[INPUTS] = {"A", "B", "scales", "zero_points", "g_idx", "bias"};
 
 #define REFUSE(node, ...) (snprintf((node)->refusal, sizeof(node)->refusal, __VA_ARGS__), NULL)
 
@@ -30,6 +30,13 @@ static OrtStatus *is_operator(const OrtNode *source, const char *domain, const c
 
 OrtStatus *is_matmul_nbits(const OrtNode *source, bool *answer) {
     return is_operator(source, OPERATOR_DOMAIN, OPERATOR_TYPE, answer);
+}
+
+OrtStatus *may_call_function(const OrtNode *source, bool *answer) {
+    const char *domain = NULL;
+    TRY(ort->Node_GetDomain(source, &domain));
+    *answer = *domain && strcmp(domain, "ai.onnx.ml") != 0 && strcmp(domain, OPERATOR_DOMAIN) != 0;
+    return NULL;
 }
 
 static OrtStatus *tensor_info(const OrtValueInfo *value, const OrtTensorTypeAndShapeInfo **info) {

@@ -16,6 +16,7 @@ typedef struct {
 } Attribute;
 
 extern const Attribute known_attributes[ATTRIBUTES];
+extern const char *const input_names[INPUTS];
 
 /* Its pointers last as long as the graph. */
 typedef struct {
@@ -26,6 +27,9 @@ typedef struct {
 } Node;
 
 OrtStatus *is_matmul_nbits(const OrtNode *source, bool *answer);
+
+/* Whether its domain is none of the runtime's own, like that of a model's function. */
+OrtStatus *may_call_function(const OrtNode *source, bool *answer);
 
 OrtStatus *read_node(const OrtNode *source, Node *node);
 

@@ -6,21 +6,29 @@
 
 #include <stdlib.h>
 
+/* Over the graph and its subgraphs. */
+typedef struct {
+    size_t seen, claimed, folded, calls;
+} Tally;
+
 typedef struct {
     OrtEp base;
     Settings settings;
     OrtKernelRegistry *registry;
     const char *isa;
-    size_t seen, claimed, folded; /* over the graph and its subgraphs */
+    Tally tally;
+    bool summarized;
 } Provider;
 
 static OrtStatus *claim_node(Provider *provider, const OrtNode *source, bool can_compile,
                              OrtEpGraphSupportInfo *claims) {
     const Settings *settings = &provider->settings;
-    bool ours = false;
+    bool ours = false, call = false;
+    TRY(may_call_function(source, &call));
+    provider->tally.calls += call;
     TRY(is_matmul_nbits(source, &ours));
     if (!ours) return NULL;
-    provider->seen++;
+    provider->tally.seen++;
 
     Node node;
     TRY(read_node(source, &node));
@@ -32,25 +40,31 @@ static OrtStatus *claim_node(Provider *provider, const OrtNode *source, bool can
             node.name, refusal);
         return NULL;
     }
-    provider->claimed++;
+    provider->tally.claimed++;
 
     const OrtNode *add = NULL;
     if (settings->fold_add && can_compile) TRY(fold_add(source, &node, &add));
     if (!add && settings->prepacking)
         return ort_ep->EpGraphSupportInfo_AddSingleNode(claims, source);
-    provider->folded += add != NULL;
+    provider->tally.folded += add != NULL;
     const OrtNode *pair[] = {source, add};
     OrtNodeFusionOptions options = {.ort_version_supported = API_VERSION,
                                     .drop_constant_initializers = true};
     return ort_ep->EpGraphSupportInfo_AddNodesToFuse(claims, pair, add ? 2 : 1, &options);
 }
 
-static void summarize(const Provider *provider) {
+/* The runtime offers a model with functions again once it has inlined them. Until then, their
+ * nodes are out of sight. */
+static void summarize(Provider *provider) {
     const Log *log = &provider->settings.log;
-    if (provider->seen)
-        say(log, provider->claimed ? ORT_LOGGING_LEVEL_INFO : ORT_LOGGING_LEVEL_WARNING,
-            "took %zu of %zu MatMulNBits nodes and %zu Add nodes, on %s", provider->claimed,
-            provider->seen, provider->folded, provider->isa);
+    Tally tally = provider->tally;
+    provider->tally = (Tally){0};
+    if (!tally.seen && (tally.calls || provider->summarized)) return;
+    provider->summarized = true;
+    if (tally.seen)
+        say(log, tally.claimed ? ORT_LOGGING_LEVEL_INFO : ORT_LOGGING_LEVEL_WARNING,
+            "took %zu of %zu MatMulNBits nodes and %zu Add nodes, on %s", tally.claimed, tally.seen,
+            tally.folded, provider->isa);
     else
         say(log, ORT_LOGGING_LEVEL_WARNING,
             "the model has no MatMulNBits nodes to take; quantize it with MatMulNBitsQuantizer or, "

@@ -53,9 +53,11 @@ def test_any_rank_and_no_rows(batch, entries):
     assert_array_equal(y, layer.direct(x), strict=True)
 
 
-def test_flat_scales_and_zero_points():
-    layer = Layer(zeros="packed")
-    flat = {name: t.ravel() if t.ndim == 2 else t for name, t in layer.constants().items()}
+@pytest.mark.parametrize("shape", [(-1,), (-1, 1), (1, -1)])
+@pytest.mark.parametrize("n", [1, 37])
+def test_flat_scales_and_zero_points(n, shape):
+    layer = Layer(n=n, zeros="packed")
+    flat = {name: t.reshape(shape) if t.ndim == 2 else t for name, t in layer.constants().items()}
     [y], _ = profiled(model([layer.node()], flat), {"x": layer.input(3)})
     assert_array_equal(y, layer.direct(layer.input(3)))
 

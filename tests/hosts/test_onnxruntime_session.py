@@ -1,6 +1,7 @@
 """Making sessions, from Python and from C, and what goes wrong."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -13,7 +14,7 @@ import onnxruntime
 import pytest
 from nbits_graphs import OLDEST, Layer, error, model, options, profiled
 from numpy.testing import assert_array_equal
-from onnx.helper import make_node
+from onnx.helper import make_function, make_node, make_opsetid
 
 import lowgemm
 from lowgemm.onnxruntime import PROVIDER, library_path, session
@@ -85,6 +86,23 @@ def test_a_model_with_nothing_to_take_gets_a_warning(capfd):
     assert "no MatMulNBits nodes" in capfd.readouterr().err
 
 
+@pytest.mark.parametrize("place", ["inside", "before", "nowhere"])
+def test_the_log_is_right_about_a_model_with_functions(place, capfd):
+    product, relu = LAYER.node(), make_node("Relu", ["y" if place == "before" else "x"], ["z"])
+    inner = product if place == "inside" else relu
+    call = make_node("Function", inner.input, inner.output, domain="my")
+    nodes = [product, call] if place == "before" else [call]
+    whole = onnx.load_from_string(model(nodes, LAYER.constants()))
+    function = make_function(
+        "my", "Function", inner.input, inner.output, [inner], whole.opset_import
+    )
+    whole.functions.append(function)
+    whole.opset_import.append(make_opsetid("my", 1))
+    session(whole.SerializeToString(), options(log_severity_level=1))
+    lines = set(re.findall(r"lowgemm: (.*?) MatMulNBits", capfd.readouterr().err))
+    assert lines == {"the model has no" if place == "nowhere" else "took 1 of 1"}
+
+
 def test_raises_if_the_plug_in_is_not_active(monkeypatch):
     real = onnxruntime.InferenceSession
     without = lambda path, *_, **__: real(path, providers=["CPUExecutionProvider"])  # noqa: E731
@@ -104,13 +122,33 @@ def test_bad_arguments_are_named():
 
 
 @pytest.mark.parametrize("prepacking", ["0", "1"])
-@pytest.mark.parametrize(("index", "name"), [(1, "codes"), (2, "scales"), (3, "zero"), (5, "bias")])
+@pytest.mark.parametrize(("index", "name"), [(1, "B"), (2, "scales"), (3, "zero"), (5, "bias")])
 def test_a_short_tensor_is_named_with_its_node(index, name, prepacking):
     layer = Layer(zeros="packed", biased=True)
     constants = layer.constants()
     constants[f"y.{index}"] = constants[f"y.{index}"][:-1]
     with pytest.raises(Exception, match=f"node 'y': .*{name}|Shape|shape"):
         chosen = options({"session.disable_prepacking": prepacking})
+        session(model([layer.node()], constants), chosen)
+
+
+@pytest.mark.parametrize("prepacking", ["0", "1"])
+@pytest.mark.parametrize(
+    ("index", "spoil", "message"),
+    [
+        (1, np.transpose, "B: expected a flat tensor or N = 37 rows, got 16"),
+        (2, np.transpose, "scales: expected a flat tensor or N = 37 rows, got 10"),
+        (3, np.transpose, "zero_points: expected a flat tensor or N = 37 rows, got 5"),
+        (3, lambda tensor: tensor[:0], "zero_points: the tensor is empty"),
+        (2, lambda tensor: tensor.ravel()[1:], "scales_bytes: expected 1480, got 1476"),
+    ],
+)
+def test_a_tensor_of_the_wrong_shape_is_refused(index, spoil, message, prepacking):
+    layer = Layer(zeros="packed")
+    constants = layer.constants()
+    constants[f"y.{index}"] = spoil(constants[f"y.{index}"])
+    chosen = options({"session.disable_prepacking": prepacking})
+    with pytest.raises(Exception, match=f"node 'y': {message}"):
         session(model([layer.node()], constants), chosen)
 
 
