@@ -46,6 +46,14 @@ def count(name: str, value: SupportsIndex, least: int = 1) -> int:
     return number
 
 
+def renamed(error: ValueError, names: dict[str, str]) -> ValueError:
+    """The C API's messages name its own fields. `names` maps them to the caller's arguments."""
+    message = str(error)
+    for field, argument in names.items():
+        message = message.replace(field, argument)
+    return ValueError(message)
+
+
 def as_array(name: str, value: Bytes) -> Array:
     if isinstance(value, bytes | mmap.mmap):
         return np.frombuffer(value, np.uint8)

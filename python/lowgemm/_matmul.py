@@ -7,11 +7,18 @@ import numpy as np
 import numpy.typing as npt
 
 from . import _core
-from ._arguments import Array, count, floats, is_ready, type_code
+from ._arguments import Array, count, floats, is_ready, renamed, type_code
 from ._weights import Weights
 
 # The values of lowgemm_compute.
 _MODES = {"int8": 0, "int8_row": 1, "lut": 2, "int16": 3, "fp32": 4}
+_ARGUMENTS = {
+    "x.compute": "compute",
+    "y.min, y.max": "clamp",
+    "y.data": "out",
+    "y.bias": "bias",
+    "the input x.data": "x",
+}
 
 
 def isa() -> str:
@@ -58,10 +65,13 @@ def matmul(
     mode = 0 if compute == "int8" else mode_code(compute)
     most = 0 if threads is None else count("threads", threads)
     arguments = (w._handle, rows, y, rows.size // k, type_code(dtype), added, mode, most)
-    if clamp is None:
-        _core.matmul(*arguments)
-    else:
-        _core.matmul(*arguments, True, *_clamp(clamp))
+    try:
+        if clamp is None:
+            _core.matmul(*arguments)
+        else:
+            _core.matmul(*arguments, True, *_clamp(clamp))
+    except ValueError as error:
+        raise renamed(error, _ARGUMENTS) from None
     if out is None or out is y:
         return y
     out[...] = y

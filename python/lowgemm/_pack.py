@@ -13,6 +13,7 @@ from ._arguments import (
     floats,
     integers,
     packed,
+    renamed,
     type_code,
 )
 from ._weights import Weights
@@ -35,9 +36,11 @@ def quantize(
         raise TypeError(f"symmetric: expected True or False, got {symmetric!r}")
     n, k = values.shape
     bits, block_size = count("bits", bits), count("block_size", block_size)
-    return Weights(
-        _core.quantize(values, type_code(values.dtype), n, k, bits, block_size, symmetric)
-    )
+    try:
+        handle = _core.quantize(values, type_code(values.dtype), n, k, bits, block_size, symmetric)
+    except ValueError as error:
+        raise renamed(error, {"data[": "matrix["}) from None
+    return Weights(handle)
 
 
 def from_nbits(

@@ -139,8 +139,8 @@ def test_one_sided_clamps():
         ({"compute": "int4"}, ValueError, ", ".join(MODES)),
         ({"compute": None}, TypeError, "compute: expected one of"),
         ({"compute": "lut"}, ValueError, "lut"),
-        ({"clamp": (1, 0)}, ValueError, "min"),
-        ({"clamp": (np.nan, 0)}, ValueError, "min"),
+        ({"clamp": (1, 0)}, ValueError, "clamp: expected"),
+        ({"clamp": (np.nan, 0)}, ValueError, "clamp: expected"),
         ({"clamp": 6}, TypeError, "clamp: expected (min, max)"),
         ({"clamp": (0, 1, 2)}, TypeError, "clamp: expected (min, max)"),
         ({"clamp": "06"}, TypeError, "clamp: expected (min, max)"),
@@ -159,6 +159,20 @@ def test_a_bad_product_is_refused_and_writes_nothing(options, kind, message):
     with pytest.raises(kind, match="(?i)" + re.escape(message)):
         lowgemm.matmul(**{"x": X, "w": W, "out": out} | options)
     assert (out == 7).all()
+
+
+def test_the_librarys_own_refusals_name_pythons_arguments():
+    memory = np.ones(K + N, np.float32)
+    x, out = memory[:K], memory[K:]
+    for options, message in (
+        ({"compute": "lut"}, "compute: lut needs"),
+        ({"out": x[:N]}, "out: .* overlaps x$"),
+        ({"out": out, "bias": out}, "out: .* overlaps bias$"),
+    ):
+        with pytest.raises(ValueError, match=f"^{message}"):
+            lowgemm.matmul(x, W, **options)
+    with pytest.raises(ValueError, match=r"^matrix\[0\]\[1\]: expected a finite"):
+        lowgemm.quantize([[1, np.nan]])
 
 
 def test_out_may_lie_beside_the_input_but_not_over_it():
