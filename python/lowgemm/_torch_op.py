@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
 
 from . import _core
 from ._arguments import FLOAT_TYPES
@@ -43,7 +44,7 @@ def _memory(tensor: Tensor) -> Any:
     return (ctypes.c_char * tensor.nbytes).from_address(tensor.data_ptr())
 
 
-def _output(x: Tensor, key: Tensor, bias: Tensor | None, n: int, k: int, mode: int) -> Tensor:
+def _output(x: Tensor, n: int, k: int) -> Tensor:
     if x.dtype not in _TYPES:
         raise TypeError(f"input: expected float32, float16 or bfloat16, got {x.dtype}")
     shape = x.shape
@@ -52,8 +53,15 @@ def _output(x: Tensor, key: Tensor, bias: Tensor | None, n: int, k: int, mode: i
     return x.new_empty((*shape[:-1], n))
 
 
+def _fake(x: Tensor, key: Tensor, bias: Tensor | None, n: int, k: int, mode: int) -> Tensor:
+    """A bias on the meta device leads here too, and a real input would get unwritten memory."""
+    if bias is not None and bias.is_meta and not x.is_meta:
+        raise ValueError(f"bias: expected it on the input's device, {x.device}, got meta")
+    return _output(x, n, k)
+
+
 def _linear(x: Tensor, key: Tensor, bias: Tensor | None, n: int, k: int, mode: int) -> Tensor:
-    y = _output(x, key, bias, n, k, mode)
+    y = _output(x, n, k)
     x = x.contiguous()
     if bias is not None:
         bias = bias.float().contiguous()
@@ -81,7 +89,7 @@ torch.library.define(
     _NAME, "(Tensor x, Tensor key, Tensor? bias, int n, int k, int mode) -> Tensor"
 )
 torch.library.impl(_NAME, "cpu", _linear)
-torch.library.register_fake(_NAME, _output)
+torch.library.register_fake(_NAME, _fake)
 _dequantize.register_fake(lambda key, n, k: key.new_empty((n, k), dtype=torch.float32))
 _operator = torch.ops.lowgemm.linear.default
 
@@ -102,7 +110,13 @@ class _WithGradient(torch.autograd.Function):
         return for_x, None, for_bias, None, None, None
 
 
+def _has_tangent(tensor: Tensor | None) -> bool:
+    return tensor is not None and unpack_dual(tensor).tangent is not None  # type: ignore[no-untyped-call]
+
+
 def linear(x: Tensor, key: Tensor, bias: Tensor | None, n: int, k: int, mode: int) -> Tensor:
+    if _has_tangent(x) or _has_tangent(bias):  # the operator would drop it, which reads as zero
+        raise NotImplementedError("lowgemm.torch.Linear has no forward-mode derivative")
     learning = x.requires_grad or (bias is not None and bias.requires_grad)
     y: Tensor = (_WithGradient.apply if learning else _operator)(x, key, bias, n, k, mode)
     return y

@@ -3,6 +3,7 @@
 >>> lowgemm.torch.quantize_(model, bits=4)
 """
 
+import warnings
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -158,6 +159,10 @@ def quantize_(
         filter: `filter(layer, name)` is false for the layers to leave alone.
     """
     mode_code(compute)
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"model: expected a torch.nn.Module, got {type(model).__name__}")
+    if filter is not None and not callable(filter):
+        raise TypeError(f"filter: expected a function of (layer, name), got {filter!r}")
     if _is_linear(model):
         raise TypeError("model: a lone layer cannot be swapped; use lowgemm.torch.Linear(layer)")
     places = {
@@ -165,6 +170,8 @@ def quantize_(
         for name, layer in model.named_modules(remove_duplicate=False)
         if _is_linear(layer) and (filter is None or filter(layer, name))
     }
+    if not places:
+        warnings.warn("quantize_ found no float nn.Linear or Conv1D to swap", stacklevel=2)
     names = {layer: name for name, layer in places.items()}  # a shared layer stays shared
 
     def convert(layer: nn.Module) -> Linear:
@@ -190,7 +197,7 @@ def _is_linear(layer: nn.Module) -> bool:
     """Not a subclass with a forward of its own, nor the one that MultiheadAttention never calls."""
     if isinstance(layer, nn.modules.linear.NonDynamicallyQuantizableLinear):
         return False
-    return type(layer).forward is nn.Linear.forward or _is_conv1d(layer)
+    return getattr(type(layer), "forward", None) is nn.Linear.forward or _is_conv1d(layer)
 
 
 def _matrix(layer: nn.Module) -> Tensor:

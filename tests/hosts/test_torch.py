@@ -125,7 +125,14 @@ def test_a_subclass_keeps_its_own_forward():
         def forward(self, x):
             return 2 * super().forward(x)
 
-    assert type(quantize_(nn.Sequential(Doubled(32, 32)))[0]) is Doubled
+    assert type(quantize_(nn.Sequential(Doubled(32, 32), nn.Linear(32, 8)))[0]) is Doubled
+
+
+def test_a_call_that_swaps_nothing_warns():
+    swapped = quantize_(network(), bits=8)
+    with pytest.warns(UserWarning, match="no float nn.Linear"):
+        quantize_(swapped, bits=4)
+    assert "bits=8" in repr(swapped[0])
 
 
 @torch.no_grad()
@@ -175,10 +182,23 @@ def test_bad_input_is_named():
     layer = Linear(network()[0])
     with pytest.raises(TypeError, match="lone layer"):
         quantize_(network()[0])
+    with pytest.raises(TypeError, match=r"model: expected .*, got OrderedDict"):
+        quantize_(network().state_dict())
+    with pytest.raises(TypeError, match=r"filter: expected .*, got 'lm_head'"):
+        quantize_(network(), filter="lm_head")
+    with pytest.raises(TypeError, match=r"layer: expected .*, got Parameter"):
+        Linear(network()[0].weight)
     with pytest.raises(TypeError, match="float64"):
         layer(inputs(2, dtype=torch.float64))
     with pytest.raises(ValueError, match=r"\(\.\.\., 100\), got \(100, 2\)"):
         layer(inputs(2).T)
+
+
+def test_a_layer_on_the_meta_device_takes_only_meta_input():
+    layer = Linear(network()[0]).to("meta")
+    assert layer(inputs(2).to("meta")).shape == (2, 64)
+    with pytest.raises(ValueError, match=r"bias: .*cpu, got meta"):
+        layer(inputs(2))
 
 
 # ---- Compiling and gradients ----
@@ -211,6 +231,17 @@ def test_gradients_reach_the_input_and_the_bias(compiled):
         layer.compile(fullgraph=True, backend="aot_eager")
     for ours, theirs in zip(gradients(layer), gradients(network()[0]), strict=True):
         assert error(ours.numpy(), theirs.numpy()) < 0.02
+
+
+def test_forward_mode_derivatives_are_refused_not_zero():
+    layer, x = Linear(network()[0]), inputs(2)
+
+    def of_bias(bias):
+        return torch.func.functional_call(layer, {"bias": bias}, x)
+
+    for function, point in (layer, x), (of_bias, torch.ones(64)):
+        with pytest.raises(NotImplementedError, match="forward-mode"):
+            torch.func.jvp(function, (point,), (point,))
 
 
 # ---- Saving and copying ----
