@@ -81,7 +81,7 @@ Matrices pack_mapped(const ggml_tensor &tensor, char *pages, size_t bytes) {
 
 void wait_for_a_free_cpu(std::list<std::shared_future<Matrices>> &jobs) {
     size_t cpus = 1;
-    lowgemm_default_threads(&cpus);
+    lowgemm_default_threads(&cpus); // join_host() has warned if this fails
     while (jobs.size() >= cpus)
         jobs.remove_if([](const auto &job) {
             return job.wait_for(std::chrono::microseconds(100)) != std::future_status::timeout;

@@ -88,6 +88,9 @@ bool join_host() {
                           " (" BUILT_FOR_COMMIT "); run make llama-plugin LLAMA_CPP=<its source>");
     const char *tier = nullptr;
     if (lowgemm_isa(&tier) != LOWGEMM_OK) return step_aside(lowgemm_last_error());
+    size_t threads = 0;
+    if (lowgemm_default_threads(&threads) != LOWGEMM_OK)
+        GGML_LOG_WARN("lowgemm: packing on one thread: %s\n", lowgemm_last_error());
 
     ggml_backend_reg_t cpu = ggml_backend_reg_by_name("CPU");
     if (!cpu) return step_aside("the host has no CPU backend");

@@ -161,6 +161,13 @@ def test_steps_aside_for_a_bad_tier(make_model):
     assert_steps_aside(make_model("tied"), "LOWGEMM_ISA", LOWGEMM_ISA="pentium")
 
 
+def test_a_bad_thread_count_gets_a_warning(make_model):
+    usual, other = evaluate(make_model("tied")), evaluate(make_model("tied"), LOWGEMM_THREADS="all")
+    warning, *rest = other.lines()
+    assert warning.startswith("packing on one thread: LOWGEMM_THREADS: expected")
+    assert rest == usual.lines()
+
+
 def test_steps_aside_when_loaded_too_late():
     script = "import graphs; graphs.extra_buffer_types(); graphs.our_buffer_type()"
     variables = os.environ | {"PYTHONPATH": f"{ROOT}:{ROOT / 'tests/llama'}"}
