@@ -163,17 +163,17 @@ static Shape draw_shape(size_t round, Random *random) {
     case 0: /* the only round of a format that is not principal */
         shape.n = DRAW(random, 1, 7, 15, 16, 17, 24, 31, 33);
         shape.k = DRAW(random, 13, 32, 96, 161, 255, 257, 300);
-        shape.large_batch = DRAW(random, 10, 11, 12, 13, 16, 17);
+        shape.large_batch = DRAW(random, 25, 26, 27, 28, 29, 30);
         break;
     case 1: /* wide */
         shape.n = DRAW(random, 193, 208, 223, 257);
         shape.k = DRAW(random, 64, 100, 256, 290);
-        shape.large_batch = DRAW(random, 24, 31, 32, 33);
+        shape.large_batch = DRAW(random, 12, 13, 17, 24);
         break;
     case 2: /* long */
         shape.n = DRAW(random, 17, 32, 47, 48, 49);
         shape.k = DRAW(random, 1024, 1057, 1300, 2081, 4130);
-        shape.large_batch = DRAW(random, 14, 15, 18, 19, 25);
+        shape.large_batch = DRAW(random, 25, 26, 31, 32, 33);
         break;
     case 3: /* tall */
         shape.n = DRAW(random, 63, 64, 65, 80, 97);
@@ -184,7 +184,7 @@ static Shape draw_shape(size_t round, Random *random) {
     default:
         shape.n = DRAW(random, 36, 65, 79);
         shape.k = DRAW(random, 512, 777, 1090);
-        shape.large_batch = 20;
+        shape.large_batch = 27;
         shape.distinct_rows = MOST_DISTINCT_ROWS;
         shape.fill = FILL_EXTREME;
     }
@@ -192,7 +192,7 @@ static Shape draw_shape(size_t round, Random *random) {
 }
 
 static void check_format(Check *check, const Format *format) {
-    static const Shape quick[] = {{67, 61, FILL_ODD, 3, 13, 4}, {6, 290, FILL_EXTREME, 3, 9, 1}};
+    static const Shape quick[] = {{67, 61, FILL_ODD, 3, 25, 8}, {6, 290, FILL_EXTREME, 3, 13, 1}};
     Random random = {hash_bytes(HASH_START, format->name, strlen(format->name))};
     bool thorough = format->principal || check->options->formats.count;
     size_t rounds = check->options->quick ? (thorough ? COUNT(quick) : 0) : (thorough ? 5 : 1);

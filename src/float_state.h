@@ -1,6 +1,5 @@
-/* Every stage computes in the default floating-point state, whatever its thread has set:
- * round to nearest, subnormals kept, no traps. Afterwards even the sticky flags are as they were.
- */
+/* Every stage computes in the default floating-point state, whatever its thread has set: round to
+ * nearest, subnormals kept, no traps. Afterwards even the sticky flags are as they were. */
 #ifndef LOWGEMM_FLOAT_STATE_H
 #define LOWGEMM_FLOAT_STATE_H
 

@@ -1,9 +1,9 @@
-/* The one-call product: the two stages on OpenMP threads. This is the only file that uses OpenMP.
- */
+/* The one-call product: the two stages on OpenMP threads. */
 #include "errors.h"
 #include "product.h"
 #include "threads.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 
 #if defined(_OPENMP) && defined(__GNUC__) && !defined(_WIN32)
@@ -21,6 +21,9 @@ __attribute__((constructor)) static void watch_forks(void) {
 }
 #endif
 
+/* Waking and joining OpenMP's threads takes as long as a good part of this many multiply-adds. */
+#define WORK_PER_TEAM ((uint64_t)1 << 20)
+
 typedef struct {
     Product product;
     const lowgemm_input *x;
@@ -29,31 +32,46 @@ typedef struct {
     uint8_t *prepared;
 } Batch;
 
-static void run_batch(const Batch *batch, size_t threads) {
-    const Product *product = &batch->product;
+static void prepare(const Batch *batch, size_t part, size_t parts) {
+    lowgemm_prepare_part(&batch->product, batch->x, batch->first_row, batch->prepared, part, parts);
+}
+
+static void multiply(const Batch *batch, size_t part, size_t parts) {
+    lowgemm_multiply_part(&batch->product, batch->prepared, batch->y, batch->first_row, part,
+                          parts);
+}
+
 #ifdef _OPENMP
-    int prepare_parts = (int)lowgemm_prepare_parts(product, threads);
-    int multiply_parts = (int)lowgemm_multiply_parts(product, threads);
-    if (prepare_parts > 1 || multiply_parts > 1) {
+/* Each of OpenMP's barriers costs a system call, so threads take their parts from plain counters,
+ * and a few rows are prepared before the team starts. */
+static void run_on_team(const Batch *batch, size_t threads) {
+    const size_t prepare_parts = lowgemm_prepare_parts(&batch->product, threads);
+    const size_t multiply_parts = lowgemm_multiply_parts(&batch->product, threads);
+    atomic_size_t to_prepare = 0, to_multiply = 0;
+    if (prepare_parts == 1) prepare(batch, 0, 1);
         /* Always the same team size: libgomp ends and starts threads whenever it changes. */
 #pragma omp parallel num_threads((int)threads)
-        {
-            int part;
-#pragma omp for schedule(dynamic)
-            for (part = 0; part < prepare_parts; part++)
-                lowgemm_prepare_part(product, batch->x, batch->first_row, batch->prepared,
-                                     (size_t)part, (size_t)prepare_parts);
-#pragma omp for schedule(dynamic) nowait
-            for (part = 0; part < multiply_parts; part++)
-                lowgemm_multiply_part(product, batch->prepared, batch->y, batch->first_row,
-                                      (size_t)part, (size_t)multiply_parts);
+    {
+        size_t part;
+        if (prepare_parts > 1) {
+            while ((part = to_prepare++) < prepare_parts) prepare(batch, part, prepare_parts);
+#pragma omp barrier
         }
+        while ((part = to_multiply++) < multiply_parts) multiply(batch, part, multiply_parts);
+    }
+}
+#endif
+
+static void run_batch(const Batch *batch, size_t threads) {
+#ifdef _OPENMP
+    if (threads > 1 && lowgemm_work(&batch->product) >= WORK_PER_TEAM) {
+        run_on_team(batch, threads);
         return;
     }
 #endif
     (void)threads;
-    lowgemm_prepare_part(product, batch->x, batch->first_row, batch->prepared, 0, 1);
-    lowgemm_multiply_part(product, batch->prepared, batch->y, batch->first_row, 0, 1);
+    prepare(batch, 0, 1);
+    multiply(batch, 0, 1);
 }
 
 /* Rows go in batches, which bounds the scratch and keeps it in cache between the stages. */

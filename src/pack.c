@@ -1,4 +1,4 @@
-/* Packs a source, one span of one column at a time, so that no unpacked copy ever exists. */
+/* Packs a source, one span of one strip at a time, so that no unpacked copy ever exists. */
 #include "errors.h"
 #include "float_state.h"
 #include "weights.h"
@@ -14,6 +14,12 @@ enum { HUGE_PAGE = 2 << 20, STRIPS_PER_BATCH = 4 };
 /* Whole huge pages spare decode its TLB misses. The slack before them is never touched. */
 static lowgemm_weights *allocate(const Layout *layout, bool ordered) {
     size_t strips = divide_up(layout->n, STRIP);
+    /* Padding can take a small source past a 32-bit address space. */
+    if (strips > PTRDIFF_MAX / (layout->strip_bytes + LINE)) {
+        lowgemm_set_error("weights: %zu rows of %zu overflow the address space", layout->n,
+                          layout->k);
+        return NULL;
+    }
     size_t packed_bytes = round_up(strips * layout->strip_bytes, LINE);
     size_t sums_bytes = strips * STRIP * sizeof(float);
     size_t bytes = packed_bytes + sums_bytes + (ordered ? layout->k * sizeof(uint32_t) : 0);
@@ -57,19 +63,23 @@ static void pad_span(const Layout *layout, size_t count, Span *span) {
         span->scales[b] = span->offsets[b] = 0;
 }
 
+/* Columns past the last one keep scales of zero. */
 static void pack_strip(const Source *source, const lowgemm_weights *weights, size_t strip) {
     const Layout *layout = &weights->layout;
-    size_t first = strip * STRIP, end = smaller(first + STRIP, layout->n);
-    if (end < first + STRIP)
-        memset(weights->packed + strip * layout->strip_bytes, 0, layout->strip_bytes);
-    Span decoded = {0};
-    for (size_t span = 0; span < layout->spans; span++)
-        for (size_t column = first; column < end; column++) {
-            size_t count = real_k_of_span(layout, span);
-            source->decode(source->context, column, span * layout->full.k, count, &decoded);
-            if (count < shape_of_span(layout, span)->k) pad_span(layout, count, &decoded);
-            lowgemm_write_span(layout, weights->packed, column, span, &decoded);
-        }
+    size_t first = strip * STRIP, columns = smaller(STRIP, layout->n - first);
+    Span decoded[STRIP] = {0};
+    for (size_t span = 0; span < layout->spans; span++) {
+        const SpanShape *shape = shape_of_span(layout, span);
+        uint8_t *packed = weights->packed + span_start(layout, strip, span);
+        size_t count = real_k_of_span(layout, span), first_k = span * layout->full.k;
+        for (size_t i = 0; i < columns; i++)
+            source->decode(source->context, first + i, first_k, count, &decoded[i]);
+        for (size_t i = 0; count < shape->k && i < columns; i++)
+            pad_span(layout, count, &decoded[i]);
+        lowgemm_write_numbers(layout, shape, decoded, packed);
+        weights->tier->kernels->write_codes(decoded, layout->encoding.bits, shape->k / 32,
+                                            packed + shape->codes_at);
+    }
 }
 
 static size_t ones_bytes(const Layout *layout) {

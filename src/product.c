@@ -11,7 +11,7 @@ enum {
 
 /* Work is counted in multiply-adds. A thread pays from a few microseconds of it. */
 #define WORK_PER_THREAD ((uint64_t)1 << 18)
-#define WORK_PER_EXTRA_PART ((uint64_t)1 << 21)
+#define WORK_PER_EXTRA_PART ((uint64_t)1 << 22)
 #define WORK_PER_ACTIVATION 32
 
 static size_t prepared_rows(const Product *product) {
@@ -47,25 +47,32 @@ static size_t parts_for(uint64_t work, size_t most, size_t threads) {
     return threads * larger(smaller(per_thread, most / threads), 1);
 }
 
+static uint64_t prepare_work(const Product *product) {
+    return lowgemm_prepared_bytes(product) / 2 * WORK_PER_ACTIVATION;
+}
+
+static uint64_t multiply_work(const Product *product) {
+    const Layout *layout = &product->weights->layout;
+    uint64_t rows = smaller(prepared_rows(product), (size_t)1 << 20) + ROWS_PER_WEIGHT_READ;
+    return rows * layout->n * layout->k;
+}
+
+uint64_t lowgemm_work(const Product *product) {
+    return prepare_work(product) + multiply_work(product);
+}
+
 size_t lowgemm_prepare_parts(const Product *product, size_t threads) {
-    uint64_t bytes = lowgemm_prepared_bytes(product);
-    return parts_for(bytes / 2 * WORK_PER_ACTIVATION, product->rows, threads);
+    return parts_for(prepare_work(product), product->rows, threads);
 }
 
 static bool streams(const Product *product) {
     return prepared_rows(product) <= product->kernel->stream_rows;
 }
 
-/* Unpacking to floats costs more, so fp32 has more rows share it, in narrower tasks. */
-static size_t task_columns(lowgemm_compute compute) {
-    return compute == LOWGEMM_COMPUTE_FP32 ? TASK_COLUMNS / 2 : TASK_COLUMNS;
-}
-
 /* The totals and one span of the rows take at most three quarters of the L2 cache. */
 size_t lowgemm_task_rows(lowgemm_compute compute) {
-    size_t row_bytes = task_columns(compute) * sizeof(float) + prepared_span_bytes(compute);
-    size_t rows =
-        smaller(lowgemm_l2_bytes() / 4 * 3 / row_bytes, TASK_TOTALS / task_columns(compute));
+    size_t row_bytes = TASK_COLUMNS * sizeof(float) + prepared_span_bytes(compute);
+    size_t rows = smaller(lowgemm_l2_bytes() / 4 * 3 / row_bytes, TASK_TOTALS / TASK_COLUMNS);
     return larger(rows - rows % ROW_STEP, ROW_STEP);
 }
 
@@ -93,11 +100,9 @@ static Grid grid_of(const Product *product, size_t wanted) {
 
 size_t lowgemm_multiply_parts(const Product *product, size_t threads) {
     if (threads == 1 || product->rows == 0) return 1;
-    const Layout *layout = &product->weights->layout;
     /* Shorter cells unpack the weights more often, so ask for only enough of them to balance. */
     Grid grid = grid_of(product, 4 * threads);
-    uint64_t rows = smaller(prepared_rows(product), (size_t)1 << 20) + ROWS_PER_WEIGHT_READ;
-    return parts_for(rows * layout->n * layout->k, grid.down * grid.across, threads);
+    return parts_for(multiply_work(product), grid.down * grid.across, threads);
 }
 
 void lowgemm_prepare_part(const Product *product, const lowgemm_input *x, size_t first_row,
@@ -167,8 +172,7 @@ void lowgemm_multiply_part(const Product *product, const uint8_t *prepared, cons
     Grid grid = grid_of(product, parts);
     size_t all_strips = divide_up(product->weights->layout.n, STRIP);
     /* Streaming gains from long runs of memory, but tiles gain nothing from a wider task. */
-    size_t columns = streams(product) ? TASK_TOTALS / product->kernel->stream_rows
-                                      : task_columns(product->compute);
+    size_t columns = streams(product) ? TASK_TOTALS / grid.cell_rows : TASK_COLUMNS;
     size_t widest = columns / (grid.cell_strips * STRIP);
     size_t end = part_start(grid.down * grid.across, part + 1, parts);
     FloatState caller = enter_default_float_state();

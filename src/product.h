@@ -49,6 +49,9 @@ size_t lowgemm_task_rows(lowgemm_compute compute);
 /* The prepared rows' size; they must start at a multiple of LINE. */
 uint64_t lowgemm_prepared_bytes(const Product *product);
 
+/* Of both stages, in multiply-adds. */
+uint64_t lowgemm_work(const Product *product);
+
 /* Part counts for this many threads. */
 size_t lowgemm_prepare_parts(const Product *product, size_t threads);
 size_t lowgemm_multiply_parts(const Product *product, size_t threads);

@@ -14,14 +14,15 @@ INLINE void unpack_nibbles(const uint8_t *nibbles, uint8_t *codes) {
 
 /* Bit k of the first four bytes is the fifth bit of code k. */
 INLINE void unpack_five_bits(const uint8_t *restrict bytes, uint8_t *restrict codes) {
-    unpack_nibbles(bytes + 4, codes);
-    static const uint8_t OWN_BIT[16] = {1, 2, 4, 8, 16, 32, 64, 128, 1, 2, 4, 8, 16, 32, 64, 128};
-    uint64_t spread[4];
-    for (size_t i = 0; i < 4; i++) spread[i] = bytes[i] * 0x0101010101010101U;
-    for (size_t half = 0; half < 32; half += 16)
-#pragma GCC unroll 1 /* unrolled first, it would not be vectorized */
-        for (size_t k = 0; k < 16; k++)
-            codes[half + k] |= ((const uint8_t *)spread)[half + k] & OWN_BIT[k] ? 16 : 0;
+    const uint64_t ones = 0x0101010101010101U;
+    for (size_t i = 0; i < 4; i++) {
+        uint64_t nibbles, own_bits = bytes[i] * ones & 0x8040201008040201U;
+        memcpy(&nibbles, bytes + 4 + i % 2 * 8, 8);
+        /* Adding 127 carries any bit of a byte to its top. */
+        uint64_t eight =
+            (nibbles >> i / 2 * 4 & 15 * ones) | ((own_bits + 127 * ones) >> 3 & 16 * ones);
+        memcpy(codes + 8 * i, &eight, 8);
+    }
 }
 
 /* scale 2, nibbles 16 */

@@ -17,11 +17,13 @@ static void decode_q3_k(const uint8_t *restrict block, size_t blocks, Span *rest
     (void)blocks;
     unpack_layers(block + 32, 2, 32, 256, 0, span->codes);
     unpack_layers(block, 1, 32, 256, 2, span->codes);
-    uint8_t low[16];
-    unpack_layers(block + 96, 4, 8, 16, 0, low);
-    for (size_t i = 0; i < 16; i++)
-        span->sub_scales[i] =
-            (int8_t)((low[i] | load_field(block + 104 + i % 4, i / 4, 2) << 4) - 32);
+    uint32_t high = load_raw(block + 104, 0, 4);
+    for (size_t i = 0; i < 4; i++) {
+        uint32_t low = load_raw(block + 96, i % 2, 4) >> i / 2 * 4 & field_mask(4);
+        uint32_t four = low | (high >> 2 * i & field_mask(2)) << 4;
+        /* Each byte less 32, without a borrow from its neighbour. */
+        store_raw(span->sub_scales, i, 4, (four + 0x60606060) ^ 0x80808080);
+    }
 }
 
 /* Twelve bytes hold eight pairs of 6 bits. The last four pairs keep their nibbles in the last four

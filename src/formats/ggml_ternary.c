@@ -2,15 +2,17 @@
  * parts with their bytes. */
 #include "formats/ggml.h"
 
-/* A byte is a fraction of 256 in base 3. Multiplying by 3 carries out its leading digit. */
-INLINE void unpack_trits(const uint8_t *restrict bytes, size_t width, size_t digits,
+/* A byte is a fraction of 256 in base 3. Multiplying by 3 carries out its leading digit, and keeps
+ * the bias of 128 that lets the baseline's signed comparisons serve. */
+INLINE void unpack_trits(const uint8_t *restrict bytes, size_t digits, size_t stride,
                          uint8_t *restrict codes) {
-    uint8_t fractions[32];
-    memcpy(fractions, bytes, width);
+    uint8_t fractions[16];
+    for (size_t i = 0; i < 16; i++) fractions[i] = bytes[i] ^ 128;
     for (size_t digit = 0; digit < digits; digit++)
 #pragma GCC unroll 1 /* unrolled first, it would not be vectorized */
-        for (size_t i = 0; i < width; i++) {
-            codes[digit * width + i] = (uint8_t)((fractions[i] > 85) + (fractions[i] > 170));
+        for (size_t i = 0; i < 16; i++) {
+            int8_t biased = (int8_t)fractions[i];
+            codes[digit * stride + i] = (uint8_t)((biased > 85 - 128) + (biased > 170 - 128));
             fractions[i] = (uint8_t)(fractions[i] * 3);
         }
 }
@@ -18,9 +20,14 @@ INLINE void unpack_trits(const uint8_t *restrict bytes, size_t width, size_t dig
 /* five digits a byte 32 and 16, four digits a byte 4, scale 2 */
 static void decode_tq1_0(const uint8_t *restrict block, size_t blocks, Span *restrict span) {
     (void)blocks;
-    unpack_trits(block, 32, 5, span->codes);
-    unpack_trits(block + 32, 16, 5, span->codes + 160);
-    unpack_trits(block + 48, 4, 4, span->codes + 240);
+    static const uint8_t POWERS[16] = {1, 1, 1, 1, 3, 3, 3, 3, 9, 9, 9, 9, 27, 27, 27, 27};
+    uint8_t last[16];
+    for (size_t i = 0; i < 16; i += 4) memcpy(last + i, block + 48, 4);
+    for (size_t i = 0; i < 16; i++) last[i] = (uint8_t)(last[i] * POWERS[i]);
+    unpack_trits(block, 5, 32, span->codes);
+    unpack_trits(block + 16, 5, 32, span->codes + 16);
+    unpack_trits(block + 32, 5, 16, span->codes + 160);
+    unpack_trits(last, 1, 0, span->codes + 240);
 }
 
 /* codes 64, scale 2 */

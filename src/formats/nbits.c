@@ -105,6 +105,7 @@ static lowgemm_status pack_reordered(Reader *reader, lowgemm_weights **weights) 
 
 lowgemm_status lowgemm_from_nbits(const lowgemm_nbits *source, lowgemm_weights **weights) {
     TRY(lowgemm_check_struct("source", source, sizeof *source));
+    TRY(check_pointer("weights", weights));
     TRY(lowgemm_check_shape(source->n, source->k));
     Reader reader = {
         .source = {.n = source->n, .k = source->k, .decode = decode, .context = &reader},

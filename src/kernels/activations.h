@@ -35,8 +35,7 @@ typedef struct {
  * in which two shifts gather their bits. Entry i sums them with + where i has a 1, else with -. */
 typedef struct {
     int8_t tables[SPAN / 4][16];
-    BlockTotals
-        blocks[SPAN / 32]; /* half the tables' scale; the sum of the activations themselves */
+    BlockTotals blocks[SPAN / 32]; /* half the tables' scale; the activations' own sum */
 } LutSpan;
 
 static const int LUT_ORDER[4] = {0, 8, 4, 12};

@@ -86,8 +86,8 @@ INLINE int step_of(const Class *c) {
 }
 
 /* Codes of 3, 5 and 6 bits are stored as a low and a high bit field. */
-INLINE int low_bits_of(const Class *c) {
-    return c->bits == 8 ? 8 : c->bits >= 4 ? 4 : 2;
+INLINE int low_bits_of(int bits) {
+    return bits == 8 ? 8 : bits >= 4 ? 4 : 2;
 }
 
 INLINE bool serves_lut(const Class *c) {

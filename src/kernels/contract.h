@@ -1,4 +1,4 @@
-/* What a tier provides: one function that prepares a row, kernels, and the epilogue.
+/* What a tier provides: functions that pack codes and prepare a row, kernels, and the epilogue.
  *
  * Every output is one float `total` that starts at 0 and takes the activation blocks in k order.
  * With a = the block's activation scale, sum = the sum of its activation codes, and
@@ -51,8 +51,7 @@ typedef struct {
 typedef struct {
     const float *totals;
     size_t totals_stride, terms; /* with two terms, two rows of totals add up to one output row */
-    const RowRange
-        *ranges; /* int8_row, from first_row: (total - zero_point * column_sum) * scale */
+    const RowRange *ranges;      /* int8_row: (total - zero_point * column_sum) * scale */
     const float *column_sums;
     const lowgemm_output *y; /* bias, clamp and type; its stride is resolved */
     size_t first_row, rows, first_column, columns;
@@ -71,6 +70,7 @@ typedef struct {
 
 typedef struct {
     bool fused;
+    void (*write_codes)(const Span columns[STRIP], int bits, size_t chunks, uint8_t *lines);
     void (*prepare)(const RowJob *job);
     void (*finish)(const Epilogue *epilogue);
     Kernel int8[CLASS_COUNT]; /* also int8_row and int16 */

@@ -41,47 +41,13 @@ bool lowgemm_plan_layout(const Encoding *encoding, size_t n, size_t k, Layout *l
     return true;
 }
 
-static size_t span_start(const Layout *layout, size_t column, size_t span) {
-    return column / STRIP * layout->strip_bytes + span * layout->full.bytes;
-}
-
-INLINE uint32_t field_mask(int width) {
-    return 0x01010101U * ((1U << width) - 1);
-}
-
-/* Stores bits [from, from + width) of 32 codes in `width` lines, eight codes at a time. */
-INLINE void write_field(const Class *c, uint8_t *restrict lines, const uint8_t *restrict codes,
-                        int from, int width) {
-    uint64_t mask = width == c->bits ? UINT64_MAX : field_mask(width) * 0x100000001U;
-    for (int line = 0; line < width; line++) {
-        uint64_t quad_pairs = 0;
-        for (int i = 0; i < 4 / width; i++, codes += 8) {
-            uint64_t eight;
-            memcpy(&eight, codes, sizeof eight);
-            quad_pairs |= (eight >> from & mask) << (2 * i * width);
-        }
-        store_raw(lines, (size_t)line * STRIP, 4,
-                  width == 8 ? load_raw(codes, (size_t)line, 4)
-                             : (uint32_t)(quad_pairs | quad_pairs >> (32 - width)));
-    }
-}
-
 INLINE uint32_t read_field(const uint8_t *lines, int quad, int width) {
     return load_raw(lines, (size_t)(quad * width / 8) * STRIP, 4) >> (quad * width % 8) &
            field_mask(width);
 }
 
-INLINE void write_codes(const Class *c, uint8_t *lines, const uint8_t *codes, size_t count) {
-    int low = low_bits_of(c);
-    for (size_t k = 0; k < count; k += 32, lines += (size_t)c->bits * LINE) {
-        write_field(c, lines, codes + k, 0, low);
-        if (c->bits > low)
-            write_field(c, lines + (size_t)low * LINE, codes + k, low, c->bits - low);
-    }
-}
-
 INLINE void read_codes(const Class *c, const uint8_t *lines, uint8_t *codes, size_t count) {
-    int low = low_bits_of(c);
+    int low = low_bits_of(c->bits);
     for (size_t k = 0; k < count; k += 32, lines += (size_t)c->bits * LINE)
         for (int quad = 0; quad < 8; quad++) {
             uint32_t word = read_field(lines, quad, low);
@@ -91,14 +57,18 @@ INLINE void read_codes(const Class *c, const uint8_t *lines, uint8_t *codes, siz
         }
 }
 
-INLINE void write_subs(const Class *c, uint8_t *restrict subs, const Span *restrict from) {
-    size_t count = sub_blocks_of(c);
-    for (size_t i = 0; i < count; i++) {
-        subs[i * STRIP] = (uint8_t)from->sub_scales[i];
-        if (shares_sub_byte(c))
-            subs[i * STRIP] |= (uint8_t)(from->sub_minimums[i] << 4);
-        else if (c->scaling == SUB_MINIMUM)
-            subs[(count + i) * STRIP] = from->sub_minimums[i];
+static void write_subs(const Class *c, uint8_t *restrict subs, const Span *restrict from) {
+    const size_t count = sub_blocks_of(c);
+    for (size_t i = 0; i < count; i++, subs += STRIP) {
+        if (shares_sub_byte(c)) {
+            for (size_t lane = 0; lane < STRIP; lane++)
+                subs[lane] = (uint8_t)(from[lane].sub_scales[i] | from[lane].sub_minimums[i] << 4);
+            continue;
+        }
+        for (size_t lane = 0; lane < STRIP; lane++) subs[lane] = (uint8_t)from[lane].sub_scales[i];
+        if (c->scaling == SUB_MINIMUM)
+            for (size_t lane = 0; lane < STRIP; lane++)
+                subs[count * STRIP + lane] = from[lane].sub_minimums[i];
     }
 }
 
@@ -112,53 +82,46 @@ INLINE void read_subs(const Class *c, const uint8_t *subs, Span *to) {
     }
 }
 
-INLINE void write_numbers(uint8_t *numbers, size_t lane, size_t size, const uint32_t *raw,
-                          size_t blocks) {
-    if (size == 2)
-        for (size_t b = 0; b < blocks; b++) store_raw(numbers, b * STRIP + lane, 2, raw[b]);
-    else if (size == 4)
-        for (size_t b = 0; b < blocks; b++) store_raw(numbers, b * STRIP + lane, 4, raw[b]);
-    else if (size == 1)
-        for (size_t b = 0; b < blocks; b++) store_raw(numbers, b * STRIP + lane, 1, raw[b]);
+INLINE void write_row(uint8_t *restrict row, size_t size, const Span *restrict from, bool offsets,
+                      size_t block) {
+    for (size_t lane = 0; lane < STRIP; lane++)
+        store_raw(row, lane, size, (offsets ? from[lane].offsets : from[lane].scales)[block]);
 }
 
-static void write_packed_offsets(uint8_t *lane, size_t bits, const uint32_t *offsets,
+/* The scales or the offsets of `blocks` blocks, in `size` bytes each. */
+INLINE void write_rows(uint8_t *rows, size_t size, const Span *from, bool offsets, size_t blocks) {
+    for (size_t b = 0; b < blocks; b++, rows += STRIP * size) {
+        if (size == 4) write_row(rows, 4, from, offsets, b);
+        if (size == 2) write_row(rows, 2, from, offsets, b);
+        if (size == 1) write_row(rows, 1, from, offsets, b);
+    }
+}
+
+static void write_packed_offsets(uint8_t *restrict rows, size_t bits, const Span *restrict from,
                                  size_t blocks) {
-    for (size_t b = 0, at = 0; b < blocks; b++, at += bits) {
-        uint32_t below = at % 8 ? lane[at / 8 * STRIP] : 0;
-        lane[at / 8 * STRIP] = (uint8_t)(below | offsets[b] << at % 8);
-    }
+    memset(rows, 0, divide_up(blocks * bits, 8) * STRIP);
+    for (size_t b = 0, at = 0; b < blocks; b++, at += bits)
+        for (size_t lane = 0; lane < STRIP; lane++)
+            rows[at / 8 * STRIP + lane] |= (uint8_t)(from[lane].offsets[b] << at % 8);
 }
 
-void lowgemm_write_span(const Layout *layout, uint8_t *packed, size_t column, size_t span,
-                        const Span *from) {
+void lowgemm_write_numbers(const Layout *layout, const SpanShape *shape, const Span from[STRIP],
+                           uint8_t *span) {
     const Encoding *encoding = &layout->encoding;
-    const SpanShape shape = *shape_of_span(layout, span);
-    uint8_t *start = packed + span_start(layout, column, span), *offsets = start + shape.offsets_at;
-    size_t lane = column % STRIP;
-    write_numbers(start, lane, stored_size(encoding->scales), from->scales, shape.scales);
+    uint8_t *offsets = span + shape->offsets_at;
+    write_rows(span, stored_size(encoding->scales), from, false, shape->scales);
     if (encoding->offsets == STORED_PACKED)
-        write_packed_offsets(offsets + lane, (size_t)encoding->bits, from->offsets, shape.blocks);
+        write_packed_offsets(offsets, (size_t)encoding->bits, from, shape->blocks);
     else
-        write_numbers(offsets, lane, stored_size(encoding->offsets), from->offsets, shape.blocks);
-
-#define WRITE_CLASS(name, ...)                                                                     \
-    case CLASS_##name:                                                                             \
-        write_subs(&CLASSES[CLASS_##name], start + shape.subs_at + lane, from);                    \
-        write_codes(&CLASSES[CLASS_##name], start + shape.codes_at + 4 * lane, from->codes,        \
-                    shape.k);                                                                      \
-        break;
-    switch (layout->class_id) {
-        FOR_EACH_CLASS(WRITE_CLASS)
-    default: break;
-    }
+        write_rows(offsets, stored_size(encoding->offsets), from, true, shape->blocks);
+    write_subs(&CLASSES[layout->class_id], span + shape->subs_at, from);
 }
 
 void lowgemm_read_span(const Layout *layout, const uint8_t *packed, size_t column, size_t span,
                        Span *to) {
     const Encoding *encoding = &layout->encoding;
     const SpanShape shape = *shape_of_span(layout, span);
-    const uint8_t *start = packed + span_start(layout, column, span),
+    const uint8_t *start = packed + span_start(layout, column / STRIP, span),
                   *offsets = start + shape.offsets_at;
     size_t lane = column % STRIP, bits = (size_t)encoding->bits;
     for (size_t b = 0; b < shape.scales; b++)

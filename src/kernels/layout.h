@@ -46,8 +46,7 @@ typedef struct {
     int bits;
     Scaling scaling;
     int block, sub_block;
-    int scale_shift; /* 2 bits in blocks of 32: this power of two of blocks share one stored scale
-                      */
+    int scale_shift; /* 2 bits in blocks of 32: 2^this blocks share one stored scale */
     Storage scales, offsets;
     int constant_offset;
     const uint8_t *table; /* 16 unsigned values, or NULL */
@@ -69,6 +68,15 @@ typedef struct {
 
 INLINE const SpanShape *shape_of_span(const Layout *layout, size_t span) {
     return span + 1 < layout->spans ? &layout->full : &layout->last;
+}
+
+INLINE size_t span_start(const Layout *layout, size_t strip, size_t span) {
+    return strip * layout->strip_bytes + span * layout->full.bytes;
+}
+
+/* The lowest `width` bits of each of a column's four bytes. */
+INLINE uint32_t field_mask(int width) {
+    return 0x01010101U * ((1U << width) - 1);
 }
 
 /* The span's k without the padding. */
@@ -95,8 +103,9 @@ typedef struct {
 /* False if no class fits the encoding. */
 bool lowgemm_plan_layout(const Encoding *encoding, size_t n, size_t k, Layout *layout);
 
-void lowgemm_write_span(const Layout *layout, uint8_t *packed, size_t column, size_t span,
-                        const Span *from);
+/* Writes all of a strip's span but its codes, which a tier's write_codes() does. */
+void lowgemm_write_numbers(const Layout *layout, const SpanShape *shape, const Span from[STRIP],
+                           uint8_t *span);
 void lowgemm_read_span(const Layout *layout, const uint8_t *packed, size_t column, size_t span,
                        Span *to);
 

@@ -3,12 +3,13 @@
 #include "bound.h"
 #include "cases.h"
 
-enum { MANY_ROWS = 33 };
+/* More than one strip, so that one row streams on every tier; and more rows than any streams. */
+enum { COLUMNS = 17, MANY_ROWS = 33 };
 static const size_t ROW_COUNTS[] = {1, MANY_ROWS};
 
 /* MatMulNBits weights with w = code - zero point. */
 typedef struct {
-    size_t n, k, bits, block_size; /* by default 16 columns of 4 bits, in blocks of 32 */
+    size_t n, k, bits, block_size; /* by default COLUMNS of 4 bits, in blocks of 32 */
     const float *scale;            /* by default 1 */
     int zero_point_shift;          /* from the middle of the codes' range */
     int w;
@@ -25,7 +26,7 @@ static void put_bits(unsigned char *bytes, size_t index, size_t bits, int value)
 
 /* The padding of a last block stays all ones, which must be ignored. */
 static Case case_from(Integers w) {
-    w.n = w.n ? w.n : 16;
+    w.n = w.n ? w.n : COLUMNS;
     w.bits = w.bits ? w.bits : 4;
     w.block_size = w.block_size ? w.block_size : 32;
     size_t blocks = (w.k + w.block_size - 1) / w.block_size;
@@ -62,10 +63,10 @@ static Case case_from(Integers w) {
 
 /* XNNPACK weights of one unsigned code. */
 static Case xnnpack_case(size_t k, size_t bits, size_t block_size, int code, float scale) {
-    size_t bytes = 16 * k * bits / 8;
-    size_t scales = 16 * (block_size ? k / block_size : 1);
+    size_t bytes = COLUMNS * k * bits / 8;
+    size_t scales = COLUMNS * (block_size ? k / block_size : 1);
     lowgemm_xnnpack source = {.struct_size = sizeof source,
-                              .n = 16,
+                              .n = COLUMNS,
                               .k = k,
                               .bits = bits,
                               .block_size = block_size,
@@ -154,6 +155,29 @@ TIER_TEST(a_sum_may_nearly_fill_int32) {
 
 TIER_TEST(minus_128_is_never_negated) {
     assert_answer(INTEGERS(.bits = 8, .k = 32, .w = -128), .x = -127, .answer = 520192);
+}
+
+/* Every way to split an activation into nibbles, against the largest sums that they can make. */
+TIER_TEST(every_activation_is_exact_against_the_largest_code) {
+    enum { K = 64 };
+    Case c = INTEGERS(.bits = 8, .k = K, .w = 127);
+    c.compute = LOWGEMM_COMPUTE_INT8_ROW;
+    const float scale = 1;
+    const int32_t zero_point = 0;
+    void *row = buffer(K);
+    lowgemm_input x = input_of(&c, 1, row);
+    x.type = LOWGEMM_I8;
+    x.row_scales = &scale;
+    x.row_zero_points = &zero_point;
+    lowgemm_output y = new_output(&c, 1);
+    for (int value = -128; value <= 127; value++) {
+        memset(row, value, K);
+        assert_ok(lowgemm_matmul(c.weights, &x, &y, 1));
+        for (size_t n = 0; n < c.n; n++) {
+            float got = ((const float *)y.data)[n];
+            expect(got == (float)(K * 127 * value), "x=%d: Y[%zu] is %.9g", value, n, got);
+        }
+    }
 }
 
 /* The first and last code, against the first, middle and last zero point. */

@@ -42,7 +42,7 @@ TIER_TEST(every_tile_equals_the_one_row_result) {
 }
 
 static void check_batches(const Case *c) {
-    static const size_t row_counts[] = {2, 3, 5, 8, 17};
+    static const size_t row_counts[] = {2, 3, 5, 6, 7, 8, 11, 17, 27};
     assert_batches_equal_single_rows(c, row_counts, COUNT(row_counts));
 }
 
@@ -54,7 +54,7 @@ TIER_TEST(every_class_and_mode_equals_the_one_row_result) {
 }
 
 static void check_strides(const Case *c) {
-    for (size_t rows = 2; rows <= 11; rows += 9) {
+    for (size_t rows = 2; rows <= 27; rows += 25) {
         lowgemm_input dense = random_input(c, rows);
         const float *whole = product(c, &dense, 1);
         lowgemm_input x = dense;

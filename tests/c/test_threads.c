@@ -177,7 +177,7 @@ TEST(a_call_works_inside_the_callers_openmp_region) {
 }
 
 static void check_small_stack(const Case *c) {
-    for (size_t rows = 1; rows <= 17; rows += 16) {
+    for (size_t rows = 1; rows <= 25; rows += 12) {
         Job job = job_of(c, rows, 1);
         on_threads(1, 256 * KIB, run_job, &job, 0);
         assert_done(&job);
@@ -187,7 +187,7 @@ static void check_small_stack(const Case *c) {
 
 TIER_TEST(a_small_stack_is_enough) {
     if (SANITIZED) skip_because("sanitizers enlarge the frames");
-    for_each_case(3, 256, FILL_RANDOM, check_small_stack);
+    for_each_case(17, 256, FILL_RANDOM, check_small_stack);
     Case c = threaded_case();
     Job job = job_of(&c, 17, 8);
     on_threads(1, 256 * KIB, run_job, &job, 0);
@@ -256,6 +256,6 @@ static void check_slow_worker(size_t rows, size_t n, size_t k) {
 
 TEST(the_others_take_over_from_a_slow_worker) {
     if (THREAD_SANITIZED) skip_because("watches the output while it is written");
-    check_slow_worker(1, 16384, 512);
+    check_slow_worker(1, 16384, 1024);
     check_slow_worker(16, 2048, 1024);
 }

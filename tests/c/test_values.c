@@ -51,7 +51,7 @@ static void check_non_finite_activations(const Case *c) {
         bool clamp = random_below(&seeded, 2);
         check_non_finite_rows(c, 1 + type, (lowgemm_type)type, clamp);
         if (type == LOWGEMM_F32 || !is_slow())
-            check_non_finite_rows(c, 13, (lowgemm_type)type, !clamp);
+            check_non_finite_rows(c, 27, (lowgemm_type)type, !clamp);
     }
 }
 
@@ -103,7 +103,7 @@ static const lowgemm_weights *with_bad_scale(const Case *c, float value) {
 
 static void check_non_finite_scale(const Case *c) {
     const lowgemm_weights *spoiled = with_bad_scale(c, NON_FINITE[random_below(&seeded, 3)]);
-    for (size_t rows = 1; spoiled && rows <= 11; rows += 10) {
+    for (size_t rows = 1; spoiled && rows <= 27; rows += 13) {
         lowgemm_input x = random_input(c, rows);
         memset((float *)x.data + c->k, 0, rows > 1 ? c->k * sizeof(float) : 0);
         lowgemm_output clean = clamped_output(c, rows, 1);
@@ -122,7 +122,7 @@ TIER_TEST(a_non_finite_scale_spoils_its_column_and_no_other) {
 }
 
 static void check_epilogue(const Case *c) {
-    for (size_t rows = 1; rows <= 11; rows += 10) {
+    for (size_t rows = 1; rows <= 27; rows += 13) {
         lowgemm_input x = random_input(c, rows);
         const float *plain = product(c, &x, 1);
         float limit = fabsf(plain[0]);

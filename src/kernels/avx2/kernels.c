@@ -3,17 +3,12 @@
 
 #include "kernels/x86/int16_runs.h"
 
-INLINE int int8_rows(const Class *c) {
-    return splits_bytes(c) ? 2 : 3;
-}
-
-INLINE int stream_vectors(const Class *c, int rows) {
-    (void)c;
-    return rows == 1 ? 4 : 2;
-}
-
 #define TIER lowgemm_kernels_avx2
+#define INT8_ROWS 3
 #define INT8_VECTORS 3
+#define STREAM_ROWS 6
+#define STREAM_VECTORS(rows) ((rows) == 1 ? 4 : 2)
+#define STREAMED_BATCH 12
 #define FP32_ROWS 6
 #define FP32_VECTORS 2
 #define FP32_DEPTH 256

@@ -3,18 +3,12 @@
 
 #include "kernels/x86/int16_runs.h"
 
-INLINE int int8_rows(const Class *c) {
-    (void)c;
-    return 4;
-}
-
-INLINE int stream_vectors(const Class *c, int rows) {
-    (void)c;
-    return rows <= 2 ? 4 : 2;
-}
-
 #define TIER lowgemm_kernels_avx512
+#define INT8_ROWS 4
 #define INT8_VECTORS 2
+#define STREAM_ROWS 8
+#define STREAM_VECTORS(rows) ((rows) <= 2 ? 4 : 2)
+#define STREAMED_BATCH 24
 #define FP32_ROWS 12
 #define FP32_VECTORS 2
 #define FP32_DEPTH 128

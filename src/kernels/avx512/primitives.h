@@ -13,6 +13,12 @@ typedef __m512 Floats;
 
 #include "kernels/x86/shuffles.h"
 
+#define BROADCASTS_OPERANDS
+INLINE vfloat add_broadcast_product(vfloat total, const float *a, vfloat b) {
+    __asm__ volatile("vfmadd231ps %2%{1to16%}, %1, %0" : "+v"(total) : "v"(b), "m"(*a));
+    return total;
+}
+
 INLINE vint load_u8(const void *from) {
     return (vint)_mm512_cvtepu8_epi32(_mm_loadu_si128(from));
 }

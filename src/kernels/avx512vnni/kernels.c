@@ -10,16 +10,10 @@ INLINE vint add_dot(const Class *c, vint sums, vint values, vint x) {
     return (vint)result;
 }
 
-INLINE int int8_rows(const Class *c) {
-    (void)c;
-    return 4;
-}
-
-INLINE int stream_vectors(const Class *c, int rows) {
-    (void)c;
-    return rows <= 3 ? 4 : 2;
-}
-
 #define TIER lowgemm_kernels_avx512vnni
+#define INT8_ROWS 4
 #define INT8_VECTORS 2
+#define STREAM_ROWS 8
+#define STREAM_VECTORS(rows) ((rows) <= 3 ? 4 : 2)
+#define STREAMED_BATCH 8
 #include "kernels/loops/tier.h"

@@ -1,5 +1,4 @@
-/* AVX-VNNI: AVX2 with vpdpbusd, which sums a quad of any bytes in int32. It inherits lut and fp32.
- */
+/* AVX2 with vpdpbusd, which sums a quad of any bytes in int32. It inherits lut and fp32. */
 #include "kernels/avx2/primitives.h"
 
 #include "kernels/loops/int32_sums.h"
@@ -12,16 +11,10 @@ INLINE vint add_dot(const Class *c, vint sums, vint values, vint x) {
 }
 
 /* Twelve sums, because two vpdpbusd start each cycle and each takes five. */
-INLINE int int8_rows(const Class *c) {
-    (void)c;
-    return 4;
-}
-
-INLINE int stream_vectors(const Class *c, int rows) {
-    (void)c;
-    return rows <= 2 ? 4 : 2;
-}
-
 #define TIER lowgemm_kernels_avxvnni
+#define INT8_ROWS 4
 #define INT8_VECTORS 3
+#define STREAM_ROWS 6
+#define STREAM_VECTORS(rows) ((rows) <= 2 ? 4 : 2)
+#define STREAMED_BATCH 6
 #include "kernels/loops/tier.h"

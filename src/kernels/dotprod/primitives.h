@@ -21,9 +21,4 @@ INLINE vint add_dot(const Class *c, vint sums, vint values, vint x) {
     return (vint)vdotq_laneq_s32((int32x4_t)sums, (int8x16_t)values, (int8x16_t)x, 0);
 }
 
-INLINE int stream_vectors(const Class *c, int rows) {
-    (void)c;
-    return rows <= 2 ? 4 : 2;
-}
-
 #endif

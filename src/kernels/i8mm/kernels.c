@@ -46,11 +46,10 @@ INLINE void add_slab_quads(Shape shape, const Slab *slabs, const Int8Span *x, si
         }
 }
 
-INLINE int int8_rows(const Class *c) {
-    (void)c;
-    return 2;
-}
-
 #define TIER lowgemm_kernels_i8mm
+#define INT8_ROWS 2
 #define INT8_VECTORS 4
+#define STREAM_ROWS 4
+#define STREAM_VECTORS(rows) ((rows) <= 2 ? 4 : 2)
+#define STREAMED_BATCH 4
 #include "kernels/loops/tier.h"

@@ -31,6 +31,14 @@ INLINE void finish_vector(const Epilogue *e, const lowgemm_output *y, size_t r, 
         store_u16(to, bf16_of(v));
 }
 
+/* Rows of outputs are short runs far apart, which the hardware does not foresee. */
+INLINE void prefetch_outputs(const Epilogue *e, const lowgemm_output *y, size_t r) {
+    const size_t size = size_of_type(y->type);
+    const uint8_t *row = (const uint8_t *)output_row(y, e->first_row + r) + e->first_column * size;
+    const size_t bytes = smaller(e->columns * size, (size_t)16 * LINE);
+    for (size_t at = 0; at < bytes; at += LINE) __builtin_prefetch(row + at, 1);
+}
+
 static void finish(const Epilogue *epilogue) {
     /* Copies, which the stores below cannot alias. */
     const Epilogue e = *epilogue;
@@ -42,6 +50,7 @@ static void finish(const Epilogue *epilogue) {
     if (y.bias && rest) memcpy(last_bias, bias + whole, rest * sizeof *bias);
     for (size_t r = 0; r < e.rows; r++) {
         uint8_t *row = (uint8_t *)output_row(&y, e.first_row + r) + e.first_column * size;
+        if (r + 2 < e.rows) prefetch_outputs(&e, &y, r + 2);
         for (size_t c = 0; c < whole; c += LANES)
             finish_vector(&e, &y, r, c, bias + c, row + c * size);
         if (!rest) continue;

@@ -79,6 +79,16 @@ INLINE void dequantize(bool minimum, bool one_row, Pass *pass, const Slab *slabs
     if (one_row) store_totals(shape, pass->vectors, pass->totals, 0, totals);
 }
 
+/* AVX-512 can broadcast within the multiply-add, which spares an instruction and costs a load. A
+ * quarter of the rows balances the two. */
+INLINE vfloat add_row_product(vfloat total, int row, const float *x, vfloat weight) {
+#ifdef BROADCASTS_OPERANDS
+    if (row % 4 == 0) return add_broadcast_product(total, x, weight);
+#endif
+    (void)row;
+    return add_product(total, splat(*x), weight);
+}
+
 /* Runs whole tiles from row `row` on, and returns the first row that is left. */
 INLINE size_t run_fp32_tiles(int rows, Pass *pass, FloatSlab weights, size_t first, size_t end,
                              size_t row) {
@@ -98,7 +108,7 @@ INLINE size_t run_fp32_tiles(int rows, Pass *pass, FloatSlab weights, size_t fir
                 UNROLLED(r, rows)
                     UNROLLED(v, FP32_VECTORS)
                         totals[r][v] =
-                            add_product(totals[r][v], splat((x[r].values + k)[i]), weight[v]);
+                            add_row_product(totals[r][v], r, x[r].values + k + i, weight[v]);
             }
         store_totals(shape, pass->vectors, pass->totals + row * stride, stride, totals);
     }

@@ -4,16 +4,20 @@
 
 #include "kernels/loops/int8_tile.h"
 
-enum { STREAM_ROWS = 4 };
+/* Multiplies the task's first few rows: as many as its tile has. */
+typedef void Stream(const Task *task, size_t totals_stride);
 
 /* Each weight goes from memory to a register once. The task is cut into as many regions as a tile
  * has strips, so that each of the tile's streams reads one long run of memory. */
-INLINE void stream(const Class *c, int rows, const Task *task) {
-    const Tile t = {c, {rows, stream_vectors(c, rows)}, true};
+INLINE void stream(const Class *c, int rows, const Task *task, size_t stride) {
+    const Tile t = {c, {rows, STREAM_VECTORS(rows)}, true};
     const int together = t.shape.vectors < VECTORS_PER_STRIP ? t.shape.vectors : VECTORS_PER_STRIP;
     const Layout *layout = task->layout;
-    const size_t stride = task->strips * STRIP;
-    const size_t region = divide_up(task->strips, (size_t)(t.shape.vectors / together));
+    const size_t region = divide_up(task->strips, (size_t)strips_of(t));
+    /* The first lines, which no earlier step asks for. */
+    for (size_t at = 0; at < BYTES_AHEAD / (size_t)strips_of(t); at += LINE)
+        UNROLLED(i, strips_of(t))
+            __builtin_prefetch(task->packed + (size_t)i * region * layout->strip_bytes + at);
     for (size_t first = 0; first < region * STRIP; first += (size_t)together * LANES) {
         _Alignas(LINE) int8_t split[SPLIT_BYTES];
         Operands o = {.info = span_info(c, layout, 0), .split = split};
@@ -82,41 +86,71 @@ INLINE size_t run_tiles(Tile t, Pass *pass, const Slab *slabs, float *totals, si
 }
 
 INLINE void int8_pass(const Class *c, Pass *pass) {
-    const Shape shape = {int8_rows(c), INT8_VECTORS};
+    const Shape shape = {INT8_ROWS, INT8_VECTORS};
     const SpanInfo info = span_info(c, pass->layout, pass->span);
     Slab slabs[INT8_VECTORS];
     for (int v = 0; v < pass->vectors; v++) unpack_for_tile(c, &info, pass->weights[v], &slabs[v]);
     if (pass->vectors == shape.vectors) {
         size_t left = run_tiles((Tile){c, shape, false}, pass, slabs, pass->totals, 0);
-        run_tiles((Tile){c, {1, shape.vectors}, false}, pass, slabs, pass->totals, left);
+        if (INT8_ROWS > 1)
+            run_tiles((Tile){c, {1, shape.vectors}, false}, pass, slabs, pass->totals, left);
     } else {
-        for (int v = 0; v < pass->vectors; v++)
-            run_tiles((Tile){c, {1, 1}, false}, pass, &slabs[v], pass->totals + (size_t)v * LANES,
-                      0);
+        for (int v = 0; v < pass->vectors; v++) {
+            float *totals = pass->totals + (size_t)v * LANES;
+            size_t left = run_tiles((Tile){c, {4, 1}, false}, pass, &slabs[v], totals, 0);
+            run_tiles((Tile){c, {1, 1}, false}, pass, &slabs[v], totals, left);
+        }
     }
 }
 
-#define DEFINE_STREAM(name, rows)                                                                  \
-    __attribute__((noinline)) static void stream##rows##_##name(const Task *task) {                \
-        stream(&CLASSES[CLASS_##name], rows, task);                                                \
+/* More rows than a stream has take turns on a few strips, which the first turn leaves in cache. */
+static void run_streams(const Task *task, Stream *const *streams) {
+    const size_t turns = divide_up(task->rows, STREAM_ROWS), stride = task->strips * STRIP;
+    const size_t step =
+        turns == 1 ? task->strips : divide_up(STREAM_VECTORS(STREAM_ROWS), VECTORS_PER_STRIP);
+    for (size_t strip = 0; strip < task->strips; strip += step) {
+        Task turn = *task;
+        turn.packed += strip * task->layout->strip_bytes;
+        turn.strips = smaller(step, task->strips - strip);
+        turn.totals += strip * STRIP;
+        for (size_t left = turns, rows_left = task->rows; left; left--) {
+            size_t rows = divide_up(rows_left, left);
+            streams[rows - 1](&turn, stride);
+            turn.prepared += rows * sizeof(Int8Span);
+            turn.totals += rows * stride;
+            rows_left -= rows;
+        }
     }
+}
+
+/* A lone vector of columns would fill a stream's tile with copies of itself. */
+static void run_int8(const Task *task, Stream *const *streams, void (*multiply)(Pass *pass)) {
+    if (task->rows <= STREAMED_BATCH && task->strips * VECTORS_PER_STRIP > 1)
+        run_streams(task, streams);
+    else
+        run_passes(task, INT8_VECTORS, sizeof(Int8Span), multiply);
+}
+
+/* clang-format off */
+#define FOR_EACH_HEIGHT(X, name) \
+    X(name, 1) X(name, 2) X(name, 3) X(name, 4) X(name, 5) X(name, 6) X(name, 7) X(name, 8)
+/* clang-format on */
+_Static_assert(STREAM_ROWS <= 8, "every height of stream must be listed");
+
+#define DEFINE_STREAM(name, rows)                                                                  \
+    static void stream##rows##_##name(const Task *task, size_t stride) {                           \
+        if ((rows) <= STREAM_ROWS) stream(&CLASSES[CLASS_##name], rows, task, stride);             \
+    }
+#define STREAM_ENTRY(name, rows) stream##rows##_##name,
 
 #define DEFINE_INT8_KERNEL(name, ...)                                                              \
-    DEFINE_STREAM(name, 1)                                                                         \
-    DEFINE_STREAM(name, 2)                                                                         \
-    DEFINE_STREAM(name, 3)                                                                         \
-    DEFINE_STREAM(name, 4)                                                                         \
+    FOR_EACH_HEIGHT(DEFINE_STREAM, name)                                                           \
     static void pass_##name(Pass *pass) {                                                          \
         int8_pass(&CLASSES[CLASS_##name], pass);                                                   \
     }                                                                                              \
     static void int8_##name(const Task *task) {                                                    \
-        switch (task->rows) {                                                                      \
-        case 1: stream1_##name(task); break;                                                       \
-        case 2: stream2_##name(task); break;                                                       \
-        case 3: stream3_##name(task); break;                                                       \
-        case STREAM_ROWS: stream4_##name(task); break;                                             \
-        default: run_passes(task, INT8_VECTORS, sizeof(Int8Span), pass_##name);                    \
-        }                                                                                          \
+        static Stream *const streams[] = {FOR_EACH_HEIGHT(STREAM_ENTRY, name)};                    \
+        run_int8(task, streams, pass_##name);                                                      \
     }
 FOR_EACH_CLASS(DEFINE_INT8_KERNEL)
 

@@ -11,74 +11,7 @@
 #ifndef LOWGEMM_INT8_TILE_H
 #define LOWGEMM_INT8_TILE_H
 
-#include "kernels/loops/slab.h"
-
-typedef struct {
-    const Class *c;
-    Shape shape;
-    bool streaming; /* the weights come from `packed` rather than from `slabs` */
-} Tile;
-
-enum { SPLIT_BYTES = MAX_TILE_ROWS * 2 * SPAN };
-
-typedef struct {
-    SpanInfo info;
-    Packed packed[MAX_TILE_VECTORS];
-    const Slab *slabs;
-    Lookahead ahead;
-    float *totals; /* with slabs: the tile's, in memory */
-    size_t totals_stride;
-    const Int8Span *x; /* the tile's first row */
-    int8_t *split;     /* where the tier splits bytes: [row][even k, odd k][SPAN] */
-} Operands;
-
-/* How far ahead of itself a stream asks for memory. */
-enum { STREAM_DISTANCE = 2048 };
-
-/* Tiers whose byte multiply could saturate, or that have none, take even and odd k as int16. */
-INLINE int halves_of(const Class *c) {
-    return splits_bytes(c) ? 2 : 1;
-}
-
-INLINE vint arranged_half(const Class *c, vint values, int half) {
-    if (!splits_bytes(c)) return arrange_values(c, values);
-    return half ? (vint)((vwords)values >> 8) : values & 0x00ff00ff;
-}
-
-INLINE size_t sub_block_at(const Class *c, size_t chunk, int quad) {
-    return c->sub_block == 16 ? 2 * chunk + (size_t)quad / 4 : chunk;
-}
-
-INLINE void split_activations(const Int8Span *x, int rows, int8_t *split) {
-    for (int r = 0; r < rows; r++, split += (size_t)2 * SPAN)
-        UNROLLED(i, SPAN / (4 * LANES)) {
-            size_t k = (size_t)i * 4 * LANES;
-            vwords pairs = (vwords)load_int(x[r].codes + k);
-            store_int(split + k, (vint)((vsigned_words)(pairs << 8) >> 8));
-            store_int(split + SPAN + k, (vint)((vsigned_words)pairs >> 8));
-        }
-}
-
-/* Split slabs have room for value * sub-scale, so their sums need no further multiply. */
-INLINE bool applies_sub_scales(Tile t) {
-    return t.c->sub_block && (t.streaming || !splits_bytes(t.c));
-}
-
-INLINE vint values_at(Tile t, const Operands *o, int v, size_t chunk, int quad, int half) {
-    if (!t.streaming) return (o->slabs[v].values + 8 * chunk)[quad + half * SPAN / 4];
-    return arranged_half(t.c, packed_values(t.c, &o->info, o->packed[v], chunk, quad), half);
-}
-
-INLINE vint activations_at(Tile t, const Operands *o, int row, size_t chunk, int quad, int half) {
-    const int8_t *codes =
-        splits_bytes(t.c) ? o->split + (size_t)(2 * row + half) * SPAN : o->x[row].codes;
-    return splat_quad(t.c, codes + 32 * chunk, quad);
-}
-
-INLINE vint multiplier_at(Tile t, const Operands *o, int v, size_t sub) {
-    if (!t.streaming) return o->slabs[v].sub_scales[sub];
-    return multiplier_of(t.c, packed_sub_scale(t.c, &o->info, o->packed[v], sub));
-}
+#include "kernels/loops/int8_operands.h"
 
 /* Adds quads [first, first + count) of a chunk to `sums`, in whatever width add_dot() uses. */
 INLINE void add_quads(Tile t, const Operands *o, size_t chunk, int first, int count, IntTile sums) {
@@ -91,6 +24,7 @@ INLINE void add_quads(Tile t, const Operands *o, size_t chunk, int first, int co
     UNROLLED(i, count)
         UNROLLED(half, halves_of(t.c)) {
             vint values[MAX_TILE_VECTORS];
+            if (t.streaming && half == 0) prefetch_stream(t, o, chunk, first + i);
             UNROLLED(v, t.shape.vectors) {
                 values[v] = values_at(t, o, v, chunk, first + i, half);
                 if (t.shape.rows > 1) KEEP(values[v]); /* or each row loads it again */
@@ -107,8 +41,42 @@ INLINE void clear_tile(Tile t, IntTile tile) {
         UNROLLED(v, t.shape.vectors) tile[r][v] = splat_int(0);
 }
 
-/* Likewise, but to exact int32 `dots`, and with the sub-scales. */
+/* add_dots() for a tile that splits nibbles. The multiply that widens a run weighs its half. */
+INLINE void add_nibble_dots(Tile t, const Operands *o, size_t chunk, int first, int count,
+                            IntTile dots) {
+    IntTile sums[2];
+    UNROLLED(half, 2) clear_tile(t, sums[half]);
+    UNROLLED(i, count) {
+        vint values[MAX_TILE_VECTORS];
+        prefetch_stream(t, o, chunk, first + i);
+        UNROLLED(v, t.shape.vectors) {
+            values[v] = packed_values(t.c, &o->info, o->packed[v], chunk, first + i);
+            KEEP(values[v]);
+        }
+        UNROLLED(half, 2)
+            UNROLLED(r, t.shape.rows) {
+                vint x = activations_at(t, o, r, chunk, first + i, half);
+                UNROLLED(v, t.shape.vectors)
+                    sums[half][r][v] = add_dot(NIBBLE_CLASS, sums[half][r][v], values[v], x);
+            }
+    }
+    UNROLLED(v, t.shape.vectors) {
+        vint sub_scale =
+            t.c->sub_block ? packed_sub_scale(t.c, &o->info, o->packed[v], chunk) : splat_int(1);
+        UNROLLED(half, 2) {
+            vint multiplier = multiplier_of(NIBBLE_CLASS, sub_scale << 4 * half);
+            UNROLLED(r, t.shape.rows)
+                dots[r][v] += widen_run(NIBBLE_CLASS, sums[half][r][v], multiplier);
+        }
+    }
+}
+
+/* As add_quads(), but to exact int32 `dots`, and with the sub-scales. */
 INLINE void add_dots(Tile t, const Operands *o, size_t chunk, int first, int count, IntTile dots) {
+    if (splits_nibbles(t)) {
+        add_nibble_dots(t, o, chunk, first, count, dots);
+        return;
+    }
     if (!sums_in_int16(t.c) && !applies_sub_scales(t)) {
         add_quads(t, o, chunk, first, count, dots);
         return;
@@ -180,21 +148,6 @@ INLINE void add_block(Tile t, const Operands *o, size_t block, IntTile dots, Flo
         }
 }
 
-/* A stream asks for its codes' lines and its share of the scales'. A slab is asked for within two
- * tiles, which is all that a small batch has. */
-INLINE void prefetch_step(Tile t, Operands *o, size_t chunk) {
-    const int chunks = step_of(t.c) / 32, lines = chunks * t.c->bits + (t.c->block == 16 ? 2 : 1);
-    if (!t.streaming) {
-        look_ahead(&o->ahead, t.shape.vectors, (lines + 1) / 2);
-        return;
-    }
-    UNROLLED(strip, (t.shape.vectors + VECTORS_PER_STRIP - 1) / VECTORS_PER_STRIP) {
-        const uint8_t *ahead = o->packed[strip * VECTORS_PER_STRIP].span + STREAM_DISTANCE +
-                               chunk * (size_t)(lines * LINE / chunks);
-        UNROLLED(line, lines) __builtin_prefetch(ahead + (size_t)line * LINE);
-    }
-}
-
 /* A stream keeps its totals from span to span. Over slabs they live in memory. */
 INLINE void fetch_totals(Tile t, const Operands *o, FloatTile totals) {
     if (!t.streaming) load_totals(t.shape, t.shape.vectors, o->totals, o->totals_stride, totals);
@@ -210,7 +163,7 @@ INLINE void add_short_blocks(Tile t, Operands *o, FloatTile totals) {
     fetch_totals(t, o, totals);
     size_t chunk = 0;
     do {
-        prefetch_step(t, o, chunk);
+        prefetch_slab(t, o);
         UNROLLED(i, blocks) {
             IntTile dots;
             clear_tile(t, dots);
@@ -234,7 +187,7 @@ INLINE void add_long_blocks(Tile t, Operands *o, FloatTile totals) {
         IntTile dots;
         clear_tile(t, dots);
         do {
-            prefetch_step(t, o, chunk);
+            prefetch_slab(t, o);
             add_dots(t, o, chunk, 0, step_of(t.c) / 4, dots);
             chunk += (size_t)step_of(t.c) / 32;
         } while (chunk < end);
@@ -246,7 +199,7 @@ INLINE void add_long_blocks(Tile t, Operands *o, FloatTile totals) {
 }
 
 INLINE void add_span(Tile t, Operands *o, FloatTile totals) {
-    if (splits_bytes(t.c)) split_activations(o->x, t.shape.rows, o->split);
+    if (splits_bytes(t.c)) split_activations(t, o->x, o->split);
     if (t.c->block == 16 || t.c->block == 32)
         add_short_blocks(t, o, totals);
     else

@@ -86,10 +86,10 @@ INLINE size_t run_lut_tiles(int rows, int block, Pass *pass, const Slab *slabs, 
     const int block_shift = __builtin_ctz((unsigned)(pass->layout->encoding.block / block));
     for (; row + (size_t)rows <= pass->rows; row += (size_t)rows) {
         FloatTile totals;
-        fetch_next_rows(pass, rows);
         load_totals(shape, pass->vectors, pass->totals + row * stride, stride, totals);
         for (size_t b = 0; b < span_k / (size_t)block; b++) {
             look_ahead(&pass->ahead, LUT_VECTORS, block / 32 * 3);
+            fetch_next_rows(pass, rows * block / 32);
             add_lut_block(rows, block, slabs, (const LutSpan *)pass->prepared + row, b,
                           b >> block_shift, totals);
         }
@@ -99,7 +99,6 @@ INLINE size_t run_lut_tiles(int rows, int block, Pass *pass, const Slab *slabs, 
 }
 
 static void lut_pass(Pass *pass) {
-
     Slab slabs[LUT_VECTORS];
     unpack_lut_slabs(pass, slabs);
     if (lut_block_of(pass->layout) == 32)
@@ -108,8 +107,9 @@ static void lut_pass(Pass *pass) {
         run_lut_tiles(1, 64, pass, slabs, run_lut_tiles(LUT_ROWS, 64, pass, slabs, 0));
 }
 
+/* Tables are large, so the next span's are fetched a chunk's worth at a time. */
 static void lut_kernel(const Task *task) {
-    run_passes(task, LUT_VECTORS, sizeof(LutSpan), lut_pass);
+    run_passes(task, LUT_VECTORS, sizeof(LutSpan) / (SPAN / 32), lut_pass);
 }
 
 #endif

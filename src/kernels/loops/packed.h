@@ -34,15 +34,14 @@ INLINE vint field_at(const uint8_t *lines, int quad, int width, int to) {
     vint line = load_int(lines + (size_t)(quad * width / 8) * LINE);
     int from = quad * width % 8;
     if (width == 8) return line;
-    return (from >= to ? line >> (from - to) : line << (to - from)) &
-           0x01010101U * (((1U << width) - 1) << to);
+    return (from >= to ? line >> (from - to) : line << (to - from)) & field_mask(width) << to;
 }
 
 /* The unsigned values of the `quad`th four k from the start of a chunk of 32. */
 INLINE vint packed_values(const Class *c, const SpanInfo *info, Packed w, size_t chunk, int quad) {
     const uint8_t *lines =
         w.span + 4 * w.column + info->shape.codes_at + chunk * (size_t)c->bits * LINE;
-    int low = low_bits_of(c);
+    int low = low_bits_of(c->bits);
     vint codes = field_at(lines, quad, low, 0);
     if (c->bits > low) codes |= field_at(lines + (size_t)low * LINE, quad, c->bits - low, low);
     return has_table(c) ? shuffle_bytes(info->table, codes) : codes;

@@ -56,26 +56,30 @@ INLINE int vectors_for(int group) {
     return (SPAN / group + LANES - 1) / LANES;
 }
 
-/* Each group's sum of ints, or the bits of its floats' largest magnitude. */
-INLINE PerGroup reduce_groups(bool maximum, const void *span, int group) {
-    vint partial[MAX_BLOCKS];
-    UNROLLED(g, SPAN / group)
-        UNROLLED(i, group / LANES) {
-            vint v = load_int((const uint8_t *)span + (size_t)(g * group / LANES + i) * sizeof v);
-            if (maximum) v &= MAGNITUDE_BITS;
-            partial[g] = i ? combine(maximum, partial[g], v) : v;
-        }
-    /* Each round halves the lanes that a group occupies. */
-    UNROLLED(round, __builtin_ctz(LANES)) {
-        const int count = SPAN / group >> round;
-        UNROLLED(i, (count + 1) / 2) {
-            vint a = partial[2 * i], b = partial[2 * i + (count > 1)];
+/* Reduces `count` vectors over `rounds` rounds, each of which combines neighbouring lanes. */
+INLINE PerGroup fold_lanes(bool maximum, vint *partial, int count, int rounds) {
+    UNROLLED(round, rounds) {
+        const int left = count >> round;
+        UNROLLED(i, (left + 1 + !left) / 2) {
+            vint a = partial[2 * i], b = partial[2 * i + (left > 1)];
             partial[i] = combine(maximum, alternate_lanes(a, b, 0), alternate_lanes(a, b, 1));
         }
     }
+    const int left = count >> rounds;
     PerGroup results;
-    UNROLLED(i, vectors_for(group)) results.vectors[i] = partial[i];
+    UNROLLED(i, left + !left) results.vectors[i] = partial[i];
     return results;
+}
+
+/* The bits of each group's largest magnitude. */
+INLINE PerGroup largest_of_groups(const float *x, int group) {
+    vint partial[MAX_BLOCKS];
+    UNROLLED(g, SPAN / group)
+        UNROLLED(i, group / LANES) {
+            vint bits = load_int(x + (size_t)(g * group + i * LANES)) & MAGNITUDE_BITS;
+            partial[g] = i ? larger_int(partial[g], bits) : bits;
+        }
+    return fold_lanes(true, partial, SPAN / group, __builtin_ctz(LANES));
 }
 
 INLINE void store_groups(float *to, const PerGroup *from, int group) {
@@ -90,23 +94,26 @@ INLINE void store_bytes(int8_t *bytes, const vint *values, int count) {
     }
 }
 
-INLINE void store_sums(const vint *codes, int group, Int8Span *span) {
-    PerGroup sums = reduce_groups(false, codes, group);
+INLINE void store_sums(PerGroup sums, int group, Int8Span *span) {
     UNROLLED(i, vectors_for(group)) sums.vectors[i] = (vint)to_float(sums.vectors[i]);
     store_groups(SUMS_OF(span, group), &sums, group);
 }
 
-/* Stores a span's codes with their sums. Those of a NaN block are arbitrary; its scale hides them.
- */
+/* Saturates and stores a span's codes, with their sums. A NaN block's scale hides its codes. */
 INLINE void store_codes(const vint *codes, size_t block, Int8Span *span) {
+    vint quads[SPAN_VECTORS / 4];
     store_bytes(span->codes, codes, SPAN_VECTORS);
-    if (block == 16 || block == SPAN) store_sums(codes, 16, span);
+    UNROLLED(i, SPAN_VECTORS / 4)
+        quads[i] = sum_bytes(load_int(span->codes + (size_t)i * 4 * LANES));
+    PerGroup sums = fold_lanes(false, quads, SPAN_VECTORS / 4, 2);
+    store_sums(sums, 16, span);
     if (block == 16) return;
-    store_sums(codes, 32, span);
+    sums = fold_lanes(false, sums.vectors, vectors_for(16), 1);
+    store_sums(sums, 32, span);
     for (size_t b = 0, g = 0; block > 32 && (b + 1) * block <= SPAN; b++) {
-        float sum = 0;
-        for (size_t i = 0; i < block / 32; i++) sum += span->sums_of_32[g++];
-        span->long_sums[b] = sum;
+        uint32_t sum = 0;
+        for (size_t i = 0; i < block / 32; i++) sum += sums.ints[g++];
+        span->long_sums[b] = (float)(int32_t)sum;
     }
 }
 
@@ -138,7 +145,7 @@ INLINE void fit_long_blocks(const PerGroup *largest, size_t block, float *scales
 
 INLINE void quantize_blocks(const float *x, size_t block, int group, bool two_terms,
                             Int8Span *spans) {
-    PerGroup largest = reduce_groups(true, x, group), scales, inverses;
+    PerGroup largest = largest_of_groups(x, group), scales, inverses;
     if (block == (size_t)group) {
         fit_short_blocks(&largest, group, &scales, &inverses);
         store_groups(spans[0].scales, &scales, group);
@@ -184,11 +191,9 @@ static float measure_row(const RowJob *job) {
             below = larger_int(below, bits ^ ~(uint32_t)MAGNITUDE_BITS);
         }
     }
-    uint32_t high = 0, low = 0;
-    for (int lane = 0; lane < LANES; lane++) {
-        high = above[lane] > high ? above[lane] : high;
-        low = below[lane] > low ? below[lane] : low;
-    }
+    /* Lane 0 gets the largest of the first vector, and lane 1 that of the second. */
+    PerGroup largest = fold_lanes(true, (vint[]){above, below}, 2, __builtin_ctz(LANES));
+    uint32_t high = largest.ints[0], low = largest.ints[1];
     return fit_row_range(-float_from_bits(low), float_from_bits(high), high > low ? high : low,
                          job->range);
 }
@@ -196,10 +201,8 @@ static float measure_row(const RowJob *job) {
 static void quantize_in_range(const float *x, size_t count, float inverse, float zero_point,
                               size_t block, Int8Span *span) {
     vint codes[SPAN_VECTORS], zero = round_to_int(splat(zero_point));
-    UNROLLED(i, SPAN_VECTORS) {
-        vint code = round_to_int(load_float(x + (size_t)i * LANES) * inverse) + zero;
-        codes[i] = smaller_int(larger_int(code, splat_int(-128U)), splat_int(127));
-    }
+    UNROLLED(i, SPAN_VECTORS)
+        codes[i] = round_to_int(load_float(x + (size_t)i * LANES) * inverse) + zero;
     if (count < SPAN) memset((uint32_t *)codes + count, 0, (SPAN - count) * sizeof(uint32_t));
     UNROLLED(i, MAX_BLOCKS / LANES) store_float(span->scales + (size_t)i * LANES, splat(1));
     if (block == SPAN)

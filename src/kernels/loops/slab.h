@@ -1,5 +1,4 @@
-/* Slabs: one span of a few vectors of columns, unpacked into the L1 cache for many rows to share.
- */
+/* Slabs: one span of a few vectors of columns, unpacked into the L1 cache for many rows. */
 #ifndef LOWGEMM_SLAB_H
 #define LOWGEMM_SLAB_H
 

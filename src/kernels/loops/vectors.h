@@ -12,6 +12,7 @@ typedef int32_t vsigned __attribute__((vector_size(4 * LANES)));
 typedef uint16_t vwords __attribute__((vector_size(4 * LANES)));
 typedef int16_t vsigned_words __attribute__((vector_size(4 * LANES)));
 typedef uint8_t vbytes __attribute__((vector_size(4 * LANES)));
+typedef int8_t vsigned_bytes __attribute__((vector_size(4 * LANES)));
 
 enum { VECTORS_PER_STRIP = STRIP / LANES, MAX_TILE_ROWS = 12, MAX_TILE_VECTORS = 4 };
 
@@ -28,8 +29,7 @@ typedef struct {
 #endif
 /* NOLINTEND(bugprone-macro-parentheses) */
 
-/* Pins a value to a register here. Otherwise compilers reorder integer sums into trees that spill.
- */
+/* Pins a value to a register here, or compilers reorder integer sums into trees that spill. */
 #ifdef __aarch64__
 #define KEEP(v) __asm__ volatile("" : "+w"(v))
 #else

@@ -42,18 +42,12 @@ INLINE vint widen_run(const Class *c, vint sums, vint multiplier) {
     return (sums_in_int16(c) ? (vint)vpaddlq_s16((int16x8_t)sums) : sums) * multiplier;
 }
 
-INLINE int int8_rows(const Class *c) {
-    (void)c;
-    return 2;
-}
-
-INLINE int stream_vectors(const Class *c, int rows) {
-    (void)c;
-    return rows <= 2 ? 4 : 2;
-}
-
 #define TIER lowgemm_kernels_neon
+#define INT8_ROWS 2
 #define INT8_VECTORS 4
+#define STREAM_ROWS 4
+#define STREAM_VECTORS(rows) ((rows) <= 2 ? 4 : 2)
+#define STREAMED_BATCH 4
 #define FP32_ROWS 6
 #define FP32_VECTORS 4
 #define FP32_DEPTH 256

@@ -30,8 +30,8 @@ INLINE vint larger_int(vint a, vint b) {
     return (vint)vmaxq_s32((int32x4_t)a, (int32x4_t)b);
 }
 
-INLINE vint smaller_int(vint a, vint b) {
-    return (vint)vminq_s32((int32x4_t)a, (int32x4_t)b);
+INLINE vint sum_bytes(vint signed_bytes) {
+    return (vint)vpaddlq_s16(vpaddlq_s8((int8x16_t)signed_bytes));
 }
 
 INLINE vint load_lowest_lane(const void *from) {
@@ -66,9 +66,12 @@ INLINE void store_f16(void *to, vfloat v) {
     vst1_u8(to, (uint8x8_t)vcvt_f16_f32((float32x4_t)v));
 }
 
+INLINE int16x8_t narrow_to_words(vint a, vint b) {
+    return vqmovn_high_s32(vqmovn_s32((int32x4_t)a), (int32x4_t)b);
+}
+
 INLINE vint narrow_to_bytes(vint a, vint b, vint c, vint d) {
-    return (vint)vuzp1q_s8((int8x16_t)vuzp1q_s16((int16x8_t)a, (int16x8_t)b),
-                           (int8x16_t)vuzp1q_s16((int16x8_t)c, (int16x8_t)d));
+    return (vint)vqmovn_high_s16(vqmovn_s16(narrow_to_words(a, b)), narrow_to_words(c, d));
 }
 
 INLINE vint alternate_lanes(vint a, vint b, int odd) {
@@ -102,8 +105,7 @@ INLINE vint add_planes(vint sums, vint entries) {
                              8);
 }
 
-/* Arm multiplies signed by signed bytes, so 8-bit values give up 128, which each block adds back.
- */
+/* Arm multiplies signed bytes, so 8-bit values give up 128, which each block adds back. */
 INLINE int value_bias(const Class *c) {
     return c->value_bits == 8 ? 128 : 0;
 }

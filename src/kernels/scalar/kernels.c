@@ -20,6 +20,28 @@ static float multiply_add(bool fused, float a, float b, float c) {
     return fused ? fmaf(a, b, c) : a * b + c;
 }
 
+/* ---- Packing ---- */
+
+static void write_field(const uint8_t *codes, int from, int width, uint8_t *lines) {
+    for (int quad = 0; quad < 8; quad++) {
+        size_t word = (size_t)(quad * width / 8) * STRIP;
+        uint32_t field = load_raw(codes, (size_t)quad, 4) >> from & field_mask(width);
+        store_raw(lines, word, 4, load_raw(lines, word, 4) | field << quad * width % 8);
+    }
+}
+
+static void write_codes(const Span columns[STRIP], int bits, size_t chunks, uint8_t *lines) {
+    int low = low_bits_of(bits);
+    memset(lines, 0, chunks * (size_t)bits * LINE);
+    for (size_t chunk = 0; chunk < chunks; chunk++, lines += (size_t)bits * LINE)
+        for (size_t column = 0; column < STRIP; column++) {
+            const uint8_t *codes = columns[column].codes + 32 * chunk;
+            write_field(codes, 0, low, lines + 4 * column);
+            if (bits > low)
+                write_field(codes, low, bits - low, lines + (size_t)low * LINE + 4 * column);
+        }
+}
+
 /* ---- Preparing ---- */
 
 static void read_input_span(const RowJob *job, size_t span, float x[SPAN]) {
@@ -267,6 +289,7 @@ DEFINE_KERNEL(fused_lut_kernel, true, LOWGEMM_COMPUTE_LUT)
 DEFINE_KERNEL(fused_fp32_kernel, true, LOWGEMM_COMPUTE_FP32)
 
 const Kernels lowgemm_kernels_scalar = {
+    .write_codes = write_codes,
     .prepare = prepare,
     .finish = finish,
     .int8 = {FOR_EACH_CLASS(INT8_ENTRY)},
@@ -276,6 +299,7 @@ const Kernels lowgemm_kernels_scalar = {
 
 const Kernels lowgemm_kernels_scalar_fused = {
     .fused = true,
+    .write_codes = write_codes,
     .prepare = prepare,
     .finish = finish,
     .int8 = {FOR_EACH_CLASS(FUSED_INT8_ENTRY)},

@@ -1,6 +1,5 @@
 /* SSE2, which every x86-64 CPU has. With no byte multiply it splits every class into int16, and
- * with no byte shuffle it leaves lut to the scalar tier. docs/kernels.md has the measured shapes.
- */
+ * with no byte shuffle it leaves lut to the scalar tier. */
 #include "kernels/x86/sse.h"
 
 INLINE vint load_u8(const void *from) {
@@ -16,8 +15,9 @@ INLINE vint larger_int(vint a, vint b) {
     return choose((vsigned)a > (vsigned)b, a, b);
 }
 
-INLINE vint smaller_int(vint a, vint b) {
-    return choose((vsigned)a > (vsigned)b, b, a);
+INLINE vint sum_bytes(vint signed_bytes) {
+    vsigned_words even = (vsigned_words)((vwords)signed_bytes << 8) >> 8;
+    return dot_words((vint)(even + ((vsigned_words)signed_bytes >> 8)), splat_int(0x00010001));
 }
 
 /* For value tables only. Out of line, because sixteen loads would bloat every unrolled loop. */
@@ -44,18 +44,12 @@ INLINE vint add_dot(const Class *c, vint sums, vint values, vint x) {
     return add_word_products(sums, values, x);
 }
 
-INLINE int int8_rows(const Class *c) {
-    (void)c;
-    return 1;
-}
-
-INLINE int stream_vectors(const Class *c, int rows) {
-    (void)c;
-    return rows <= 2 ? 4 : 2;
-}
-
 #define TIER lowgemm_kernels_sse2
+#define INT8_ROWS 1
 #define INT8_VECTORS 4
+#define STREAM_ROWS 4
+#define STREAM_VECTORS(rows) ((rows) <= 2 ? 4 : 2)
+#define STREAMED_BATCH 4
 #define FP32_ROWS 3
 #define FP32_VECTORS 4
 #define FP32_DEPTH 256

@@ -15,17 +15,12 @@ INLINE vint load_i8(const void *from) {
     return (vint)_mm_cvtepi8_epi32(load_lowest_lane(from));
 }
 
-INLINE int int8_rows(const Class *c) {
-    return splits_bytes(c) || c->sub_block ? 1 : 2;
-}
-
-INLINE int stream_vectors(const Class *c, int rows) {
-    (void)c;
-    return rows <= 2 ? 4 : 2;
-}
-
 #define TIER lowgemm_kernels_sse41
+#define INT8_ROWS 1
 #define INT8_VECTORS 4
+#define STREAM_ROWS 4
+#define STREAM_VECTORS(rows) ((rows) <= 2 ? 4 : 2)
+#define STREAMED_BATCH 4
 #define FP32_ROWS 3
 #define FP32_VECTORS 4
 #define FP32_DEPTH 256

@@ -13,8 +13,7 @@ INLINE vfloat multiply_add(vfloat a, vfloat b, vfloat c) {
 #endif
 }
 
-/* multiply_add in place. Left to itself, GCC moves a long chain's total from register to register.
- */
+/* multiply_add in place. Otherwise GCC moves a long chain's total from register to register. */
 INLINE vfloat add_product(vfloat total, vfloat a, vfloat b) {
 #if FUSED
     __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(total) : "v"(a), "v"(b));
@@ -55,8 +54,8 @@ INLINE vint add_word_products(vint sums, vint a, vint b) {
 
 INLINE vint splat_quad(const Class *c, const int8_t *codes, int quad) {
     (void)c;
-#if LANES ==                                                                                       \
-    4 /* no broadcast from memory: one shuffle of a wide load beats a narrow load and one */
+#if LANES == 4
+    /* With no broadcast from memory, shuffling a wide load beats shuffling a narrow one. */
     Ints four = _mm_load_si128((const Ints *)(const void *)codes + quad / 4);
     switch (quad % 4) {
     case 0: return (vint)_mm_shuffle_epi32(four, 0x00);

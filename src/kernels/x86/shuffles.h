@@ -8,8 +8,9 @@ INLINE vint larger_int(vint a, vint b) {
     return (vint)X86(max_epi32)((Ints)a, (Ints)b);
 }
 
-INLINE vint smaller_int(vint a, vint b) {
-    return (vint)X86(min_epi32)((Ints)a, (Ints)b);
+INLINE vint sum_bytes(vint signed_bytes) {
+    Ints pairs = X86(maddubs_epi16)((Ints)splat_int(0x01010101), (Ints)signed_bytes);
+    return dot_words((vint)pairs, splat_int(0x00010001));
 }
 
 INLINE vint shuffle_bytes(vint table, vint indexes) {
