@@ -10,7 +10,7 @@ def write(folder: Path, page: Path) -> None:
     """Leaves alone what has no stored results, and prints the rows that miss a target."""
     stored = {name: Results.load(folder / f"{name}.json") for name in plan.sections(False)}
     limits = Limits.load(folder / "limits.json")
-    by_tier = {tier: stored[tier] for tier in ("avx2", *plan.SSE_TARGETS)}
+    by_tier = {tier: stored[tier] for tier in plan.LOWER_TIERS}
     # Each part of the page: the section that it rests on, and its text.
     parts = {
         "prefill": ("prefill", tables.prefill(stored["prefill"])),
@@ -22,7 +22,8 @@ def write(folder: Path, page: Path) -> None:
         "packing": ("packing", tables.packing(stored["packing"])),
         "overhead": ("packing", tables.overhead(stored["packing"], limits)),
         "xnnpack": ("xnnpack", tables.xnnpack(stored["xnnpack"])),
-        "tiers": (max(by_tier, key=lambda tier: len(by_tier[tier].arms)), tables.tiers(by_tier)),
+        "avx2": ("avx2", tables.prefill(stored["avx2"])),
+        "sse": ("sse2", tables.sse(by_tier)),
         "worst": ("sweep", tables.worst(stored["sweep"])),
     }
     for name, (section, text) in parts.items():

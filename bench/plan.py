@@ -48,8 +48,8 @@ DECODE_FORMATS = {name: row for name, row in FORMATS.items() if name != "nbits2-
 LUT_FORMATS = ("nbits2-32", "nbits2-128")
 MODE_FORMATS = ("nbits2-32", "nbits4-32", "Q8_0")
 FP32_FORMAT, FP32_ROWS = "nbits4-32", (1, 2, 4, 8, 16, 32, 128, 512)
-AVX2_FORMATS = ("nbits4-32", "nbits4-128", "Q4_0", "Q8_0", "Q4_K", "Q6_K")
 SSE_FORMAT, SSE_TARGETS = "nbits4-32", {"sse41": 1.1, "sse2": 0.75}
+LOWER_TIERS = ("avx2", *SSE_TARGETS)
 TINY_CALL = Arm("Q4_0", 16, 32, 1, who="call")
 
 GRID_SHAPES = ((16, 1024), (128, 1024), (4096, 1024), (11008, 4096), (32000, 4096))
@@ -156,7 +156,7 @@ def sections(everything: bool) -> dict[str, list[Race]]:
         "fp32": [_with_hosts(square(FP32_FORMAT, m, mode="fp32") for m in FP32_ROWS)],
         "packing": [*([packing_arm(name)] for name in FORMATS), [TINY_CALL]],
         "xnnpack": [_grid(shape, everything) for shape in GRID_SHAPES],
-        "avx2": _prefill(FORMATS, THREADS) if everything else _prefill(AVX2_FORMATS, [1]),
+        "avx2": _prefill(FORMATS, THREADS),
         **{tier: _prefill([SSE_FORMAT], [1]) for tier in SSE_TARGETS},
         "sweep": _sweep(everything),
     }

@@ -3,6 +3,8 @@
 
 TESTS += test-bench
 BENCH_COMMAND = PYTHONPATH=build/python $(PYTHON) -m bench
+IS_X86 := $(filter x86_64,$(shell uname -m))
+BENCH_C := bench/read.c $(if $(IS_X86),bench/avx2_only.c)
 GGML_AVX2 = $(LLAMA_PACKAGE)-ggml-avx2
 
 .PHONY: bench bench-kernels bench-sweep bench-run bench-tools ggml-avx2 test-bench
@@ -10,7 +12,7 @@ GGML_AVX2 = $(LLAMA_PACKAGE)-ggml-avx2
 # The hosts' rules add their end-to-end benchmarks to BENCHES.
 bench: bench-kernels bench-sweep $(BENCHES)
 
-bench-kernels: bench-tools $(if $(filter x86_64,$(shell uname -m)),ggml-avx2)
+bench-kernels: bench-tools $(if $(IS_X86),ggml-avx2)
 	$(BENCH_COMMAND) kernels page $(BENCH)
 
 bench-sweep: bench-tools
@@ -19,12 +21,12 @@ bench-sweep: bench-tools
 bench-run: bench-tools
 	$(BENCH_COMMAND) $(BENCH)
 
-bench-tools: all python llama-host build/bench/libread.so
+bench-tools: all python llama-host $(BENCH_C:bench/%.c=build/bench/lib%.so)
 
-build/bench/libread.so: bench/read.c
+build/bench/lib%.so: bench/%.c
 	@mkdir -p $(@D)
 	$(CC) -std=c11 -O2 -march=native -fopenmp -Wall -Wextra -Wpedantic -Wshadow -Werror \
-	    -shared -fPIC $< -o $@
+	    -D_GNU_SOURCE -shared -fPIC $< -o $@
 
 # The peer of the avx2 tier: the pinned ggml, as it builds on a CPU whose best is AVX2.
 ggml-avx2: llama-host
@@ -40,8 +42,8 @@ ggml-avx2: llama-host
 test-bench: bench-tools
 	PYTHONPATH=build/python $(PYTHON) -m pytest tests/bench
 
-TIDIED_APART += bench/read.c
+TIDIED_APART += bench/%
 .PHONY: tidy-bench
 tidy: tidy-bench
 tidy-bench:
-	@$(call clang_tidy,$(filter $(ONLY),bench/read.c),-- -std=c11 -fopenmp)
+	@$(call clang_tidy,$(filter $(ONLY),$(BENCH_C)),-- -std=c11 -fopenmp -D_GNU_SOURCE)

@@ -1,5 +1,6 @@
 """Runs one section in a process of its own, since lowgemm reads LOWGEMM_ISA once."""
 
+import ctypes
 import multiprocessing
 import os
 import subprocess
@@ -15,10 +16,12 @@ from .measure import measure
 from .peers import ggml, ort, xnnpack
 from .results import Arm, Results
 
-TIER_ENVIRONMENTS = {
-    "avx2": {"LOWGEMM_ISA": "avx2", "GGML_LIBRARIES": str(report.ROOT / "build/bench/ggml-avx2")},
-    **{tier: {"LOWGEMM_ISA": tier} for tier in plan.SSE_TARGETS},
+AVX2_ONLY = report.ROOT / "build/bench/libavx2_only.so"
+_AVX2_PEERS = {
+    "LD_PRELOAD": str(AVX2_ONLY),
+    "GGML_LIBRARIES": str(report.ROOT / "build/bench/ggml-avx2"),
 }
+TIER_ENVIRONMENTS = {tier: {"LOWGEMM_ISA": tier, **_AVX2_PEERS} for tier in plan.LOWER_TIERS}
 # OpenMP's workers (ggml's and lowgemm's) spin about as long as ONNX Runtime's, and then sleep.
 ENVIRONMENT = {"GOMP_SPINCOUNT": "30000", "OPENBLAS_NUM_THREADS": "1"}
 
@@ -52,6 +55,9 @@ def _measure(name: str, races: Sequence[plan.Race], rounds: int, ring_bytes: int
     results = Results({"tier": lowgemm.isa(), "hardware": report.hardware(), "peers": peers})
     if name in TIER_ENVIRONMENTS and lowgemm.isa() != name:
         print(f"{name}: skipped, since this CPU or build lacks the tier", flush=True)
+        return results
+    if name in plan.LOWER_TIERS and not ctypes.CDLL(str(AVX2_ONLY)).shows_at_most_avx2() & 1:
+        print(f"{name}: skipped, since this CPU cannot hold the peers to AVX2", flush=True)
         return results
     if max(arm.threads for race in races for arm in race) > len(os.sched_getaffinity(0)):
         print(f"{name}: more threads than CPUs (is OMP_PROC_BIND set?); distrust the figures")

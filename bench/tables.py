@@ -67,11 +67,11 @@ def prefill(results: Results) -> str:
                 name,
                 *_versus(results, one, target, two, two.host),
                 _at_least(results.speedup(two), target),
-                f"{avx2_target}x",
+                f"{target}x",
                 _at_least(results.speedup(two, one), 1.85),
             ]
         )
-    return table(["Format", *VERSUS, "On 2 threads", "AVX2 target", "Scaling"], rows)
+    return table(["Format", *VERSUS, "On 2 threads", "Target", "Scaling"], rows)
 
 
 def decode(results: Results) -> str:
@@ -175,18 +175,13 @@ def xnnpack(results: Results) -> str:
     return table(["N x K", "Format", *VERSUS[1:], "Target", "Of our qc4w", "Target"], rows)
 
 
-def tiers(by_tier: dict[str, Results]) -> str:
-    measured = [name for name in plan.FORMATS if square(name) in by_tier["avx2"].arms]
-    cases = [
-        *(("avx2", name, plan.FORMATS[name].target) for name in measured),
-        *((tier, plan.SSE_FORMAT, target) for tier, target in plan.SSE_TARGETS.items()),
-    ]
-    rows = []
-    for tier, name, target in cases:
-        host, *figures = _versus(by_tier[tier], square(name), target)
-        built = ", AVX2" if host.startswith("ggml") else ", its best"
-        rows.append([f"`{tier}`", name, host + built, *figures, f"{target}x"])
-    return table(["Tier", "Format", *VERSUS, "Target"], rows)
+def sse(by_tier: dict[str, Results]) -> str:
+    arm = square(plan.SSE_FORMAT)
+    rows = (
+        [f"`{tier}`", *_versus(by_tier[tier], arm, target), f"{target}x"]
+        for tier, target in plan.SSE_TARGETS.items()
+    )
+    return table(["Tier", *VERSUS, "Target"], rows)
 
 
 def cells(results: Results) -> Sequence[Arm]:

@@ -40,10 +40,11 @@ def perplexities(name: str, variants: list[tuple[int, str]]) -> list[float]:
 def accuracy_table() -> str:
     rows = []
     for name in REAL_MODELS:
-        exact, *others = perplexities(name, [(8, ""), (8, "lm_head"), (4, "")])
+        exact, *others = perplexities(name, [(8, ""), (8, "lm_head"), (4, ""), (4, "lm_head")])
         rows.append([name, f"{exact:.2f}", *(f"{p:.2f} ({p / exact - 1:+.2%})" for p in others)])
         print(*rows[-1], sep=" | ", flush=True)
-    return report.table(["Model", "fp32", "8 bits", "8 bits, `lm_head` skipped", "4 bits"], rows)
+    skipped = "`lm_head` skipped"
+    return report.table(["Model", "fp32", "8 bits", skipped, "4 bits", skipped], rows)
 
 
 def generate(model: Any) -> None:

@@ -1,7 +1,7 @@
 """Thin wrappers around the real hosts: peers for the benchmarks, and oracles for the tests.
 
 Each module has `matmul()` for one product. For timing, `bind()` gives a `Product` over `copies`
-separate copies of one matrix, which the host multiplies in one call, as it runs a model's layers.
+separate matrices, which the host multiplies in one call, as it runs a model's layers.
 """
 
 import math

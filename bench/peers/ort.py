@@ -69,7 +69,8 @@ def _model(weights: NBits, copies: int, level: int) -> tuple[bytes, dict[str, ND
     tensors = [t for t in (weights.codes, weights.scales, weights.zero_points) if t is not None]
     nodes, constants = [helper.make_node("Exp", ["exponents"], ["powers"])], {}
     for copy in range(copies):
-        inputs = {f"w{copy}.{index}": tensor.copy() for index, tensor in enumerate(tensors)}
+        # A session keeps one buffer for equal prepacked weights, which would then stay in cache.
+        inputs = {f"w{copy}.{i}": np.roll(tensor, copy) for i, tensor in enumerate(tensors)}
         constants.update(inputs)
         node = helper.make_node(
             "MatMulNBits",
@@ -104,7 +105,7 @@ class Layers:
     ) -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
-        # There is nothing to fuse, and no copy may be merged with another.
+        # There is nothing to fuse.
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         # Long enough to spin from each call to the next; by default it spins on for 100 ms or more.
         options.add_session_config_entry("session.intra_op.spin_duration_us", "2000")

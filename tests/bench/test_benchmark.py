@@ -5,12 +5,15 @@ import shutil
 import subprocess
 import sys
 from itertools import chain
+from pathlib import Path
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 
 from bench import page, plan, report, run, timing
 from bench.measure import measure
+from bench.peers import ort
 from bench.results import Arm, Results
 
 RING_BYTES = 1 << 17
@@ -107,6 +110,22 @@ def test_lower_tier_runs_in_its_own_process(monkeypatch):
     results = run.section("scalar", [[arm]], rounds=1, ring_bytes=RING_BYTES)
     assert results.about["tier"] == "scalar"
     assert results[arm].error < ERROR_BOUNDS["int8"]
+
+
+def test_onnxruntime_gets_weights_that_it_cannot_share():
+    weights = ort.quantize(np.random.default_rng(0).standard_normal((8, 64)), 4, 32)
+    _, constants = ort._model(weights, copies=5, level=4)
+    assert len({tensor.tobytes() for tensor in constants.values()}) == 5 * 2
+
+
+def test_peers_of_the_lower_tiers_see_at_most_avx2():
+    if "cpuid_fault" not in Path("/proc/cpuinfo").read_text():
+        pytest.skip("this CPU cannot trap CPUID")
+    environment = {"LD_PRELOAD": str(run.AVX2_ONLY)}
+    info = subprocess.check_output([report.ROOT / "build/lowgemm", "info"], env=environment)
+    runnable = set(re.findall(rb"(\w+) +runs here", info))
+    assert b"sse2" in runnable
+    assert not runnable & {b"avxvnni", b"avx512", b"avx512vnni"}
 
 
 def test_unknown_format_is_refused():
