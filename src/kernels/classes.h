@@ -8,7 +8,7 @@
 typedef enum {
     ZERO_POINT,     /* (value - offset) * scale; the offset is one constant, or stored per block */
     MINIMUM,        /* value * scale + offset */
-    SUB_ZERO_POINT, /* (value - offset) * (scale * sub_scale); a constant offset, a power of two */
+    SUB_ZERO_POINT, /* (value - offset) * (scale * sub_scale); the offset is 2^(value_bits - 1) */
     SUB_MINIMUM     /* value * (scale * sub_scale) - offset * sub_minimum */
 } Scaling;
 

@@ -157,27 +157,40 @@ TIER_TEST(minus_128_is_never_negated) {
     assert_answer(INTEGERS(.bits = 8, .k = 32, .w = -128), .x = -127, .answer = 520192);
 }
 
+/* Rows that are already quantized can hold -128. Every weight is `w`. */
+static void assert_quantized_answer(const Case *c, int value, int w) {
+    for (size_t i = 0; i < COUNT(ROW_COUNTS); i++) {
+        size_t rows = ROW_COUNTS[i], bytes = rows * sizeof(int32_t);
+        lowgemm_input x = input_of(c, rows, memset(buffer(rows * c->k), value, rows * c->k));
+        x.type = LOWGEMM_I8;
+        x.compute = LOWGEMM_COMPUTE_INT8_ROW;
+        x.row_scales = floats(rows, 1);
+        x.row_zero_points = memset(buffer(bytes), 0, bytes);
+        const float *y = product(c, &x, 1), answer = (float)((int)c->k * w * value);
+        for (size_t at = 0; at < rows * c->n; at++)
+            expect(y[at] == answer, "M=%zu, x=%d: got %.9g, not %.9g", rows, value, y[at], answer);
+    }
+}
+
 /* Every way to split an activation into nibbles, against the largest sums that they can make. */
 TIER_TEST(every_activation_is_exact_against_the_largest_code) {
-    enum { K = 64 };
-    Case c = INTEGERS(.bits = 8, .k = K, .w = 127);
-    c.compute = LOWGEMM_COMPUTE_INT8_ROW;
-    const float scale = 1;
-    const int32_t zero_point = 0;
-    void *row = buffer(K);
-    lowgemm_input x = input_of(&c, 1, row);
-    x.type = LOWGEMM_I8;
-    x.row_scales = &scale;
-    x.row_zero_points = &zero_point;
-    lowgemm_output y = new_output(&c, 1);
-    for (int value = -128; value <= 127; value++) {
-        memset(row, value, K);
-        assert_ok(lowgemm_matmul(c.weights, &x, &y, 1));
-        for (size_t n = 0; n < c.n; n++) {
-            float got = ((const float *)y.data)[n];
-            expect(got == (float)(K * 127 * value), "x=%d: Y[%zu] is %.9g", value, n, got);
-        }
+    Case c = INTEGERS(.bits = 8, .k = 32, .w = 127);
+    for (int value = -128; value <= 127; value++) assert_quantized_answer(&c, value, 127);
+}
+
+/* Codes of 0 are weights of -32, and eight of their products with -128 make 2^15. */
+TIER_TEST(six_bit_runs_hold_the_most_negative_operands) {
+    enum { BYTES = 210, SUB_SCALES = 192, SCALE = 208 };
+    unsigned char *blocks = memset(buffer((size_t)COLUMNS * BYTES), 0, (size_t)COLUMNS * BYTES);
+    for (size_t n = 0; n < COLUMNS; n++) {
+        memset(blocks + n * BYTES + SUB_SCALES, -128, 16);
+        store_element(LOWGEMM_F16, blocks + n * BYTES + SCALE, 0, 1);
     }
+    lowgemm_weights *weights = NULL;
+    assert_ok(lowgemm_from_ggml("Q6_K", blocks, (size_t)COLUMNS * BYTES, COLUMNS, 256, &weights));
+    Case c = case_with(weights);
+    assert_quantized_answer(&c, -128, -32 * -128);
+    assert_quantized_answer(&c, 127, -32 * -128);
 }
 
 /* The first and last code, against the first, middle and last zero point. */

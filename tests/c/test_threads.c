@@ -41,7 +41,7 @@ static void assert_done(const Job *job) {
 
 /* Large enough that the library does split it. */
 static Case threaded_case(void) {
-    Case c = case_of(format_named("nbits2-32-zp"), 112, 256, FILL_RANDOM);
+    Case c = case_of(format_named("nbits2-32-zp"), 208, 256, FILL_RANDOM);
     lowgemm_input x = input_of(&c, 17, NULL);
     assert_true(plan_of(&c, &x, 2).multiply_parts > 1);
     return c;

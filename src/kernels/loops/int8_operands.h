@@ -10,7 +10,7 @@ typedef struct {
     bool streaming; /* the weights come from `packed` rather than from `slabs` */
 } Tile;
 
-enum { SPLIT_BYTES = MAX_TILE_ROWS * 2 * SPAN };
+enum { DERIVED_BYTES = MAX_TILE_ROWS * 2 * SPAN };
 
 typedef struct {
     SpanInfo info;
@@ -20,7 +20,7 @@ typedef struct {
     float *totals; /* with slabs: the tile's, in memory */
     size_t totals_stride;
     const Int8Span *x; /* the tile's first row */
-    int8_t *split;     /* where the tier splits bytes: [row][two halves][SPAN] */
+    int8_t *derived;   /* from x, where a class needs it: its two halves, or its runs' starts */
 } Operands;
 
 /* How far ahead of themselves a tile's streams ask for memory, all together. */
@@ -92,6 +92,33 @@ INLINE void split_activations(Tile t, const Int8Span *x, int8_t *split) {
         }
 }
 
+#ifndef CENTRES_RUNS
+#define CENTRES_RUNS(c) ((void)(c), false)
+#endif
+
+INLINE vint add_neighbouring_lanes(vint a, vint b) {
+    return (vint)((vwords)alternate_lanes(a, b, 0) + (vwords)alternate_lanes(a, b, 1));
+}
+
+/* Where a centred run starts: what its 16 activations give against the zero point. */
+INLINE void find_run_starts(Tile t, const Int8Span *x, int8_t *starts) {
+    const vint zero_point = splat_int(0x01010101U << (t.c->value_bits - 1));
+    for (int r = 0; r < t.shape.rows; r++)
+        for (size_t k = 0; k < SPAN; k += (size_t)16 * LANES, starts += sizeof(vint)) {
+            vint quads[4];
+            UNROLLED(i, 4)
+                quads[i] = add_dot(NIBBLE_CLASS, splat_int(0), zero_point,
+                                   load_int(x[r].codes + k + (size_t)i * sizeof(vint)));
+            store_int(starts, add_neighbouring_lanes(add_neighbouring_lanes(quads[0], quads[1]),
+                                                     add_neighbouring_lanes(quads[2], quads[3])));
+        }
+}
+
+INLINE vint run_start_at(Tile t, const Operands *o, int row, size_t sub) {
+    return splat_int(CENTRES_RUNS(t.c) ? load_raw(o->derived, (size_t)row * MAX_BLOCKS + sub, 4)
+                                       : 0);
+}
+
 /* Split slabs have room for value * sub-scale, so their sums need no further multiply. */
 INLINE bool applies_sub_scales(Tile t) {
     return t.c->sub_block && (t.streaming || !splits_bytes(t.c));
@@ -104,7 +131,7 @@ INLINE vint values_at(Tile t, const Operands *o, int v, size_t chunk, int quad, 
 
 INLINE vint activations_at(Tile t, const Operands *o, int row, size_t chunk, int quad, int half) {
     const int8_t *codes =
-        splits_bytes(t.c) ? o->split + (size_t)(2 * row + half) * SPAN : o->x[row].codes;
+        splits_bytes(t.c) ? o->derived + (size_t)(2 * row + half) * SPAN : o->x[row].codes;
     return splat_quad(t.c, codes + 32 * chunk, quad);
 }
 

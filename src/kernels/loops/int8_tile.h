@@ -5,7 +5,7 @@
  *
  * add_dot() adds each lane's four products to that lane, so no horizontal sum is ever needed. Where
  * it sums in int16, a run ends after INT16_RUN k and is widened, which applies a sub-scale for
- * free. Values are not centred: the zero point leaves once a block, through the activations' sum.
+ * free. The zero point leaves once a block, through the activations' sum, unless CENTRES_RUNS.
  *
  * Every argument that steers a loop here is a constant once this is inlined. */
 #ifndef LOWGEMM_INT8_TILE_H
@@ -82,13 +82,15 @@ INLINE void add_dots(Tile t, const Operands *o, size_t chunk, int first, int cou
         return;
     }
     int run = count;
-    if (sums_in_int16(t.c) && run > INT16_RUN(t.c->value_bits) / 4)
+    if (sums_in_int16(t.c) && !CENTRES_RUNS(t.c) && run > INT16_RUN(t.c->value_bits) / 4)
         run = INT16_RUN(t.c->value_bits) / 4;
     if (t.c->sub_block && run > t.c->sub_block / 4) run = t.c->sub_block / 4;
     UNROLLED(i, count / run) {
         int quad = first + i * run;
         IntTile sums;
-        clear_tile(t, sums);
+        UNROLLED(r, t.shape.rows)
+            UNROLLED(v, t.shape.vectors)
+                sums[r][v] = run_start_at(t, o, r, sub_block_at(t.c, chunk, quad));
         add_quads(t, o, chunk, quad, run, sums);
         UNROLLED(v, t.shape.vectors) {
             vint multiplier = multiplier_of(t.c, splat_int(1));
@@ -119,7 +121,8 @@ INLINE void sum_sides(Tile t, const Operands *o, FloatTile sides) {
 INLINE vfloat add_block_to(const Class *c, vfloat total, vint dot, vfloat side, vfloat scale,
                            vfloat offset, BlockTotals x) {
     vfloat a = splat(x.scale), sum = splat(x.sum), bias = splat((float)value_bias(c));
-    if (c->scaling == SUB_ZERO_POINT) dot -= round_to_int((offset - bias) * side);
+    if (c->scaling == SUB_ZERO_POINT && !CENTRES_RUNS(c))
+        dot -= round_to_int((offset - bias) * side);
     vfloat centred = to_float(dot);
     if (c->scaling == ZERO_POINT) {
         if (value_bias(c)) centred = multiply_add(bias, sum, centred);
@@ -133,7 +136,8 @@ INLINE vfloat add_block_to(const Class *c, vfloat total, vint dot, vfloat side, 
 INLINE void add_block(Tile t, const Operands *o, size_t block, IntTile dots, FloatTile totals) {
     FloatTile sides;
     vfloat scales[MAX_TILE_VECTORS], offsets[MAX_TILE_VECTORS];
-    if (t.c->sub_block) sum_sides(t, o, sides);
+    const bool has_sides = t.c->sub_block && !CENTRES_RUNS(t.c);
+    if (has_sides) sum_sides(t, o, sides);
     if (t.streaming) {
         packed_scales(t.c, &o->info, o->packed, t.shape.vectors, block, scales);
         packed_offsets(t.c, &o->info, o->packed, t.shape.vectors, block, offsets);
@@ -141,7 +145,7 @@ INLINE void add_block(Tile t, const Operands *o, size_t block, IntTile dots, Flo
     UNROLLED(r, t.shape.rows)
         UNROLLED(v, t.shape.vectors) {
             totals[r][v] = add_block_to(
-                t.c, totals[r][v], dots[r][v], t.c->sub_block ? sides[r][v] : splat(0),
+                t.c, totals[r][v], dots[r][v], has_sides ? sides[r][v] : splat(0),
                 t.streaming ? scales[v] : o->slabs[v].scales[block],
                 t.streaming ? offsets[v] : o->slabs[v].offsets[block],
                 (BlockTotals){o->x[r].scales[block], SUMS_OF(&o->x[r], t.c->block)[block]});
@@ -199,7 +203,8 @@ INLINE void add_long_blocks(Tile t, Operands *o, FloatTile totals) {
 }
 
 INLINE void add_span(Tile t, Operands *o, FloatTile totals) {
-    if (splits_bytes(t.c)) split_activations(t, o->x, o->split);
+    if (splits_bytes(t.c)) split_activations(t, o->x, o->derived);
+    if (CENTRES_RUNS(t.c)) find_run_starts(t, o->x, o->derived);
     if (t.c->block == 16 || t.c->block == 32)
         add_short_blocks(t, o, totals);
     else

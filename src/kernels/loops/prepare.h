@@ -60,7 +60,7 @@ INLINE int vectors_for(int group) {
 INLINE PerGroup fold_lanes(bool maximum, vint *partial, int count, int rounds) {
     UNROLLED(round, rounds) {
         const int left = count >> round;
-        UNROLLED(i, (left + 1 + !left) / 2) {
+        UNROLLED(i, left / 2 + (left < 2)) {
             vint a = partial[2 * i], b = partial[2 * i + (left > 1)];
             partial[i] = combine(maximum, alternate_lanes(a, b, 0), alternate_lanes(a, b, 1));
         }

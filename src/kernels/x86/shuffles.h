@@ -8,9 +8,14 @@ INLINE vint larger_int(vint a, vint b) {
     return (vint)X86(max_epi32)((Ints)a, (Ints)b);
 }
 
+/* Each word gets the sum of its two products. */
+INLINE vwords multiply_bytes(vint unsigned_bytes, vint signed_bytes) {
+    return (vwords)X86(maddubs_epi16)((Ints)unsigned_bytes, (Ints)signed_bytes);
+}
+
 INLINE vint sum_bytes(vint signed_bytes) {
-    Ints pairs = X86(maddubs_epi16)((Ints)splat_int(0x01010101), (Ints)signed_bytes);
-    return dot_words((vint)pairs, splat_int(0x00010001));
+    return dot_words((vint)multiply_bytes(splat_int(0x01010101), signed_bytes),
+                     splat_int(0x00010001));
 }
 
 INLINE vint shuffle_bytes(vint table, vint indexes) {
@@ -44,8 +49,7 @@ INLINE vint word_of_lanes(vint v, int word) {
 }
 
 INLINE vint add_byte_products(vint sums, vint unsigned_bytes, vint signed_bytes) {
-    vwords words =
-        (vwords)sums + (vwords)X86(maddubs_epi16)((Ints)unsigned_bytes, (Ints)signed_bytes);
+    vwords words = (vwords)sums + multiply_bytes(unsigned_bytes, signed_bytes);
     KEEP(words);
     return (vint)words;
 }
