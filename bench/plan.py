@@ -58,35 +58,32 @@ GRID_FORMATS, GRID_ROWS = ("qb4w-32", "qb4w-256", "qc4w"), 128
 SWEEP_ROWS = (1, 2, 3, 4, 5, 8, 16, 32, 128, 512, 2048)
 
 
-def _up_to(most: int, but: Sequence[int] = ()) -> list[int]:
-    return [m for m in SWEEP_ROWS if m <= most and m not in but]
-
-
-# One format of every weight class, with its shape and rows in the default sweep. What is left out
-# is what takes the host longest.
+# One format of every weight class, and its two shapes in the default sweep.
 SWEEP = {
-    "Q4_0": ((16, 1024), _up_to(2048, but=(2, 3, 5, 8))),
-    "nbits4-16": ((384, 384), _up_to(2048)),
-    "Q4_1": ((384, 384), _up_to(2048, but=(3, 5, 16))),
-    "nbits8-16": ((576, 1536), _up_to(2048)),
-    "Q8_0": ((576, 1536), _up_to(2048)),
-    "IQ4_NL": ((576, 1536), _up_to(2048)),
-    "nbits2-16": ((896, 4864), [32, 128, 512]),
-    "Q5_0": ((896, 4864), _up_to(512)),
-    "Q2_K": ((896, 4864), _up_to(512)),
-    "nbits4-128-zp": ((1000, 1000), _up_to(2048)),
-    "nbits2-32": ((2880, 2880), _up_to(128)),
-    "Q5_1": ((2880, 2880), _up_to(128, but=(3, 16))),
-    "MXFP4": ((2880, 2880), _up_to(512)),
-    "Q5_K": ((4096, 4096), _up_to(128)),
-    "IQ4_XS": ((4096, 4096), _up_to(128)),
-    "nbits8-128": ((4096, 14336), _up_to(32)),
-    "Q3_K": ((4096, 14336), _up_to(128, but=(3, 5, 16))),
-    "TQ2_0": ((14336, 4096), _up_to(32)),
-    "Q4_K": ((14336, 4096), _up_to(128)),
-    "Q6_K": ((128256, 2048), _up_to(8)),
+    "nbits2-16": ((384, 384), (896, 4864)),
+    "nbits2-32": ((1000, 1000), (2880, 2880)),
+    "TQ2_0": ((576, 1536), (14336, 4096)),
+    "Q2_K": ((896, 4864), (14336, 4096)),
+    "Q3_K": ((576, 1536), (4096, 14336)),
+    "nbits4-16": ((384, 384), (4096, 4096)),
+    "Q4_0": ((16, 1024), (896, 4864)),
+    "nbits4-128-zp": ((1000, 1000), (4096, 14336)),
+    "Q4_1": ((384, 384), (896, 4864)),
+    "Q4_K": ((576, 1536), (4096, 14336)),
+    "MXFP4": ((384, 384), (2880, 2880)),
+    "IQ4_NL": ((576, 1536), (4096, 4096)),
+    "IQ4_XS": ((896, 4864), (4096, 4096)),
+    "Q5_0": ((384, 384), (896, 4864)),
+    "Q5_1": ((576, 1536), (2880, 2880)),
+    "Q5_K": ((576, 1536), (4096, 4096)),
+    "Q6_K": ((16, 1024), (128256, 2048)),
+    "nbits8-16": ((576, 1536), (2880, 2880)),
+    "Q8_0": ((16, 1024), (576, 1536)),
+    "nbits8-128": ((1000, 1000), (4096, 14336)),
 }
-SWEEP_SHAPES = tuple(dict.fromkeys(shape for shape, _ in SWEEP.values()))
+SWEEP_SHAPES = sorted({shape for shapes in SWEEP.values() for shape in shapes})
+# By default, products of more multiply-adds than this are left out, except for one format.
+SWEEP_LIMIT, SWEPT_IN_FULL = 3 * 10**9, "Q4_K"
 
 
 def square(name: str, m: int = PREFILL_ROWS, threads: int = 1, mode: str = "int8") -> Arm:
@@ -144,7 +141,11 @@ def cells(
 def _sweep(everything: bool) -> list[Race]:
     if everything:
         return cells(SWEEP, SWEEP_SHAPES)
-    return [race for name, (shape, rows) in SWEEP.items() for race in cells([name], [shape], rows)]
+    races = (race for name, shapes in SWEEP.items() for race in cells([name], shapes))
+    return [
+        [a for a in race if a.m * a.n * a.k <= SWEEP_LIMIT or a.format == SWEPT_IN_FULL]
+        for race in races
+    ]
 
 
 def sections(everything: bool) -> dict[str, list[Race]]:

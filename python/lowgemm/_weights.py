@@ -33,6 +33,11 @@ class Weights:
         return self._shape
 
     @property
+    def bits(self) -> int:
+        """The width of one code."""
+        return self._bits
+
+    @property
     def nbytes(self) -> int:
         """The packed size."""
         return self._nbytes

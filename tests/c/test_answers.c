@@ -159,6 +159,7 @@ TIER_TEST(minus_128_is_never_negated) {
 
 /* Rows that are already quantized can hold -128. Every weight is `w`. */
 static void assert_quantized_answer(const Case *c, int value, int w) {
+    size_t before = mark();
     for (size_t i = 0; i < COUNT(ROW_COUNTS); i++) {
         size_t rows = ROW_COUNTS[i], bytes = rows * sizeof(int32_t);
         lowgemm_input x = input_of(c, rows, memset(buffer(rows * c->k), value, rows * c->k));
@@ -170,6 +171,7 @@ static void assert_quantized_answer(const Case *c, int value, int w) {
         for (size_t at = 0; at < rows * c->n; at++)
             expect(y[at] == answer, "M=%zu, x=%d: got %.9g, not %.9g", rows, value, y[at], answer);
     }
+    release(before);
 }
 
 /* Every way to split an activation into nibbles, against the largest sums that they can make. */

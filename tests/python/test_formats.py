@@ -81,7 +81,7 @@ def test_export_returns_the_tensors_that_came_in(form, rng):
     for k in (8 * form.block, 2 * form.block + 5):
         source = (sample := form.make(rng, 19, k)).source
         b, scales, zeros = sample.weights.to_nbits()
-        assert b.shape == source.codes.shape
+        assert (b.shape, sample.weights.bits) == (source.codes.shape, form.bits)
         assert_array_equal(unpack(b, form.bits)[:, :k], unpack(source.codes, form.bits)[:, :k])
         assert same_bits(scales, source.scales)
         if form.zeros == "none":
