@@ -1,5 +1,6 @@
 /* The one-call product: the two stages on OpenMP threads. */
 #include "errors.h"
+#include "float_state.h"
 #include "product.h"
 #include "threads.h"
 
@@ -65,7 +66,9 @@ static void run_on_team(const Batch *batch, size_t threads) {
 static void run_batch(const Batch *batch, size_t threads) {
 #ifdef _OPENMP
     if (threads > 1 && lowgemm_work(&batch->product) >= WORK_PER_TEAM) {
+        FloatState caller = enter_default_float_state(); /* libomp itself raises float flags */
         run_on_team(batch, threads);
+        restore_float_state(caller);
         return;
     }
 #endif

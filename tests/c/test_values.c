@@ -3,6 +3,7 @@
 #include "cases.h"
 
 #include <fenv.h>
+#include <omp.h>
 #ifdef __x86_64__
 #include <xmmintrin.h>
 #endif
@@ -255,11 +256,19 @@ static void check_float_state(const Case *c) {
     assert_same_product(c, weights, 1);
 }
 
+static void set_state_of_worker(unsigned state) {
+#pragma omp parallel num_threads(2)
+    if (omp_get_thread_num() > 0) set_state(state);
+}
+
 TIER_TEST(the_callers_float_state_changes_nothing_and_is_kept) {
     for_each_case(5, 64, FILL_ODD, check_float_state);
-    /* Threads that start now inherit the odd state. */
     Case c = case_of(format_named("Q4_0"), 256, 512, FILL_ODD);
     assert_same_product(&c, c.weights, 2);
+    /* Other users of OpenMP may leave its workers in any state. */
+    set_state_of_worker(ODD_STATE);
+    assert_same_product(&c, c.weights, 2);
+    set_state_of_worker(get_state());
 }
 
 static void check_subnormal_weights(const Case *c) {

@@ -57,7 +57,8 @@ def instructions_in(build, path):
     options = ["--disassemble", "--no-show-raw-insn", "--no-addresses"]
     listing = run(tool(build, "objdump"), *options, path).stdout
     lines = {line for line in listing.splitlines() if line.startswith("\t")}
-    bare = {" ".join(re.split(r"\s# |//", line)[0].split()) for line in lines}
+    spaced = (" ".join(re.split(r"\s# |//", line)[0].split()) for line in lines)
+    bare = {re.sub(r"^([cd]s )+", "", text) for text in spaced}  # prefixes that only pad
     return sorted(
         text for text in bare if "<" not in text and text != "..." and not HARMLESS.search(text)
     )
