@@ -131,7 +131,7 @@ lowgemm_status source_pack(const Source *source, lowgemm_weights **weights) {
             .k = source->k,
             .bits = format->bits,
             .block_size = format->block_size,
-            .zero_point = format->zero_points ? (size_t)1 << (format->bits - 1) : 0,
+            .zero_point = format->zero_points ? (format->bits == 8 ? 128 : 8) : 0,
             .codes = source->codes.data,
             .codes_bytes = source->codes.bytes,
             .scales = source->scales.data,
