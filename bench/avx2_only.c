@@ -51,7 +51,7 @@ __attribute__((constructor)) static void trap_cpuid(void) {
     allow_cpuid(false);
 }
 
-/* False where the CPU has more and cannot trap CPUID. */
-bool shows_at_most_avx2(void) {
+/* 0 where the CPU has more and cannot trap CPUID. An int, which is what ctypes expects. */
+int shows_at_most_avx2(void) {
     return !(ask(LEAF, 0).b & AVX512F) && !(ask(LEAF, 1).a & AVX_VNNI);
 }

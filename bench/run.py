@@ -56,7 +56,7 @@ def _measure(name: str, races: Sequence[plan.Race], rounds: int, ring_bytes: int
     if name in TIER_ENVIRONMENTS and lowgemm.isa() != name:
         print(f"{name}: skipped, since this CPU or build lacks the tier", flush=True)
         return results
-    if name in plan.LOWER_TIERS and not ctypes.CDLL(str(AVX2_ONLY)).shows_at_most_avx2() & 1:
+    if name in plan.LOWER_TIERS and not ctypes.CDLL(str(AVX2_ONLY)).shows_at_most_avx2():
         print(f"{name}: skipped, since this CPU cannot hold the peers to AVX2", flush=True)
         return results
     if max(arm.threads for race in races for arm in race) > len(os.sched_getaffinity(0)):
