@@ -11,7 +11,8 @@ lowgemm_status lowgemm_make_product(const lowgemm_weights *weights, lowgemm_comp
         return FAIL(LOWGEMM_INVALID, "x.compute: expected a lowgemm_compute, got %d", (int)compute);
     if (rows > MAX_ROWS)
         return FAIL(LOWGEMM_INVALID, "x.rows: expected at most %zu, got %zu", MAX_ROWS, rows);
-    const Kernel *kernel = lowgemm_find_kernel(weights->tier, weights->layout.class_id, compute);
+    const Kernel *kernel =
+        lowgemm_find_kernel(weights->tier, weights->layout.class_id, compute, rows);
     if (!kernel) {
         const Encoding *encoding = &weights->layout.encoding;
         return FAIL(LOWGEMM_UNSUPPORTED,

@@ -81,7 +81,7 @@ static void run_batch(const Batch *batch, size_t threads) {
 static size_t rows_per_batch(const Product *whole, size_t threads) {
     if (whole->rows <= ROW_STEP) return whole->rows;
     size_t tasks_down = threads == 1 ? 1 : smaller(2 * threads, 16);
-    size_t most = lowgemm_task_rows(whole->compute) / terms_of(whole->compute) * tasks_down;
+    size_t most = lowgemm_task_rows(whole) / terms_of(whole->compute) * tasks_down;
     if (whole->rows <= most) return whole->rows;
     return smaller(round_up(divide_up(whole->rows, divide_up(whole->rows, most)), ROW_STEP), most);
 }
@@ -89,8 +89,7 @@ static size_t rows_per_batch(const Product *whole, size_t threads) {
 static lowgemm_status run(const Product *whole, const lowgemm_input *x, const lowgemm_output *y,
                           size_t threads) {
     size_t rows = rows_per_batch(whole, threads);
-    Batch batch = {*whole, x, y, 0, NULL};
-    batch.product.rows = rows;
+    Batch batch = {lowgemm_fewer_rows(whole, rows), x, y, 0, NULL};
     uint64_t bytes = lowgemm_prepared_bytes(&batch.product) + LINE;
     uint8_t *scratch = bytes <= PTRDIFF_MAX ? malloc((size_t)bytes) : NULL;
     if (!scratch)
@@ -98,7 +97,7 @@ static lowgemm_status run(const Product *whole, const lowgemm_input *x, const lo
                     (unsigned long long)bytes);
     batch.prepared = scratch + gap_to(scratch, LINE);
     for (; batch.first_row < whole->rows; batch.first_row += rows) {
-        batch.product.rows = smaller(rows, whole->rows - batch.first_row);
+        batch.product = lowgemm_fewer_rows(whole, smaller(rows, whole->rows - batch.first_row));
         run_batch(&batch, threads);
     }
     free(scratch);

@@ -87,7 +87,8 @@ static size_t ones_bytes(const Layout *layout) {
 }
 
 /* Prepares a row of ones: its product with the weights is their column sums. */
-static const uint8_t *prepare_ones(const lowgemm_weights *weights, uint8_t *scratch) {
+static const uint8_t *prepare_ones(const lowgemm_weights *weights, const Kernel *kernel,
+                                   uint8_t *scratch) {
     const Layout *layout = &weights->layout;
     uint8_t *prepared = scratch + gap_to(scratch, LINE);
     weights->tier->kernels->prepare(
@@ -95,16 +96,18 @@ static const uint8_t *prepare_ones(const lowgemm_weights *weights, uint8_t *scra
                   .x = memset(prepared + layout->spans * sizeof(Int8Span), 1, layout->k),
                   .type = LOWGEMM_I8,
                   .compute = LOWGEMM_COMPUTE_INT8_ROW,
+                  .arrange = kernel->arrange,
                   .prepared = prepared,
                   .span_stride = sizeof(Int8Span)});
     return prepared;
 }
 
 /* Each batch of strips is summed while it is still in cache. */
-static void pack_strips(const Source *source, const lowgemm_weights *weights, const uint8_t *ones) {
+static void pack_strips(const Source *source, const lowgemm_weights *weights, uint8_t *scratch) {
     const Layout *layout = &weights->layout;
     const Kernel *kernel =
-        lowgemm_find_kernel(weights->tier, layout->class_id, LOWGEMM_COMPUTE_INT8);
+        lowgemm_find_kernel(weights->tier, layout->class_id, LOWGEMM_COMPUTE_INT8, 1);
+    const uint8_t *ones = prepare_ones(weights, kernel, scratch);
     size_t strips = divide_up(layout->n, STRIP);
     for (size_t first = 0; first < strips; first += STRIPS_PER_BATCH) {
         size_t count = smaller(STRIPS_PER_BATCH, strips - first);
@@ -138,7 +141,7 @@ static lowgemm_status pack(const Source *source, lowgemm_weights **result) {
         free(weights);
         return FAIL(LOWGEMM_NO_MEMORY, "weights: no memory for a row of %zu", source->k);
     }
-    pack_strips(source, weights, prepare_ones(weights, scratch));
+    pack_strips(source, weights, scratch);
     free(scratch);
     *result = weights;
     return LOWGEMM_OK;

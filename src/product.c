@@ -1,7 +1,6 @@
 /* Cuts a product into parts, and a part into tasks. K is never cut. */
 #include "product.h"
 
-#include "cpu.h"
 #include "float_state.h"
 
 enum {
@@ -26,15 +25,35 @@ static bool has_ranges(const Product *product) {
     return product->compute == LOWGEMM_COMPUTE_INT8_ROW;
 }
 
-/* The spans, then int8_row's ranges. */
-static size_t ranges_at(const Product *product) {
+/* The last tile reads past the last row: into the next span's rows, or after the last into this. */
+enum { PADDING_BYTES = (ROW_STEP - 1) * sizeof(Int8Span) };
+
+/* The spans, the padding, then int8_row's ranges. */
+static size_t padding_at(const Product *product) {
     return product->weights->layout.spans * span_stride(product);
 }
 
-uint64_t lowgemm_prepared_bytes(const Product *product) {
+static size_t ranges_at(const Product *product) {
+    return padding_at(product) + PADDING_BYTES;
+}
+
+static uint64_t bytes_of_rows(const Product *product) {
     uint64_t row_bytes = (uint64_t)product->weights->layout.spans * terms_of(product->compute) *
                          prepared_span_bytes(product->compute);
     return product->rows * (row_bytes + (has_ranges(product) ? sizeof(RowRange) : 0));
+}
+
+uint64_t lowgemm_prepared_bytes(const Product *product) {
+    return bytes_of_rows(product) + PADDING_BYTES;
+}
+
+Product lowgemm_fewer_rows(const Product *product, size_t rows) {
+    const lowgemm_weights *weights = product->weights;
+    if (rows == product->rows) return *product;
+    return (Product){
+        weights,
+        lowgemm_find_kernel(weights->tier, weights->layout.class_id, product->compute, rows),
+        product->compute, rows};
 }
 
 /* A multiple of the threads where the work allows, so that even a static split is even. */
@@ -48,7 +67,7 @@ static size_t parts_for(uint64_t work, size_t most, size_t threads) {
 }
 
 static uint64_t prepare_work(const Product *product) {
-    return lowgemm_prepared_bytes(product) / 2 * WORK_PER_ACTIVATION;
+    return bytes_of_rows(product) / 2 * WORK_PER_ACTIVATION;
 }
 
 static uint64_t multiply_work(const Product *product) {
@@ -65,15 +84,10 @@ size_t lowgemm_prepare_parts(const Product *product, size_t threads) {
     return parts_for(prepare_work(product), product->rows, threads);
 }
 
-static bool streams(const Product *product) {
-    return prepared_rows(product) <= product->kernel->stream_rows;
-}
-
-/* The totals and one span of the rows take at most three quarters of the L2 cache. */
-size_t lowgemm_task_rows(lowgemm_compute compute) {
-    size_t row_bytes = TASK_COLUMNS * sizeof(float) + prepared_span_bytes(compute);
-    size_t rows = smaller(lowgemm_l2_bytes() / 4 * 3 / row_bytes, TASK_TOTALS / TASK_COLUMNS);
-    return larger(rows - rows % ROW_STEP, ROW_STEP);
+size_t lowgemm_task_rows(const Product *product) {
+    const Kernel *kernel = product->kernel;
+    if (!kernel->task_columns) return kernel->most_rows;
+    return TASK_TOTALS / kernel->task_columns / ROW_STEP * ROW_STEP;
 }
 
 /* The output as a grid of cells, which parts take in row-major order. */
@@ -85,13 +99,11 @@ typedef struct {
 /* Cells are as tall as a task, unless there would be fewer than `wanted`. */
 static Grid grid_of(const Product *product, size_t wanted) {
     size_t rows = prepared_rows(product);
-    Grid grid = {.cell_rows = rows, .down = 1};
-    grid.cell_strips =
-        (streams(product) ? product->kernel->stream_columns : product->kernel->panel_columns) /
-        STRIP;
+    Grid grid = {
+        .cell_rows = rows, .cell_strips = product->kernel->tile_columns / STRIP, .down = 1};
     grid.across = divide_up(product->weights->layout.n, grid.cell_strips * STRIP);
-    if (rows <= ROW_STEP) return grid;
-    size_t down = larger(divide_up(rows, lowgemm_task_rows(product->compute)),
+    if (rows <= ROW_STEP || !product->kernel->task_columns) return grid;
+    size_t down = larger(divide_up(rows, lowgemm_task_rows(product)),
                          divide_up(smaller(wanted, rows), grid.across));
     grid.cell_rows = round_up(divide_up(rows, down), ROW_STEP);
     grid.down = divide_up(rows, grid.cell_rows);
@@ -113,7 +125,11 @@ void lowgemm_prepare_part(const Product *product, const lowgemm_input *x, size_t
                   .order = weights->order,
                   .type = x->type,
                   .compute = product->compute,
+                  .arrange = product->kernel->arrange,
                   .span_stride = span_stride(product)};
+    /* Nothing is made of the padding, but stray subnormals in it would be slow. */
+    if (part == 0 && prepared_rows(product) > 2)
+        memset(prepared + padding_at(product), 0, PADDING_BYTES);
     size_t end = part_start(product->rows, part + 1, parts);
     FloatState caller = enter_default_float_state();
     for (size_t row = part_start(product->rows, part, parts); row < end; row++) {
@@ -171,8 +187,8 @@ void lowgemm_multiply_part(const Product *product, const uint8_t *prepared, cons
     Work work = {product, prepared, y, first_row};
     Grid grid = grid_of(product, parts);
     size_t all_strips = divide_up(product->weights->layout.n, STRIP);
-    /* Streaming gains from long runs of memory, but tiles gain nothing from a wider task. */
-    size_t columns = streams(product) ? TASK_TOTALS / grid.cell_rows : TASK_COLUMNS;
+    size_t columns = product->kernel->task_columns;
+    if (!columns) columns = TASK_TOTALS / grid.cell_rows;
     size_t widest = columns / (grid.cell_strips * STRIP);
     size_t end = part_start(grid.down * grid.across, part + 1, parts);
     FloatState caller = enter_default_float_state();

@@ -11,11 +11,9 @@ typedef struct {
     size_t rows;
 } Product;
 
-/* A multiple of the tiles' heights, and of int16's two terms. */
-enum { ROW_STEP = 12 };
-
-/* A task's totals stay on the stack, and so in the L2 cache, until the epilogue has taken them. */
-enum { TASK_COLUMNS = 192, TASK_TOTALS = 11 * ROW_STEP * TASK_COLUMNS };
+/* A task's totals stay on the stack until the epilogue has taken them. With a slab and the frames
+ * around them, they fit in 64 KiB. */
+enum { TASK_TOTALS = 11 * ROW_STEP * 64 };
 
 /* ---- arguments.c ---- */
 
@@ -44,7 +42,10 @@ lowgemm_status lowgemm_check_apart(const Product *product, const lowgemm_output 
 /* ---- product.c ---- */
 
 /* The most prepared rows in one task. */
-size_t lowgemm_task_rows(lowgemm_compute compute);
+size_t lowgemm_task_rows(const Product *product);
+
+/* The same product on fewer rows, for which another kernel may be better. */
+Product lowgemm_fewer_rows(const Product *product, size_t rows);
 
 /* The prepared rows' size; they must start at a multiple of LINE. */
 uint64_t lowgemm_prepared_bytes(const Product *product);

@@ -9,19 +9,23 @@
 
 /* Lowest first. CMake defines each KERNELS_ name, as NULL for a tier that it could not build. */
 static const Tier TIERS[] = {
-    {"scalar", 0, &lowgemm_kernels_scalar},
+    {"scalar", 0, 0, &lowgemm_kernels_scalar},
 #if defined(__x86_64__)
-    {"sse2", CPU_SSE2, KERNELS_sse2},       {"sse41", CPU_SSE41, KERNELS_sse41},
-    {"avx2", CPU_AVX2, KERNELS_avx2},       {"avxvnni", CPU_AVXVNNI, KERNELS_avxvnni},
-    {"avx512", CPU_AVX512, KERNELS_avx512}, {"avx512vnni", CPU_AVX512VNNI, KERNELS_avx512vnni},
+    {"sse2", CPU_SSE2, 0, KERNELS_sse2},
+    {"sse41", CPU_SSE41, CPU_SSE2, KERNELS_sse41},
+    {"avx2", CPU_AVX2, CPU_SSE2 | CPU_SSE41, KERNELS_avx2},
+    {"avxvnni", CPU_AVXVNNI, CPU_SSE2 | CPU_SSE41 | CPU_AVX2, KERNELS_avxvnni},
+    {"avx512", CPU_AVX512, CPU_SSE2 | CPU_SSE41 | CPU_AVX2, KERNELS_avx512},
+    {"avx512vnni", CPU_AVX512VNNI, CPU_SSE2 | CPU_SSE41 | CPU_AVX2 | CPU_AVX512,
+     KERNELS_avx512vnni},
 #elif defined(__aarch64__)
-    {"neon", CPU_NEON, KERNELS_neon},
-    {"dotprod", CPU_DOTPROD, KERNELS_dotprod},
-    {"i8mm", CPU_I8MM, KERNELS_i8mm},
+    {"neon", CPU_NEON, 0, KERNELS_neon},
+    {"dotprod", CPU_DOTPROD, CPU_NEON, KERNELS_dotprod},
+    {"i8mm", CPU_I8MM, CPU_NEON | CPU_DOTPROD, KERNELS_i8mm},
 #endif
 };
 
-static const Tier FUSED_SCALAR = {"scalar", 0, &lowgemm_kernels_scalar_fused};
+static const Tier FUSED_SCALAR = {"scalar", 0, 0, &lowgemm_kernels_scalar_fused};
 
 static THREAD_LOCAL const Tier *forced_tier;
 
@@ -85,31 +89,43 @@ lowgemm_status lowgemm_isa(const char **name) {
     return LOWGEMM_OK;
 }
 
-static const Kernel *own_kernel(const Tier *tier, ClassId class_id, lowgemm_compute compute) {
-    if (compute == LOWGEMM_COMPUTE_LUT) return &tier->kernels->lut;
-    return compute == LOWGEMM_COMPUTE_FP32 ? &tier->kernels->fp32 : &tier->kernels->int8[class_id];
+static const Kernel *first_that_serves(const Tier *owner, unsigned features,
+                                       lowgemm_compute compute, size_t rows) {
+    const bool integers = compute != LOWGEMM_COMPUTE_LUT && compute != LOWGEMM_COMPUTE_FP32;
+    for (const Kernel *kernel = owner->kernels->list; kernel->name; kernel++)
+        if (kernel->compute == (integers ? LOWGEMM_COMPUTE_INT8 : compute) &&
+            !(kernel->features & ~features) &&
+            (!kernel->most_rows || rows * terms_of(compute) <= kernel->most_rows))
+            return kernel;
+    return NULL;
 }
 
-/* Only a tier that rounds the same way, and that runs wherever this one does, can stand in. */
-static const Tier *serving_tier(const Tier *tier, ClassId class_id, lowgemm_compute compute) {
+/* Walks the kernels from the tier's own down, through the tiers that round as it does. */
+static const Kernel *find_kernel(const Tier *tier, ClassId class_id, lowgemm_compute compute,
+                                 size_t rows, const Tier **owner) {
     if (compute == LOWGEMM_COMPUTE_LUT && !serves_lut(&CLASSES[class_id])) return NULL;
-    if (own_kernel(tier, class_id, compute)->run) return tier;
-    bool fused = tier->kernels->fused;
-    for (const Tier *lower = tier - 1; lower > TIERS; lower--)
-        if (runs_on(lower, ~(unsigned)CPU_AVXVNNI) && lower->kernels->fused == fused &&
-            own_kernel(lower, class_id, compute)->run)
-            return lower;
-    return lowgemm_reference_tier(fused);
+    const unsigned features = tier->feature | tier->implied;
+    const bool fused = tier->kernels->fused;
+    for (*owner = tier; (*owner)->feature; --*owner) {
+        if (!(*owner)->kernels || (*owner)->kernels->fused != fused) continue;
+        const Kernel *kernel = first_that_serves(*owner, features, compute, rows);
+        if (kernel) return kernel;
+    }
+    *owner = lowgemm_reference_tier(fused);
+    return first_that_serves(*owner, features, compute, rows);
 }
 
-const Kernel *lowgemm_find_kernel(const Tier *tier, ClassId class_id, lowgemm_compute compute) {
-    tier = serving_tier(tier, class_id, compute);
-    return tier ? own_kernel(tier, class_id, compute) : NULL;
+const Kernel *lowgemm_find_kernel(const Tier *tier, ClassId class_id, lowgemm_compute compute,
+                                  size_t rows) {
+    const Tier *owner;
+    return find_kernel(tier, class_id, compute, rows, &owner);
 }
 
 const char *lowgemm_kernel_source(const Tier *tier, size_t class_index, lowgemm_compute compute) {
-    tier = tier->kernels ? serving_tier(tier, (ClassId)class_index, compute) : NULL;
-    return tier ? tier->name : NULL;
+    const Tier *owner;
+    return tier->kernels && find_kernel(tier, (ClassId)class_index, compute, 1, &owner)
+               ? owner->name
+               : NULL;
 }
 
 const char *lowgemm_class_name(size_t index) {

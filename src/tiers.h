@@ -6,7 +6,8 @@
 
 struct Tier {
     const char *name;
-    unsigned feature;       /* from cpu.h */
+    unsigned feature;       /* from cpu.h: what a CPU needs to be given this tier */
+    unsigned implied;       /* the features that every such CPU has besides */
     const Kernels *kernels; /* NULL when not built */
 };
 
@@ -16,7 +17,9 @@ lowgemm_status lowgemm_choose_tier(unsigned features, const char *cap, const Tie
 /* The tier for new weights. */
 lowgemm_status lowgemm_current_tier(const Tier **tier);
 
-/* The tier's own kernel or the one that it inherits; NULL where the class has no such mode. */
-const Kernel *lowgemm_find_kernel(const Tier *tier, ClassId class_id, lowgemm_compute compute);
+/* The best kernel that the tier's CPUs run, for a batch of `rows` input rows; NULL where the class
+ * has no such mode. */
+const Kernel *lowgemm_find_kernel(const Tier *tier, ClassId class_id, lowgemm_compute compute,
+                                  size_t rows);
 
 #endif

@@ -10,26 +10,42 @@
 
 #include <math.h>
 
-/* int8 and int8_row: x is about its block's scale times its code. int16 gives each row two of these
- * in turn, the second for what rounding left. Sums of codes are kept as floats, and are exact.
- * A block of 256 has all three kinds of sum, for the classes with sub-blocks. */
-typedef struct {
-    int8_t codes[SPAN];
-    union {
-        float scales[MAX_BLOCKS];
-        struct { /* in the room that fewer scales leave */
-            float long_scales[SPAN / 64], long_sums[SPAN / 64], sums_of_32[SPAN / 32];
-        };
-    };
-    float sums_of_16[SPAN / 16];
-} Int8Span;
-
-#define SUMS_OF(span, block)                                                                       \
-    ((block) == 16 ? (span)->sums_of_16 : (block) == 32 ? (span)->sums_of_32 : (span)->long_sums)
-
 typedef struct {
     float scale, sum;
 } BlockTotals;
+
+/* int8 and int8_row: x is about its block's scale times its code. int16 gives each row two of these
+ * in turn, the second for what rounding left. The sums are of codes, and are exact. */
+typedef struct {
+    int8_t codes[SPAN];
+    union {
+        float
+            numbers[2 * MAX_BLOCKS]; /* the blocks' scales and sums: see scale_at() and sum_at() */
+        struct {                     /* a block of 256 also serves the classes with sub-blocks */
+            float first_numbers[4];
+            int16_t sums_of_32[SPAN / 32], sums_of_16[SPAN / 16];
+            uint32_t run_starts[SPAN / 16]; /* only if the kernel's arrange() writes them */
+        };
+    };
+} Int8Span;
+
+/* Indexes into `numbers`, which keep all but the shortest blocks' within one cache line. */
+INLINE size_t scale_at(size_t block_k, size_t block) {
+    return block_k == 16 || block_k == 32 ? block : 2 * block;
+}
+
+INLINE size_t sum_at(size_t block_k, size_t block) {
+    return block_k == 16 || block_k == 32 ? SPAN / block_k + block : 2 * block + 1;
+}
+
+INLINE BlockTotals totals_of_block(const Int8Span *span, size_t block_k, size_t block) {
+    return (BlockTotals){span->numbers[scale_at(block_k, block)],
+                         span->numbers[sum_at(block_k, block)]};
+}
+
+INLINE const int16_t *sub_block_sums(const Int8Span *span, int sub_block) {
+    return sub_block == 16 ? span->sums_of_16 : span->sums_of_32;
+}
 
 /* Table 4g + j covers k = 16g + j + {0, 8, 4, 12}: the four codes of one packed byte, in the order
  * in which two shifts gather their bits. Entry i sums them with + where i has a 1, else with -. */

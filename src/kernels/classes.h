@@ -21,30 +21,31 @@ typedef struct {
     Scaling scaling;
     int block;     /* weights under one float scale */
     int sub_block; /* weights under one integer sub-scale, or 0 */
+    int sub_bits;  /* of a sub-scale, which is signed unless there is a minimum */
 } Class;
 
 /* clang-format off */
-#define FOR_EACH_CLASS(X)                                \
-    X(bits2_block16,     2, 2, ZERO_POINT,     16,         0)  \
-    X(bits2_block32,     2, 2, ZERO_POINT,     32,         0)  \
-    X(bits2_long,        2, 2, ZERO_POINT,     LONG_BLOCK, 0)  \
-    X(bits4_block16,     4, 4, ZERO_POINT,     16,         0)  \
-    X(bits4_block32,     4, 4, ZERO_POINT,     32,         0)  \
-    X(bits4_long,        4, 4, ZERO_POINT,     LONG_BLOCK, 0)  \
-    X(bits5_block32,     5, 5, ZERO_POINT,     32,         0)  \
-    X(bits8_block16,     8, 8, ZERO_POINT,     16,         0)  \
-    X(bits8_block32,     8, 8, ZERO_POINT,     32,         0)  \
-    X(bits8_long,        8, 8, ZERO_POINT,     LONG_BLOCK, 0)  \
-    X(table5_block32,    4, 5, ZERO_POINT,     32,         0)  \
-    X(table8_block32,    4, 8, ZERO_POINT,     32,         0)  \
-    X(bits4_minimum,     4, 4, MINIMUM,        32,         0)  \
-    X(bits5_minimum,     5, 5, MINIMUM,        32,         0)  \
-    X(bits3_sub16,       3, 3, SUB_ZERO_POINT, 256,        16) \
-    X(bits6_sub16,       6, 6, SUB_ZERO_POINT, 256,        16) \
-    X(table8_sub32,      4, 8, SUB_ZERO_POINT, 256,        32) \
-    X(bits2_sub_minimum, 2, 2, SUB_MINIMUM,    256,        16) \
-    X(bits4_sub_minimum, 4, 4, SUB_MINIMUM,    256,        32) \
-    X(bits5_sub_minimum, 5, 5, SUB_MINIMUM,    256,        32)
+#define FOR_EACH_CLASS(X)                                         \
+    X(bits2_block16,     2, 2, ZERO_POINT,     16,         0,  0) \
+    X(bits2_block32,     2, 2, ZERO_POINT,     32,         0,  0) \
+    X(bits2_long,        2, 2, ZERO_POINT,     LONG_BLOCK, 0,  0) \
+    X(bits4_block16,     4, 4, ZERO_POINT,     16,         0,  0) \
+    X(bits4_block32,     4, 4, ZERO_POINT,     32,         0,  0) \
+    X(bits4_long,        4, 4, ZERO_POINT,     LONG_BLOCK, 0,  0) \
+    X(bits5_block32,     5, 5, ZERO_POINT,     32,         0,  0) \
+    X(bits8_block16,     8, 8, ZERO_POINT,     16,         0,  0) \
+    X(bits8_block32,     8, 8, ZERO_POINT,     32,         0,  0) \
+    X(bits8_long,        8, 8, ZERO_POINT,     LONG_BLOCK, 0,  0) \
+    X(table5_block32,    4, 5, ZERO_POINT,     32,         0,  0) \
+    X(table8_block32,    4, 8, ZERO_POINT,     32,         0,  0) \
+    X(bits4_minimum,     4, 4, MINIMUM,        32,         0,  0) \
+    X(bits5_minimum,     5, 5, MINIMUM,        32,         0,  0) \
+    X(bits3_sub16,       3, 3, SUB_ZERO_POINT, 256,        16, 6) \
+    X(bits6_sub16,       6, 6, SUB_ZERO_POINT, 256,        16, 8) \
+    X(table8_sub32,      4, 8, SUB_ZERO_POINT, 256,        32, 6) \
+    X(bits2_sub_minimum, 2, 2, SUB_MINIMUM,    256,        16, 4) \
+    X(bits4_sub_minimum, 4, 4, SUB_MINIMUM,    256,        32, 6) \
+    X(bits5_sub_minimum, 5, 5, SUB_MINIMUM,    256,        32, 6)
 /* clang-format on */
 
 #define CLASS_ID(name, ...) CLASS_##name,
@@ -75,12 +76,12 @@ INLINE bool has_constant_offset(const Class *c) {
     return !has_minimum(c) && (c->sub_block || has_table(c) || 8 % c->bits);
 }
 
-/* Two-bit classes keep a sub-scale and a sub-minimum in the nibbles of one byte. */
+/* A sub-scale and a sub-minimum of 4 bits lie in the nibbles of one byte. */
 INLINE bool shares_sub_byte(const Class *c) {
-    return c->scaling == SUB_MINIMUM && c->bits == 2;
+    return c->scaling == SUB_MINIMUM && c->sub_bits == 4;
 }
 
-/* The k that one pass of a kernel's unrolled loop covers. K is padded to a multiple of it. */
+/* The most k that one pass of a kernel's loop covers. K is padded to a multiple of it. */
 INLINE int step_of(const Class *c) {
     return c->bits == 2 && c->block == LONG_BLOCK ? 64 : 32;
 }

@@ -17,6 +17,7 @@
 #ifndef LOWGEMM_CONTRACT_H
 #define LOWGEMM_CONTRACT_H
 
+#include "cpu.h"
 #include "inspect.h"
 #include "kernels/activations.h"
 
@@ -25,6 +26,9 @@ _Static_assert(255 * 128 * SPAN < 1 << 24, "a block's dot must be exact in fp32"
 _Static_assert(128 * 128 * SPAN < 1 << 24, "a block's side sum must be exact in fp32");
 _Static_assert(255LL * 128 * 128 * SPAN <= INT32_MAX, "a sub-scaled dot must fit in int32");
 
+/* Rewrites a prepared span, with blocks of `block` k, into the form that one kernel wants. */
+typedef void Arrange(Int8Span *span, size_t block);
+
 /* One input row to prepare. */
 typedef struct {
     const Layout *layout;
@@ -32,12 +36,18 @@ typedef struct {
     const void *x;
     lowgemm_type type;
     lowgemm_compute compute;
+    Arrange *arrange;  /* or NULL */
     uint8_t *prepared; /* the row's first span */
     size_t span_stride;
     RowRange *range; /* written in int8_row, unless the row is already quantized */
 } RowJob;
 
-/* A rectangle of totals to compute, over all of K. */
+/* A multiple of every microkernel's height, and of int16's two terms. */
+enum { ROW_STEP = 12 };
+
+/* A rectangle of totals to compute, over all of K. The integer kernels have no tiles for leftover
+ * rows: they read on to the end of a whole tile, and a microkernel writes those rows' totals too.
+ */
 typedef struct {
     const Layout *layout;
     const uint8_t *packed; /* the first strip */
@@ -62,10 +72,16 @@ static inline void *output_row(const lowgemm_output *y, size_t row) {
     return (uint8_t *)y->data + row * y->stride * size_of_type(y->type);
 }
 
+/* Weights of different classes share prepared rows, so a kernel serves every class in its mode. */
 typedef struct {
-    void (*run)(const Task *task); /* NULL: the tier below serves */
-    size_t stream_rows;            /* up to here, weights go from memory straight to registers */
-    size_t stream_columns, panel_columns; /* tasks should be a multiple of these wide */
+    const char *name;
+    lowgemm_compute compute; /* INT8 also stands for INT8_ROW and INT16 */
+    unsigned features;       /* a mask of those in cpu.h */
+    size_t most_rows;        /* it is for batches up to this many prepared rows; 0 for any */
+    size_t tile_rows, tile_columns;
+    size_t task_columns; /* 0 for as many as there is room for */
+    Arrange *arrange;    /* or NULL */
+    void (*run)(const Task *task);
 } Kernel;
 
 typedef struct {
@@ -73,8 +89,7 @@ typedef struct {
     void (*write_codes)(const Span columns[STRIP], int bits, size_t chunks, uint8_t *lines);
     void (*prepare)(const RowJob *job);
     void (*finish)(const Epilogue *epilogue);
-    Kernel int8[CLASS_COUNT]; /* also int8_row and int16 */
-    Kernel lut, fp32;
+    const Kernel *list; /* in order of preference, up to one without a name */
 } Kernels;
 
 extern const Kernels lowgemm_kernels_scalar, lowgemm_kernels_scalar_fused;

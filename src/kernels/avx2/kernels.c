@@ -1,17 +1,18 @@
-/* AVX2 with FMA and F16C: 16 registers of 8 columns. docs/kernels.md has the measured shapes. */
-#include "kernels/avx2/primitives.h"
+/* The kernels of avx2. */
+#include "kernels/loops/finish.h"
+#include "kernels/loops/fp32.h"
+#include "kernels/loops/gemm.h"
+#include "kernels/loops/gemv.h"
+#include "kernels/loops/lut.h"
+#include "kernels/loops/prepare.h"
+#include "kernels/loops/write_codes.h"
 
-#include "kernels/x86/int16_runs.h"
+static const Kernel LIST[] = {
+    GEMV_KERNEL(CPU_AVX2, start_centred_runs),
+    GEMM_KERNEL(CPU_AVX2, start_centred_runs),
+    LUT_KERNEL(CPU_AVX2),
+    FP32_KERNEL(CPU_AVX2),
+    {0},
+};
 
-#define TIER lowgemm_kernels_avx2
-#define INT8_ROWS 3
-#define INT8_VECTORS 3
-#define STREAM_ROWS 6
-#define STREAM_VECTORS(rows) ((rows) == 1 ? 4 : 2)
-#define STREAMED_BATCH 12
-#define FP32_ROWS 6
-#define FP32_VECTORS 2
-#define FP32_DEPTH 256
-#define LUT_ROWS 4
-#define LUT_VECTORS 4
-#include "kernels/loops/tier.h"
+const Kernels lowgemm_kernels_avx2 = {FUSED, write_codes, prepare, finish, LIST};

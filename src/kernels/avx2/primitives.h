@@ -1,56 +1,8 @@
-/* 256-bit primitives, which the avxvnni tier shares. */
+/* AVX2 with FMA and F16C. */
 #ifndef LOWGEMM_AVX2_PRIMITIVES_H
 #define LOWGEMM_AVX2_PRIMITIVES_H
 
-#include <immintrin.h>
-
-#define LANES 8
-#define REGISTERS 16
-#define FUSED 1
-#define X86(name) _mm256_##name
-typedef __m256i Ints;
-typedef __m256 Floats;
-
-#include "kernels/x86/shuffles.h"
-
-INLINE vint load_u8(const void *from) {
-    return (vint)_mm256_cvtepu8_epi32(_mm_loadl_epi64(from));
-}
-
-INLINE vint load_i8(const void *from) {
-    return (vint)_mm256_cvtepi8_epi32(_mm_loadl_epi64(from));
-}
-
-INLINE vint load_u16(const void *from) {
-    return (vint)_mm256_cvtepu16_epi32(_mm_loadu_si128(from));
-}
-
-INLINE vfloat load_f16(const void *from) {
-    return (vfloat)_mm256_cvtph_ps(_mm_loadu_si128(from));
-}
-
-INLINE vint load_table(const void *from) {
-    return (vint)_mm256_broadcastsi128_si256(_mm_loadu_si128(from));
-}
-
-INLINE void store_u16(void *to, vint v) {
-    _mm_storeu_si128(to, _mm_packus_epi32(_mm256_castsi256_si128((Ints)v),
-                                          _mm256_extracti128_si256((Ints)v, 1)));
-}
-
-INLINE void store_f16(void *to, vfloat v) {
-    _mm_storeu_si128(to, _mm256_cvtps_ph((Floats)v, _MM_FROUND_TO_NEAREST_INT));
-}
-
-INLINE vint narrow_to_bytes(vint a, vint b, vint c, vint d) {
-    return (vint)_mm256_permutevar8x32_epi32(pack_to_bytes(a, b, c, d),
-                                             _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
-}
-
-INLINE vint alternate_lanes(vint a, vint b, int odd) {
-    Floats halves = odd ? _mm256_shuffle_ps((Floats)a, (Floats)b, 0xdd)
-                        : _mm256_shuffle_ps((Floats)a, (Floats)b, 0x88);
-    return (vint)_mm256_permute4x64_epi64((Ints)halves, 0xd8);
-}
+#include "kernels/x86/int16_runs.h"
+#include "kernels/x86/ymm.h"
 
 #endif

@@ -1,17 +1,18 @@
-/* AVX-512 without VNNI: 32 registers of 16 columns. docs/kernels.md has the measured shapes. */
-#include "kernels/avx512/primitives.h"
+/* The kernels of avx512. */
+#include "kernels/loops/finish.h"
+#include "kernels/loops/fp32.h"
+#include "kernels/loops/gemm.h"
+#include "kernels/loops/gemv.h"
+#include "kernels/loops/lut.h"
+#include "kernels/loops/prepare.h"
+#include "kernels/loops/write_codes.h"
 
-#include "kernels/x86/int16_runs.h"
+static const Kernel LIST[] = {
+    GEMV_KERNEL(CPU_AVX512, start_centred_runs),
+    GEMM_KERNEL(CPU_AVX512, start_centred_runs),
+    LUT_KERNEL(CPU_AVX512),
+    FP32_KERNEL(CPU_AVX512),
+    {0},
+};
 
-#define TIER lowgemm_kernels_avx512
-#define INT8_ROWS 4
-#define INT8_VECTORS 2
-#define STREAM_ROWS 8
-#define STREAM_VECTORS(rows) ((rows) <= 2 ? 4 : 2)
-#define STREAMED_BATCH 24
-#define FP32_ROWS 12
-#define FP32_VECTORS 2
-#define FP32_DEPTH 128
-#define LUT_ROWS 4
-#define LUT_VECTORS 4
-#include "kernels/loops/tier.h"
+const Kernels lowgemm_kernels_avx512 = {FUSED, write_codes, prepare, finish, LIST};

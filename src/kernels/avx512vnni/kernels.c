@@ -1,19 +1,14 @@
-/* AVX-512 with vpdpbusd, which sums a quad of any bytes in int32. It inherits lut and fp32. */
-#include "kernels/avx512/primitives.h"
+/* The kernels of avx512vnni. A lower tier serves lut and fp32. */
+#include "kernels/loops/finish.h"
+#include "kernels/loops/gemm.h"
+#include "kernels/loops/gemv.h"
+#include "kernels/loops/prepare.h"
+#include "kernels/loops/write_codes.h"
 
-#include "kernels/loops/int32_sums.h"
+static const Kernel LIST[] = {
+    GEMV_KERNEL(CPU_AVX512VNNI, start_centred_runs),
+    GEMM_KERNEL(CPU_AVX512VNNI, make_unsigned),
+    {0},
+};
 
-INLINE vint add_dot(const Class *c, vint sums, vint values, vint x) {
-    (void)c;
-    Ints result = _mm512_dpbusd_epi32((Ints)sums, (Ints)values, (Ints)x);
-    KEEP(result);
-    return (vint)result;
-}
-
-#define TIER lowgemm_kernels_avx512vnni
-#define INT8_ROWS 4
-#define INT8_VECTORS 2
-#define STREAM_ROWS 8
-#define STREAM_VECTORS(rows) ((rows) <= 3 ? 4 : 2)
-#define STREAMED_BATCH 8
-#include "kernels/loops/tier.h"
+const Kernels lowgemm_kernels_avx512vnni = {FUSED, write_codes, prepare, finish, LIST};

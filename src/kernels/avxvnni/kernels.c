@@ -1,20 +1,14 @@
-/* AVX2 with vpdpbusd, which sums a quad of any bytes in int32. It inherits lut and fp32. */
-#include "kernels/avx2/primitives.h"
+/* The kernels of avxvnni. A lower tier serves lut and fp32. */
+#include "kernels/loops/finish.h"
+#include "kernels/loops/gemm.h"
+#include "kernels/loops/gemv.h"
+#include "kernels/loops/prepare.h"
+#include "kernels/loops/write_codes.h"
 
-#include "kernels/loops/int32_sums.h"
+static const Kernel LIST[] = {
+    GEMV_KERNEL(CPU_AVXVNNI, start_centred_runs),
+    GEMM_KERNEL(CPU_AVXVNNI, make_unsigned),
+    {0},
+};
 
-INLINE vint add_dot(const Class *c, vint sums, vint values, vint x) {
-    (void)c;
-    Ints result = _mm256_dpbusd_avx_epi32((Ints)sums, (Ints)values, (Ints)x);
-    KEEP(result);
-    return (vint)result;
-}
-
-/* Twelve sums, because two vpdpbusd start each cycle and each takes five. */
-#define TIER lowgemm_kernels_avxvnni
-#define INT8_ROWS 4
-#define INT8_VECTORS 3
-#define STREAM_ROWS 6
-#define STREAM_VECTORS(rows) ((rows) <= 2 ? 4 : 2)
-#define STREAMED_BATCH 6
-#include "kernels/loops/tier.h"
+const Kernels lowgemm_kernels_avxvnni = {FUSED, write_codes, prepare, finish, LIST};

@@ -1,10 +1,14 @@
-/* Arm64 with the dot product extension. It inherits lut and fp32. */
-#include "kernels/dotprod/primitives.h"
+/* The kernels of dotprod. A lower tier serves lut and fp32. */
+#include "kernels/loops/finish.h"
+#include "kernels/loops/gemm.h"
+#include "kernels/loops/gemv.h"
+#include "kernels/loops/prepare.h"
+#include "kernels/loops/write_codes.h"
 
-#define TIER lowgemm_kernels_dotprod
-#define INT8_ROWS 2
-#define INT8_VECTORS 4
-#define STREAM_ROWS 4
-#define STREAM_VECTORS(rows) ((rows) <= 2 ? 4 : 2)
-#define STREAMED_BATCH 4
-#include "kernels/loops/tier.h"
+static const Kernel LIST[] = {
+    GEMV_KERNEL(CPU_DOTPROD, NULL),
+    GEMM_KERNEL(CPU_DOTPROD, NULL),
+    {0},
+};
+
+const Kernels lowgemm_kernels_dotprod = {FUSED, write_codes, prepare, finish, LIST};

@@ -2,6 +2,8 @@
 #ifndef LOWGEMM_FINISH_H
 #define LOWGEMM_FINISH_H
 
+#include "primitives.h"
+
 INLINE vint bf16_of(vfloat v) {
     vint bits = (vint)v;
     return choose((vsigned)(bits & MAGNITUDE_BITS) > INFINITY_BITS, splat_int(0x7fc0),

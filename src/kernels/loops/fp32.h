@@ -3,42 +3,53 @@
 #ifndef LOWGEMM_FP32_H
 #define LOWGEMM_FP32_H
 
-#include "kernels/loops/slab.h"
+#include "kernels/loops/passes.h"
 
-INLINE void unpack_slabs(const Class *c, const Pass *pass, Slab *slabs) {
+/* With sub-blocks, each of them counts as a block. */
+typedef struct {
+    vint values[SPAN / 4][FP32_VECTORS];
+    vfloat scales[MAX_BLOCKS][FP32_VECTORS], offsets[MAX_BLOCKS][FP32_VECTORS];
+} ByteSlab;
+
+INLINE void spread_over_sub_blocks(const Class *c, const SpanInfo *info, Packed w, int v,
+                                   ByteSlab *slab) {
+    const vfloat scale = slab->scales[0][v], offset = slab->offsets[0][v];
+    for (size_t sub = 0; sub < sub_blocks_of(c); sub++) {
+        slab->scales[sub][v] = scale * to_float(packed_sub_scale(c, info, w, sub));
+        slab->offsets[sub][v] =
+            has_minimum(c) ? -(offset * to_float(packed_side(c, info, w, sub))) : offset;
+    }
+}
+
+INLINE void unpack_bytes(const Class *c, const Pass *pass, ByteSlab *slab) {
     const SpanInfo info = span_info(c, pass->layout, pass->span);
-    for (int v = 0; v < FP32_VECTORS; v++) {
+    unpack_scales(c, &info, pass->weights, FP32_VECTORS, (vfloat *)slab->scales);
+    unpack_offsets(c, &info, pass->weights, FP32_VECTORS, (vfloat *)slab->offsets);
+    ROLLED for (int v = 0; v < FP32_VECTORS; v++) {
         const Packed w = pass->weights[v];
-        unpack_numbers(c, &info, w, &slabs[v]);
+        spread_over_sub_blocks(c, &info, w, v, slab);
         for (size_t chunk = 0; chunk < info.shape.k / 32; chunk++) {
             vint values[8];
-            UNROLLED(quad, 8) values[quad] = packed_values(c, &info, w, chunk, quad);
-            UNROLLED(quad, 8) (slabs[v].values + 8 * chunk)[quad] = values[quad];
+            UNROLLED(quad, 8) values[quad] = packed_values(c, &info, w, 32 * chunk, quad);
+            UNROLLED(quad, 8) (slab->values + 8 * chunk)[quad][v] = values[quad];
         }
     }
 }
 
-#define DEFINE_UNPACK(name, ...)                                                                   \
-    static void unpack_##name(const Pass *pass, Slab *slabs) {                                     \
-        unpack_slabs(&CLASSES[CLASS_##name], pass, slabs);                                         \
+#define DEFINE_UNPACK_BYTES(name, ...)                                                             \
+    static void unpack_bytes_##name(const Pass *pass, ByteSlab *slab) {                            \
+        unpack_bytes(&CLASSES[CLASS_##name], pass, slab);                                          \
     }
-FOR_EACH_CLASS(DEFINE_UNPACK)
+FOR_EACH_CLASS(DEFINE_UNPACK_BYTES)
 
-#define UNPACK_ENTRY(name, ...) unpack_##name,
-static void (*const UNPACK[CLASS_COUNT])(const Pass *, Slab *) = {FOR_EACH_CLASS(UNPACK_ENTRY)};
+#define UNPACK_BYTES_ENTRY(name, ...) unpack_bytes_##name,
+static void (*const UNPACK_BYTES[CLASS_COUNT])(const Pass *,
+                                               ByteSlab *) = {FOR_EACH_CLASS(UNPACK_BYTES_ENTRY)};
 
 /* Sixteen k of one vector. With a minimum, value * scale is exact, so fusing changes nothing. */
 typedef struct {
     vfloat scale, offset;
 } Affine;
-
-INLINE Affine affine_at(const Class *c, uint32_t block, const Slab *slab, uint32_t k) {
-    if (!c->sub_block) return (Affine){slab->scales[k / block], slab->offsets[k / block]};
-    uint32_t sub = c->sub_block == 16 ? k / 16 : k / 32;
-    return (Affine){slab->scales[0] * to_float(slab->sub_scales[sub]),
-                    c->scaling == SUB_MINIMUM ? -(slab->offsets[0] * slab->sides[sub])
-                                              : slab->offsets[0]};
-}
 
 INLINE vfloat weight_of(bool minimum, vint values, int byte, Affine affine) {
     vfloat value = to_float(byte_of_lanes(values, byte));
@@ -49,21 +60,24 @@ INLINE vfloat weight_of(bool minimum, vint values, int byte, Affine affine) {
 typedef vfloat FloatSlab[FP32_DEPTH][FP32_VECTORS];
 
 /* Dequantizes k in [first, end) into `weights`, or with `one_row` multiplies them at once. */
-INLINE void dequantize(bool minimum, bool one_row, Pass *pass, const Slab *slabs, size_t first,
+INLINE void dequantize(bool minimum, bool one_row, Pass *pass, const ByteSlab *slab, size_t first,
                        size_t end, FloatSlab weights) {
-    const Class c = CLASSES[pass->layout->class_id];
-    const uint32_t block = (uint32_t)pass->layout->encoding.block;
+    const Encoding *encoding = &pass->layout->encoding;
+    const uint32_t block_k =
+        (uint32_t)(encoding->sub_block ? encoding->sub_block : encoding->block);
     const float *x = ((const FloatSpan *)pass->prepared)->values;
     const Shape shape = {1, FP32_VECTORS};
     FloatTile totals;
     if (one_row) load_totals(shape, pass->vectors, pass->totals, 0, totals);
     for (size_t group = first; group < end; group += 16) {
         Affine affine[FP32_VECTORS];
-        UNROLLED(v, FP32_VECTORS) affine[v] = affine_at(&c, block, &slabs[v], (uint32_t)group);
+        const uint32_t block = (uint32_t)group / block_k;
+        UNROLLED(v, FP32_VECTORS)
+            affine[v] = (Affine){slab->scales[block][v], slab->offsets[block][v]};
         look_ahead(&pass->ahead, FP32_VECTORS, 5);
         UNROLLED(quad, 4) {
             vint values[FP32_VECTORS];
-            UNROLLED(v, FP32_VECTORS) values[v] = slabs[v].values[group / 4 + (size_t)quad];
+            UNROLLED(v, FP32_VECTORS) values[v] = slab->values[group / 4 + (size_t)quad][v];
             UNROLLED(byte, 4)
                 UNROLLED(v, FP32_VECTORS) {
                     size_t k = group + (size_t)(4 * quad + byte);
@@ -77,16 +91,6 @@ INLINE void dequantize(bool minimum, bool one_row, Pass *pass, const Slab *slabs
         }
     }
     if (one_row) store_totals(shape, pass->vectors, pass->totals, 0, totals);
-}
-
-/* AVX-512 can broadcast within the multiply-add, which spares an instruction and costs a load. A
- * quarter of the rows balances the two. */
-INLINE vfloat add_row_product(vfloat total, int row, const float *x, vfloat weight) {
-#ifdef BROADCASTS_OPERANDS
-    if (row % 4 == 0) return add_broadcast_product(total, x, weight);
-#endif
-    (void)row;
-    return add_product(total, splat(*x), weight);
 }
 
 /* Runs whole tiles from row `row` on, and returns the first row that is left. */
@@ -118,23 +122,23 @@ INLINE size_t run_fp32_tiles(int rows, Pass *pass, FloatSlab weights, size_t fir
 static void fp32_pass(Pass *pass) {
     size_t span_k = shape_of_span(pass->layout, pass->span)->k;
     bool minimum = has_minimum(&CLASSES[pass->layout->class_id]);
-    Slab slabs[FP32_VECTORS];
-    UNPACK[pass->layout->class_id](pass, slabs);
+    ByteSlab slab;
+    UNPACK_BYTES[pass->layout->class_id](pass, &slab);
 
     if (pass->rows == 1) {
         if (minimum)
-            dequantize(true, true, pass, slabs, 0, span_k, NULL);
+            dequantize(true, true, pass, &slab, 0, span_k, NULL);
         else
-            dequantize(false, true, pass, slabs, 0, span_k, NULL);
+            dequantize(false, true, pass, &slab, 0, span_k, NULL);
         return;
     }
     for (size_t first = 0; first < span_k; first += FP32_DEPTH) {
         size_t end = smaller(first + FP32_DEPTH, span_k);
         FloatSlab weights;
         if (minimum)
-            dequantize(true, false, pass, slabs, first, end, weights);
+            dequantize(true, false, pass, &slab, first, end, weights);
         else
-            dequantize(false, false, pass, slabs, first, end, weights);
+            dequantize(false, false, pass, &slab, first, end, weights);
         size_t row = run_fp32_tiles(FP32_ROWS, pass, weights, first, end, 0);
         UNROLLED(halving, 3)
             if (4 >> halving < FP32_ROWS)
@@ -145,5 +149,12 @@ static void fp32_pass(Pass *pass) {
 static void fp32_kernel(const Task *task) {
     run_passes(task, FP32_VECTORS, 0, fp32_pass);
 }
+
+#define FP32_KERNEL(needs)                                                                         \
+    {                                                                                              \
+        .name = "fp32", .compute = LOWGEMM_COMPUTE_FP32, .features = needs,                        \
+        .tile_rows = FP32_ROWS, .tile_columns = FP32_VECTORS * LANES, .task_columns = 64,          \
+        .run = fp32_kernel                                                                         \
+    }
 
 #endif

@@ -10,7 +10,7 @@
 #ifndef LOWGEMM_LUT_H
 #define LOWGEMM_LUT_H
 
-#include "kernels/loops/slab.h"
+#include "kernels/loops/passes.h"
 
 enum { LUT_PAIRS = LUT_VECTORS / 2 };
 _Static_assert(3 * 127 * 64 / 4 <= INT16_MAX, "a block of 64 must fit in int16");
@@ -33,26 +33,32 @@ INLINE void derive_indexes(vint a, vint b, vint *indexes) {
     }
 }
 
-/* A pair's indexes go to its first slab, and offsets become 1.5 - zero point. */
-static void unpack_lut_slabs(const Pass *pass, Slab *slabs) {
+typedef struct {
+    vint indexes[SPAN / 4][LUT_PAIRS];
+    vfloat scales[SPAN / 32][LUT_VECTORS];
+    vfloat offsets[SPAN / 32][LUT_VECTORS]; /* 1.5 - zero point */
+} LutSlab;
+
+static void unpack_lut_slab(const Pass *pass, LutSlab *slab) {
     const Class *c = &CLASSES[CLASS_bits2_block32]; /* longer blocks store their numbers alike */
     const SpanInfo info = span_info(c, pass->layout, pass->span);
-    for (int v = 0; v < LUT_VECTORS; v++) {
-        unpack_numbers(c, &info, pass->weights[v], &slabs[v]);
-        for (size_t b = 0; b < info.shape.blocks; b++)
-            slabs[v].offsets[b] = 1.5f - slabs[v].offsets[b];
-    }
-    for (int v = 0; v < LUT_VECTORS; v += 2) {
-        const Packed a = pass->weights[v], b = pass->weights[v + 1];
+    unpack_scales(c, &info, pass->weights, LUT_VECTORS, (vfloat *)slab->scales);
+    unpack_offsets(c, &info, pass->weights, LUT_VECTORS, (vfloat *)slab->offsets);
+    for (size_t b = 0; b < info.shape.blocks; b++)
+        UNROLLED(v, LUT_VECTORS) slab->offsets[b][v] = 1.5f - slab->offsets[b][v];
+    for (size_t p = 0; p < LUT_PAIRS; p++) {
+        const Packed a = pass->weights[2 * p], b = pass->weights[2 * p + 1];
         for (size_t line = 0; line < info.shape.k / 16; line++) {
             size_t at = info.shape.codes_at + line * LINE;
+            vint indexes[4];
             derive_indexes(load_int(a.span + 4 * a.column + at),
-                           load_int(b.span + 4 * b.column + at), &slabs[v].values[4 * line]);
+                           load_int(b.span + 4 * b.column + at), indexes);
+            UNROLLED(i, 4) (slab->indexes + 4 * line)[i][p] = indexes[i];
         }
     }
 }
 
-INLINE void add_lut_block(int rows, int block, const Slab *slabs, const LutSpan *x, size_t b,
+INLINE void add_lut_block(int rows, int block, const LutSlab *slab, const LutSpan *x, size_t b,
                           size_t weight_block, FloatTile totals) {
     const size_t chunk = b * (size_t)(block / 32);
     vint sums[MAX_TILE_ROWS][LUT_PAIRS];
@@ -61,7 +67,7 @@ INLINE void add_lut_block(int rows, int block, const Slab *slabs, const LutSpan 
     UNROLLED(i, block / 4) {
         vint indexes[LUT_PAIRS];
         UNROLLED(p, LUT_PAIRS) {
-            indexes[p] = (slabs[2 * p].values + 8 * chunk)[i];
+            indexes[p] = (slab->indexes + 8 * chunk)[i][p];
             KEEP(indexes[p]);
         }
         UNROLLED(r, rows) {
@@ -74,13 +80,13 @@ INLINE void add_lut_block(int rows, int block, const Slab *slabs, const LutSpan 
         UNROLLED(v, LUT_VECTORS) {
             BlockTotals a = x[r].blocks[b];
             vfloat dot = to_float(word_of_lanes(sums[r][v / 2], v % 2)) * a.scale;
-            vfloat centred = multiply_add(slabs[v].offsets[weight_block], splat(a.sum), dot);
-            totals[r][v] = multiply_add(centred, slabs[v].scales[weight_block], totals[r][v]);
+            vfloat centred = multiply_add(slab->offsets[weight_block][v], splat(a.sum), dot);
+            totals[r][v] = multiply_add(centred, slab->scales[weight_block][v], totals[r][v]);
         }
 }
 
 /* Runs whole tiles from row `row` on, and returns the first row that is left. */
-INLINE size_t run_lut_tiles(int rows, int block, Pass *pass, const Slab *slabs, size_t row) {
+INLINE size_t run_lut_tiles(int rows, int block, Pass *pass, const LutSlab *slab, size_t row) {
     const Shape shape = {rows, LUT_VECTORS};
     const size_t span_k = shape_of_span(pass->layout, pass->span)->k, stride = pass->totals_stride;
     const int block_shift = __builtin_ctz((unsigned)(pass->layout->encoding.block / block));
@@ -90,7 +96,7 @@ INLINE size_t run_lut_tiles(int rows, int block, Pass *pass, const Slab *slabs, 
         for (size_t b = 0; b < span_k / (size_t)block; b++) {
             look_ahead(&pass->ahead, LUT_VECTORS, block / 32 * 3);
             fetch_next_rows(pass, rows * block / 32);
-            add_lut_block(rows, block, slabs, (const LutSpan *)pass->prepared + row, b,
+            add_lut_block(rows, block, slab, (const LutSpan *)pass->prepared + row, b,
                           b >> block_shift, totals);
         }
         store_totals(shape, pass->vectors, pass->totals + row * stride, stride, totals);
@@ -99,17 +105,23 @@ INLINE size_t run_lut_tiles(int rows, int block, Pass *pass, const Slab *slabs, 
 }
 
 static void lut_pass(Pass *pass) {
-    Slab slabs[LUT_VECTORS];
-    unpack_lut_slabs(pass, slabs);
+    LutSlab slab;
+    unpack_lut_slab(pass, &slab);
     if (lut_block_of(pass->layout) == 32)
-        run_lut_tiles(1, 32, pass, slabs, run_lut_tiles(LUT_ROWS, 32, pass, slabs, 0));
+        run_lut_tiles(1, 32, pass, &slab, run_lut_tiles(LUT_ROWS, 32, pass, &slab, 0));
     else
-        run_lut_tiles(1, 64, pass, slabs, run_lut_tiles(LUT_ROWS, 64, pass, slabs, 0));
+        run_lut_tiles(1, 64, pass, &slab, run_lut_tiles(LUT_ROWS, 64, pass, &slab, 0));
 }
 
 /* Tables are large, so the next span's are fetched a chunk's worth at a time. */
 static void lut_kernel(const Task *task) {
     run_passes(task, LUT_VECTORS, sizeof(LutSpan) / (SPAN / 32), lut_pass);
 }
+
+#define LUT_KERNEL(needs)                                                                          \
+    {                                                                                              \
+        .name = "lut", .compute = LOWGEMM_COMPUTE_LUT, .features = needs, .tile_rows = LUT_ROWS,   \
+        .tile_columns = LUT_VECTORS * LANES, .task_columns = 64, .run = lut_kernel                 \
+    }
 
 #endif

@@ -2,6 +2,8 @@
 #ifndef LOWGEMM_PACKED_H
 #define LOWGEMM_PACKED_H
 
+#include "primitives.h"
+
 typedef struct {
     const uint8_t *span;
     size_t column; /* the vector's first, within its strip */
@@ -37,10 +39,10 @@ INLINE vint field_at(const uint8_t *lines, int quad, int width, int to) {
     return (from >= to ? line >> (from - to) : line << (to - from)) & field_mask(width) << to;
 }
 
-/* The unsigned values of the `quad`th four k from the start of a chunk of 32. */
-INLINE vint packed_values(const Class *c, const SpanInfo *info, Packed w, size_t chunk, int quad) {
+/* The unsigned values of the `quad`th four k after `first`, which is the start of a line's k. */
+INLINE vint packed_values(const Class *c, const SpanInfo *info, Packed w, size_t first, int quad) {
     const uint8_t *lines =
-        w.span + 4 * w.column + info->shape.codes_at + chunk * (size_t)c->bits * LINE;
+        w.span + 4 * w.column + info->shape.codes_at + first * (size_t)(c->bits * STRIP / 8);
     int low = low_bits_of(c->bits);
     vint codes = field_at(lines, quad, low, 0);
     if (c->bits > low) codes |= field_at(lines + (size_t)low * LINE, quad, c->bits - low, low);
@@ -80,18 +82,20 @@ INLINE void packed_scales(const Class *c, const SpanInfo *info, const Packed *w,
         packed_numbers(info->scales, w, vectors, 0, block >> info->scale_shift, scales);
 }
 
+INLINE vint packed_zero_point(const Class *c, const SpanInfo *info, Packed w, size_t block) {
+    size_t bit = block * (size_t)c->bits;
+    vint bytes = load_u8(w.span + info->shape.offsets_at + bit / 8 * STRIP + w.column);
+    return bytes >> bit % 8 & ((1U << c->bits) - 1);
+}
+
 INLINE void packed_offsets(const Class *c, const SpanInfo *info, const Packed *w, int vectors,
                            size_t block, vfloat *offsets) {
-    size_t at = info->shape.offsets_at, bit = block * (size_t)c->bits;
     if (has_constant_offset(c) || (!has_minimum(c) && info->offsets == STORED_CONSTANT))
         UNROLLED(v, vectors) offsets[v] = info->constant_offset;
     else if (!has_minimum(c) && info->offsets == STORED_PACKED)
-        UNROLLED(v, vectors) {
-            vint bytes = load_u8(w[v].span + at + bit / 8 * STRIP + w[v].column);
-            offsets[v] = to_float(bytes >> bit % 8 & ((1U << c->bits) - 1));
-        }
+        UNROLLED(v, vectors) offsets[v] = to_float(packed_zero_point(c, info, w[v], block));
     else
-        packed_numbers(info->offsets, w, vectors, at, block, offsets);
+        packed_numbers(info->offsets, w, vectors, info->shape.offsets_at, block, offsets);
 }
 
 INLINE vint packed_sub_scale(const Class *c, const SpanInfo *info, Packed w, size_t sub) {
@@ -100,11 +104,15 @@ INLINE vint packed_sub_scale(const Class *c, const SpanInfo *info, Packed w, siz
 }
 
 /* What multiplies a sub-block's activation sum: the sub-minimum, or else the sub-scale. */
-INLINE vfloat packed_side(const Class *c, const SpanInfo *info, Packed w, size_t sub) {
-    if (c->scaling == SUB_ZERO_POINT) return to_float(packed_sub_scale(c, info, w, sub));
+INLINE vint packed_side(const Class *c, const SpanInfo *info, Packed w, size_t sub) {
+    if (c->scaling == SUB_ZERO_POINT) return packed_sub_scale(c, info, w, sub);
     const uint8_t *bytes = w.span + w.column + info->shape.subs_at + sub * STRIP;
-    return to_float(shares_sub_byte(c) ? load_u8(bytes) >> 4
-                                       : load_u8(bytes + sub_blocks_of(c) * STRIP));
+    return shares_sub_byte(c) ? load_u8(bytes) >> 4 : load_u8(bytes + sub_blocks_of(c) * STRIP);
+}
+
+/* Two sub-blocks' sides, as add_pair_products() takes them. */
+INLINE vint packed_side_pair(const Class *c, const SpanInfo *info, Packed w, size_t pair) {
+    return pair_up(packed_side(c, info, w, 2 * pair), packed_side(c, info, w, 2 * pair + 1));
 }
 
 #endif

@@ -94,9 +94,15 @@ INLINE void store_bytes(int8_t *bytes, const vint *values, int count) {
     }
 }
 
-INLINE void store_sums(PerGroup sums, int group, Int8Span *span) {
+INLINE void store_float_sums(PerGroup sums, int group, Int8Span *span) {
     UNROLLED(i, vectors_for(group)) sums.vectors[i] = (vint)to_float(sums.vectors[i]);
-    store_groups(SUMS_OF(span, group), &sums, group);
+    store_groups(span->numbers + sum_at((size_t)group, 0), &sums, group);
+}
+
+INLINE void store_word_sums(PerGroup sums, int group, int16_t *to) {
+    int16_t words[MAX_BLOCKS];
+    UNROLLED(i, vectors_for(group)) store_u16(words + i * LANES, sums.vectors[i] & 0xffff);
+    memcpy(to, words, (size_t)(SPAN / group) * sizeof *to);
 }
 
 /* Saturates and stores a span's codes, with their sums. A NaN block's scale hides its codes. */
@@ -106,14 +112,18 @@ INLINE void store_codes(const vint *codes, size_t block, Int8Span *span) {
     UNROLLED(i, SPAN_VECTORS / 4)
         quads[i] = sum_bytes(load_int(span->codes + (size_t)i * 4 * LANES));
     PerGroup sums = fold_lanes(false, quads, SPAN_VECTORS / 4, 2);
-    store_sums(sums, 16, span);
-    if (block == 16) return;
+    if (block == 16) {
+        store_float_sums(sums, 16, span);
+        return;
+    }
+    if (block == SPAN) store_word_sums(sums, 16, span->sums_of_16);
     sums = fold_lanes(false, sums.vectors, vectors_for(16), 1);
-    store_sums(sums, 32, span);
+    if (block == 32) store_float_sums(sums, 32, span);
+    if (block == SPAN) store_word_sums(sums, 32, span->sums_of_32);
     for (size_t b = 0, g = 0; block > 32 && (b + 1) * block <= SPAN; b++) {
         uint32_t sum = 0;
         for (size_t i = 0; i < block / 32; i++) sum += sums.ints[g++];
-        span->long_sums[b] = (float)(int32_t)sum;
+        span->numbers[sum_at(LONG_BLOCK, b)] = (float)(int32_t)sum;
     }
 }
 
@@ -131,14 +141,14 @@ INLINE void fit_short_blocks(const PerGroup *largest, int group, PerGroup *scale
 }
 
 /* Gives a scale for each block, and an inverse for each group of 32. */
-INLINE void fit_long_blocks(const PerGroup *largest, size_t block, float *scales,
+INLINE void fit_long_blocks(const PerGroup *largest, size_t block, Int8Span *span,
                             PerGroup *inverses) {
     *inverses = (PerGroup){0};
     for (size_t b = 0, g = 0; (b + 1) * block <= SPAN; b++, g += block / 32) {
         size_t bits = 0;
         for (size_t i = 0; i < block / 32; i++) bits = larger(bits, largest->ints[g + i]);
         Quantizer quantizer = symmetric_quantizer((uint32_t)bits);
-        scales[b] = quantizer.scale;
+        span->numbers[scale_at(LONG_BLOCK, b)] = quantizer.scale;
         for (size_t i = 0; i < block / 32; i++) inverses->floats[g + i] = quantizer.inverse;
     }
 }
@@ -148,9 +158,9 @@ INLINE void quantize_blocks(const float *x, size_t block, int group, bool two_te
     PerGroup largest = largest_of_groups(x, group), scales, inverses;
     if (block == (size_t)group) {
         fit_short_blocks(&largest, group, &scales, &inverses);
-        store_groups(spans[0].scales, &scales, group);
+        store_groups(spans[0].numbers, &scales, group);
     } else {
-        fit_long_blocks(&largest, block, spans[0].scales, &inverses);
+        fit_long_blocks(&largest, block, &spans[0], &inverses);
     }
     /* Broadcasts from memory cost no shuffles. */
     const volatile float *inverse = inverses.floats;
@@ -164,7 +174,8 @@ INLINE void quantize_blocks(const float *x, size_t block, int group, bool two_te
         codes[i] = round_to_int((scaled - to_float(codes[i])) * REMAINDER_GAIN);
     }
     for (size_t b = 0; (b + 1) * block <= SPAN; b++)
-        spans[1].scales[b] = spans[0].scales[b] / REMAINDER_GAIN;
+        spans[1].numbers[scale_at(block, b)] =
+            spans[0].numbers[scale_at(block, b)] / REMAINDER_GAIN;
     store_codes(codes, block, &spans[1]);
 }
 
@@ -204,7 +215,7 @@ static void quantize_in_range(const float *x, size_t count, float inverse, float
     UNROLLED(i, SPAN_VECTORS)
         codes[i] = round_to_int(load_float(x + (size_t)i * LANES) * inverse) + zero;
     if (count < SPAN) memset((uint32_t *)codes + count, 0, (SPAN - count) * sizeof(uint32_t));
-    UNROLLED(i, MAX_BLOCKS / LANES) store_float(span->scales + (size_t)i * LANES, splat(1));
+    UNROLLED(i, MAX_BLOCKS / LANES) store_float(span->numbers + (size_t)i * LANES, splat(1));
     if (block == SPAN)
         store_codes(codes, SPAN, span);
     else
@@ -251,6 +262,8 @@ static void prepare(const RowJob *job) {
             break;
         default: quantize_span(x, block, job->compute == LOWGEMM_COMPUTE_INT16, prepared);
         }
+        for (size_t term = 0; job->arrange && term < terms_of(job->compute); term++)
+            job->arrange((Int8Span *)prepared + term, block);
     }
 }
 

@@ -2,6 +2,8 @@
 #ifndef LOWGEMM_WRITE_CODES_H
 #define LOWGEMM_WRITE_CODES_H
 
+#include "primitives.h"
+
 /* Turns LANES quads of each of LANES columns into vectors that have a column in each lane. */
 INLINE void transpose_quads(const Span *columns, size_t first, vint *quads) {
     vint rows[LANES], next[LANES];

@@ -1,117 +1,46 @@
-/* Primitives for every Arm64 tier: 32 registers of 4 columns. */
+/* Plain Arm64. smlal multiplies eight bytes at a time, so for int16 runs a quad's first two k move
+ * to the low half of a vector and its last two to the high half. Values of 8 bits are widened at
+ * once. */
 #ifndef LOWGEMM_NEON_PRIMITIVES_H
 #define LOWGEMM_NEON_PRIMITIVES_H
 
-#include <arm_neon.h>
+#include "kernels/arm/common.h"
+#include "kernels/loops/broadcast_quads.h"
 
-#define LANES 4
-#define REGISTERS 32
-#define FUSED 1
-
-#include "kernels/loops/vectors.h"
-
-INLINE vfloat multiply_add(vfloat a, vfloat b, vfloat c) {
-    return (vfloat)vfmaq_f32((float32x4_t)c, (float32x4_t)a, (float32x4_t)b);
+INLINE Kind slab_kind(const Class *c, Storage offsets) {
+    return c->value_bits == 8 ? folded_kind(c, SIGNED_BYTES, offsets) : stored_kind(c, RUNS);
 }
 
-INLINE vfloat add_product(vfloat total, vfloat a, vfloat b) {
-    return multiply_add(a, b, total);
+INLINE Kind gemv_kind(const Class *c, Shape shape) {
+    (void)shape;
+    return c->value_bits == 8 ? signed_gemv_kind(c) : stored_kind(c, RUNS);
 }
 
-INLINE vfloat multiply_subtract(vfloat a, vfloat b, vfloat c) {
-    return (vfloat)vfmsq_f32((float32x4_t)c, (float32x4_t)a, (float32x4_t)b);
+INLINE vint arrange_values(Form form, vint values, int half) {
+    (void)half;
+    if (form != RUNS) return values;
+    return shuffle_bytes(values, (vint){0x05040100, 0x0d0c0908, 0x07060302, 0x0f0e0b0a});
 }
 
-INLINE vint round_to_int(vfloat v) {
-    return (vint)vcvtnq_s32_f32((float32x4_t)v);
+INLINE vint splat_quad(Form form, const int8_t *codes, int quad) {
+    if (form != RUNS) return splat_int(load_raw(codes, (size_t)quad, 4));
+    return shuffle_bytes(load_lowest_lane(codes + 4 * (size_t)quad),
+                         (vint){0x01000100, 0x01000100, 0x03020302, 0x03020302});
 }
 
-INLINE vint larger_int(vint a, vint b) {
-    return (vint)vmaxq_s32((int32x4_t)a, (int32x4_t)b);
+INLINE vint add_products(Kind kind, vint sums, vint values, vint x) {
+    int8x16_t a = (int8x16_t)values, b = (int8x16_t)x;
+    if (kind.form == RUNS)
+        return (vint)vmlal_high_s8(vmlal_s8((int16x8_t)sums, vget_low_s8(a), vget_low_s8(b)), a, b);
+    sums += (vint)vpaddq_s32(vpaddlq_s16(vmull_s8(vget_low_s8(a), vget_low_s8(b))),
+                             vpaddlq_s16(vmull_high_s8(a, b)));
+    KEEP(sums);
+    return sums;
 }
 
-INLINE vint sum_bytes(vint signed_bytes) {
-    return (vint)vpaddlq_s16(vpaddlq_s8((int8x16_t)signed_bytes));
-}
-
-INLINE vint load_lowest_lane(const void *from) {
-    return (vint){load_raw(from, 0, 4)};
-}
-
-INLINE vint load_u8(const void *from) {
-    return (vint)vmovl_u16(vget_low_u16(vmovl_u8(vget_low_u8((uint8x16_t)load_lowest_lane(from)))));
-}
-
-INLINE vint load_i8(const void *from) {
-    return (vint)vmovl_s16(vget_low_s16(vmovl_s8(vget_low_s8((int8x16_t)load_lowest_lane(from)))));
-}
-
-INLINE vint load_u16(const void *from) {
-    return (vint)vmovl_u16((uint16x4_t)vld1_u8(from));
-}
-
-INLINE vfloat load_f16(const void *from) {
-    return (vfloat)vcvt_f32_f16((float16x4_t)vld1_u8(from));
-}
-
-INLINE vint load_table(const void *from) {
-    return load_int(from);
-}
-
-INLINE void store_u16(void *to, vint v) {
-    vst1_u8(to, (uint8x8_t)vmovn_u32((uint32x4_t)v));
-}
-
-INLINE void store_f16(void *to, vfloat v) {
-    vst1_u8(to, (uint8x8_t)vcvt_f16_f32((float32x4_t)v));
-}
-
-INLINE int16x8_t narrow_to_words(vint a, vint b) {
-    return vqmovn_high_s32(vqmovn_s32((int32x4_t)a), (int32x4_t)b);
-}
-
-INLINE vint narrow_to_bytes(vint a, vint b, vint c, vint d) {
-    return (vint)vqmovn_high_s16(vqmovn_s16(narrow_to_words(a, b)), narrow_to_words(c, d));
-}
-
-INLINE vint alternate_lanes(vint a, vint b, int odd) {
-    return (vint)(odd ? vuzp2q_u32((uint32x4_t)a, (uint32x4_t)b)
-                      : vuzp1q_u32((uint32x4_t)a, (uint32x4_t)b));
-}
-
-INLINE vint shuffle_bytes(vint table, vint indexes) {
-    return (vint)vqtbl1q_u8((uint8x16_t)table, (uint8x16_t)indexes);
-}
-
-INLINE vint zip_bytes(vint a, vint b, int half) {
-    return (vint)(half ? vzip2q_u8((uint8x16_t)a, (uint8x16_t)b)
-                       : vzip1q_u8((uint8x16_t)a, (uint8x16_t)b));
-}
-
-INLINE vint byte_of_lanes(vint v, int byte) {
-    return shuffle_bytes(v, (vint){0, 4, 8, 12} + (0x80808000U + (uint32_t)byte));
-}
-
-INLINE vint twice_in_lane(vint v) {
-    return (vint)vtrn1q_u16((uint16x8_t)v, (uint16x8_t)v);
-}
-
-INLINE vint word_of_lanes(vint v, int word) {
-    return (vint)((vsigned)(word ? v : v << 16) >> 16);
-}
-
-INLINE vint add_planes(vint sums, vint entries) {
-    return (vint)vsraq_n_s16(vpadalq_s8((int16x8_t)sums, (int8x16_t)entries), (int16x8_t)entries,
-                             8);
-}
-
-/* Arm multiplies signed bytes, so 8-bit values give up 128, which each block adds back. */
-INLINE int value_bias(const Class *c) {
-    return c->value_bits == 8 ? 128 : 0;
-}
-
-INLINE vint signed_values(const Class *c, vint values) {
-    return value_bias(c) ? values ^ 0x80808080 : values;
+INLINE vint finish_slab_quads(Form form, vint *quads, int count) {
+    (void)form, (void)quads, (void)count;
+    return splat_int(0);
 }
 
 #endif

@@ -60,15 +60,15 @@ static uint32_t largest_magnitude(const float *x, size_t count, uint32_t largest
     return largest;
 }
 
-static float sum_codes(const int8_t *codes, size_t count) {
+static int16_t sum_codes(const int8_t *codes, size_t count) {
     int sum = 0;
     for (size_t k = 0; k < count; k++) sum += codes[k];
-    return (float)sum;
+    return (int16_t)sum;
 }
 
 static void sum_blocks(Int8Span *span, size_t block) {
     for (size_t b = 0; b < SPAN / block; b++)
-        SUMS_OF(span, block)[b] = sum_codes(span->codes + b * block, block);
+        span->numbers[sum_at(block, b)] = sum_codes(span->codes + b * block, block);
     for (size_t k = 0; block == SPAN && k < SPAN; k += 16) {
         span->sums_of_16[k / 16] = sum_codes(span->codes + k, 16);
         if (k % 32 == 0) span->sums_of_32[k / 32] = sum_codes(span->codes + k, 32);
@@ -78,8 +78,8 @@ static void sum_blocks(Int8Span *span, size_t block) {
 static void quantize_blocks(const float *x, size_t block, size_t terms, Int8Span *spans) {
     for (size_t b = 0; b < SPAN / block; b++) {
         Quantizer quantizer = symmetric_quantizer(largest_magnitude(x + b * block, block, 0));
-        spans[0].scales[b] = quantizer.scale;
-        if (terms == 2) spans[1].scales[b] = quantizer.scale / REMAINDER_GAIN;
+        spans[0].numbers[scale_at(block, b)] = quantizer.scale;
+        if (terms == 2) spans[1].numbers[scale_at(block, b)] = quantizer.scale / REMAINDER_GAIN;
         for (size_t k = b * block; k < (b + 1) * block; k++) {
             float scaled = quantizer.inverse == 0 ? 0 : x[k] * quantizer.inverse;
             float code = round_to_whole(scaled);
@@ -109,7 +109,7 @@ static void quantize_in_range(const float *x, size_t count, float inverse, float
         float code = k >= count || inverse == 0 ? 0 : round_to_whole(x[k] * inverse) + zero_point;
         span->codes[k] = (int8_t)(code < -128 ? -128 : code > 127 ? 127 : code);
     }
-    for (size_t b = 0; b < SPAN / block; b++) span->scales[b] = 1;
+    for (size_t b = 0; b < SPAN / block; b++) span->numbers[scale_at(block, b)] = 1;
     sum_blocks(span, block);
 }
 
@@ -185,11 +185,11 @@ static void expand_column(lowgemm_compute compute, Column *w) {
 
 static int32_t side_sum(const Column *w, const Int8Span *x) {
     const Encoding *encoding = &w->layout->encoding;
-    const float *sums = SUMS_OF(x, encoding->sub_block);
+    const int16_t *sums = sub_block_sums(x, encoding->sub_block);
     int32_t side = 0;
     for (int i = 0; i < SPAN / encoding->sub_block; i++)
-        side += (int32_t)sums[i] * (encoding->scaling == SUB_MINIMUM ? w->span.sub_minimums[i]
-                                                                     : w->span.sub_scales[i]);
+        side += sums[i] * (encoding->scaling == SUB_MINIMUM ? w->span.sub_minimums[i]
+                                                            : w->span.sub_scales[i]);
     return side;
 }
 
@@ -200,7 +200,7 @@ static float add_int8_span(bool fused, const Column *w, const Int8Span *x, float
         int32_t dot = 0;
         for (size_t k = b * block, end = smaller(k + block, w->shape->k); k < end; k++)
             dot += w->values[k] * x->codes[k];
-        float a = x->scales[b], sum = SUMS_OF(x, block)[b];
+        float a = x->numbers[scale_at(block, b)], sum = x->numbers[sum_at(block, b)];
         float scale = a * scale_of(encoding, &w->span, b),
               offset = offset_of(encoding, &w->span, b);
         if (encoding->scaling == SUB_ZERO_POINT) dot -= encoding->constant_offset * side_sum(w, x);
@@ -274,8 +274,6 @@ static void finish(const Epilogue *e) {
         }
 }
 
-#define INT8_ENTRY(name, ...) {int8_kernel, 0, STRIP, STRIP},
-#define FUSED_INT8_ENTRY(name, ...) {fused_int8_kernel, 0, STRIP, STRIP},
 #define DEFINE_KERNEL(name, fused, compute)                                                        \
     static void name(const Task *task) {                                                           \
         multiply(fused, compute, task);                                                            \
@@ -288,21 +286,20 @@ DEFINE_KERNEL(fused_int8_kernel, true, LOWGEMM_COMPUTE_INT8)
 DEFINE_KERNEL(fused_lut_kernel, true, LOWGEMM_COMPUTE_LUT)
 DEFINE_KERNEL(fused_fp32_kernel, true, LOWGEMM_COMPUTE_FP32)
 
-const Kernels lowgemm_kernels_scalar = {
-    .write_codes = write_codes,
-    .prepare = prepare,
-    .finish = finish,
-    .int8 = {FOR_EACH_CLASS(INT8_ENTRY)},
-    .lut = {lut_kernel, 0, STRIP, STRIP},
-    .fp32 = {fp32_kernel, 0, STRIP, STRIP},
-};
+#define SCALAR_KERNEL(label, mode, function)                                                       \
+    {                                                                                              \
+        .name = label, .compute = mode, .tile_rows = 1, .tile_columns = STRIP,                     \
+        .task_columns = STRIP, .run = function                                                     \
+    }
 
-const Kernels lowgemm_kernels_scalar_fused = {
-    .fused = true,
-    .write_codes = write_codes,
-    .prepare = prepare,
-    .finish = finish,
-    .int8 = {FOR_EACH_CLASS(FUSED_INT8_ENTRY)},
-    .lut = {fused_lut_kernel, 0, STRIP, STRIP},
-    .fp32 = {fused_fp32_kernel, 0, STRIP, STRIP},
-};
+static const Kernel UNFUSED[] = {SCALAR_KERNEL("int8", LOWGEMM_COMPUTE_INT8, int8_kernel),
+                                 SCALAR_KERNEL("lut", LOWGEMM_COMPUTE_LUT, lut_kernel),
+                                 SCALAR_KERNEL("fp32", LOWGEMM_COMPUTE_FP32, fp32_kernel),
+                                 {0}};
+static const Kernel FUSED[] = {SCALAR_KERNEL("int8", LOWGEMM_COMPUTE_INT8, fused_int8_kernel),
+                               SCALAR_KERNEL("lut", LOWGEMM_COMPUTE_LUT, fused_lut_kernel),
+                               SCALAR_KERNEL("fp32", LOWGEMM_COMPUTE_FP32, fused_fp32_kernel),
+                               {0}};
+
+const Kernels lowgemm_kernels_scalar = {false, write_codes, prepare, finish, UNFUSED};
+const Kernels lowgemm_kernels_scalar_fused = {true, write_codes, prepare, finish, FUSED};

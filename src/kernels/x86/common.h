@@ -1,9 +1,30 @@
-/* Primitives that differ among the x86 tiers in their width alone. The tier defines LANES, FUSED,
- * the types Ints and Floats, and X86(name), which prefixes an intrinsic for that width. */
+/* Primitives that differ among the x86 tiers in their width alone. */
 #ifndef LOWGEMM_X86_COMMON_H
 #define LOWGEMM_X86_COMMON_H
 
-#include "kernels/loops/vectors.h"
+#include "kernels/arithmetic.h"
+
+/* X86(name) is an intrinsic of the tier's width. */
+#if LANES == 4
+#include <smmintrin.h>
+#define X86(name) _mm_##name
+typedef __m128i Ints;
+typedef __m128 Floats;
+#elif LANES == 8
+#include <immintrin.h>
+#define X86(name) _mm256_##name
+typedef __m256i Ints;
+typedef __m256 Floats;
+#else
+#include <immintrin.h>
+#define X86(name) _mm512_##name
+typedef __m512i Ints;
+typedef __m512 Floats;
+#endif
+
+/* The even or the odd lanes of a, then of b. Each width has its own. */
+INLINE vint alternate_lanes(vint a, vint b, int odd);
+INLINE vint load_u16(const void *from);
 
 INLINE vfloat multiply_add(vfloat a, vfloat b, vfloat c) {
 #if FUSED
@@ -46,14 +67,8 @@ INLINE vint dot_words(vint a, vint b) {
     return (vint)X86(madd_epi16)((Ints)a, (Ints)b);
 }
 
-INLINE vint add_word_products(vint sums, vint a, vint b) {
-    sums += dot_words(a, b);
-    KEEP(sums);
-    return sums;
-}
-
-INLINE vint splat_quad(const Class *c, const int8_t *codes, int quad) {
-    (void)c;
+INLINE vint splat_quad(Form form, const int8_t *codes, int quad) {
+    (void)form;
 #if LANES == 4
     /* With no broadcast from memory, shuffling a wide load beats shuffling a narrow one. */
     Ints four = _mm_load_si128((const Ints *)(const void *)codes + quad / 4);
@@ -66,16 +81,6 @@ INLINE vint splat_quad(const Class *c, const int8_t *codes, int quad) {
 #else
     return splat_int(load_raw(codes, (size_t)quad, 4));
 #endif
-}
-
-INLINE vint arrange_values(const Class *c, vint values) {
-    (void)c;
-    return values;
-}
-
-INLINE int value_bias(const Class *c) {
-    (void)c;
-    return 0;
 }
 
 #endif

@@ -1,10 +1,12 @@
-/* The vector types, for a tier that has defined LANES. Lanes are 32 bits wide and hold one output
- * column each. Plain arithmetic uses the compiler's vector operators; what those cannot say well,
- * a tier supplies as primitives. docs/kernels.md lists them. */
+/* The vector types. Lanes are 32 bits wide and hold one output column each. Plain arithmetic uses
+ * the compiler's vector operators; what those cannot say well, a tier supplies as primitives.
+ *
+ * A tier's folder is on its include path, so "shapes.h" and "primitives.h" are that tier's. */
 #ifndef LOWGEMM_VECTORS_H
 #define LOWGEMM_VECTORS_H
 
 #include "kernels/contract.h"
+#include "shapes.h"
 
 typedef float vfloat __attribute__((vector_size(4 * LANES)));
 typedef uint32_t vint __attribute__((vector_size(4 * LANES))); /* unsigned, so that it may wrap */
@@ -21,12 +23,20 @@ typedef struct {
     int rows, vectors;
 } Shape;
 
+typedef vint IntTile[MAX_TILE_ROWS][MAX_TILE_VECTORS];
+typedef vfloat FloatTile[MAX_TILE_ROWS][MAX_TILE_VECTORS];
+
+#define TILE(r, v, shape)                                                                          \
+    UNROLLED(r, (shape).rows)                                                                      \
+        UNROLLED(v, (shape).vectors)
+
 /* NOLINTBEGIN(bugprone-macro-parentheses): `i` is a name to declare */
 #ifdef __clang__
 #define UNROLLED(i, count) _Pragma("clang loop unroll(full)") for (int i = 0; i < (count); i++)
 #else
 #define UNROLLED(i, count) _Pragma("GCC unroll 64") for (int i = 0; i < (count); i++)
 #endif
+#define ROLLED _Pragma("GCC unroll 1")
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 /* Pins a value to a register here, or compilers reorder integer sums into trees that spill. */
@@ -74,12 +84,5 @@ INLINE vint choose(vsigned mask, vint yes, vint no) {
 INLINE vfloat choose_float(vsigned mask, vfloat yes, vfloat no) {
     return (vfloat)choose(mask, (vint)yes, (vint)no);
 }
-
-/* The k that an int16 run may cover. A lane sums two products a quad, and for every width
- * (2^bits - 1) * 128 * (512 >> bits) / 2 = 32768 - (32768 >> bits), which fits even at -128. */
-#define INT16_RUN(value_bits) (512 >> (value_bits))
-#define RUN_FITS(bits) (((1 << (bits)) - 1) * 128 * INT16_RUN(bits) / 2 <= INT16_MAX)
-_Static_assert(RUN_FITS(2) && RUN_FITS(3) && RUN_FITS(4) && RUN_FITS(5) && RUN_FITS(6),
-               "an int16 run must not overflow");
 
 #endif

@@ -1,17 +1,17 @@
 /* 128-bit primitives that need no more than SSE2. Neither SSE tier has fp16 instructions. */
-#ifndef LOWGEMM_X86_SSE_H
-#define LOWGEMM_X86_SSE_H
-
-#include <emmintrin.h>
-
-#define LANES 4
-#define REGISTERS 16
-#define FUSED 0
-#define X86(name) _mm_##name
-typedef __m128i Ints;
-typedef __m128 Floats;
+#ifndef LOWGEMM_X86_XMM_H
+#define LOWGEMM_X86_XMM_H
 
 #include "kernels/x86/common.h"
+
+INLINE vfloat add_row_product(vfloat total, int row, const float *x, vfloat weight) {
+    (void)row;
+    return add_product(total, splat(*x), weight);
+}
+
+INLINE vint pair_up(vint first, vint second) {
+    return (first & 0xffff) | second << 16;
+}
 
 INLINE Ints load_lowest_lane(const void *from) {
     return _mm_cvtsi32_si128((int)load_raw(from, 0, 4));

@@ -1,0 +1,38 @@
+/* From a block's integer sums to the float totals, for the microkernels and gemv alike. */
+#ifndef LOWGEMM_BLOCKS_H
+#define LOWGEMM_BLOCKS_H
+
+#include "primitives.h"
+
+INLINE void clear_tile(Shape shape, IntTile tile) {
+    TILE(r, v, shape) tile[r][v] = splat_int(0);
+}
+
+INLINE vint run_start(Kind kind, const Int8Span *x, size_t sub) {
+    return splat_int(kind.correction == CENTRED ? x->run_starts[sub] : 0);
+}
+
+/* Adds two sub-blocks' activation sums, times their sub-scales or sub-minimums. */
+INLINE void add_side_pair(Kind kind, Shape shape, const vint *pairs, const Int8Span *x, size_t pair,
+                          IntTile sides) {
+    TILE(r, v, shape)
+    sides[r][v] =
+        add_pair_products(sides[r][v], pairs[v], sub_block_sums(&x[r], kind.sub_block) + 2 * pair);
+}
+
+/* The contract's formulas. */
+INLINE vfloat add_block_to(vfloat total, Correction correction, vint dot, vint side, vfloat scale,
+                           vfloat offset, BlockTotals x) {
+    const vfloat a = splat(x.scale), sum = splat(x.sum);
+    if (correction == LESS_SUB_ZERO_POINT) dot -= round_to_int(offset * to_float(side));
+    vfloat centred = to_float(dot);
+    if (correction == LESS_BIASED_ZERO_POINT) centred = multiply_add(splat(128), sum, centred);
+    if (correction == LESS_ZERO_POINT || correction == LESS_BIASED_ZERO_POINT)
+        centred = multiply_subtract(offset, sum, centred);
+    total = multiply_add(centred, a * scale, total);
+    if (correction == PLUS_MINIMUM) return multiply_add(offset, a * sum, total);
+    if (correction == LESS_SUB_MINIMUM) return multiply_subtract(to_float(side), a * offset, total);
+    return total;
+}
+
+#endif

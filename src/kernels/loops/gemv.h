@@ -1,0 +1,241 @@
+/* The integer kernel for a few rows, which memory bounds. Weights go from memory straight to
+ * registers and are unpacked there, so each class has a loop of its own at a few heights. */
+#ifndef LOWGEMM_GEMV_H
+#define LOWGEMM_GEMV_H
+
+#include "kernels/loops/blocks.h"
+#include "kernels/loops/packed.h"
+
+/* A tile's operands in the current span. Each of its strips is one stream through memory. */
+typedef struct {
+    SpanInfo info;
+    Packed w[MAX_TILE_VECTORS];
+    const Int8Span *x;
+    Codes codes;
+} Streams;
+
+/* How far ahead of themselves a tile's streams ask for memory, all together. */
+#ifndef BYTES_AHEAD
+#define BYTES_AHEAD 4096
+#endif
+#ifndef HINT
+#define HINT 3
+#endif
+
+INLINE int strips_of(Shape shape) {
+    return (shape.vectors + VECTORS_PER_STRIP - 1) / VECTORS_PER_STRIP;
+}
+
+/* A step's lines are spread over its quads: a burst would fill the miss buffers and stall. */
+INLINE void prefetch_streams(const Class *c, Kind kind, Shape shape, const Streams *s, size_t step,
+                             int quad) {
+    const int lines = step_k(kind) * c->bits / 32 + 1; /* one for the step's share of the scales */
+    const int quads = step_k(kind) / 4, strips = strips_of(shape);
+    const int first = quad * lines * strips / quads, end = (quad + 1) * lines * strips / quads;
+    const size_t ahead = BYTES_AHEAD / (size_t)strips + step * (size_t)(lines * LINE);
+    UNROLLED(i, end - first)
+        __builtin_prefetch(s->w[(first + i) % strips * VECTORS_PER_STRIP].span + ahead +
+                               (size_t)((first + i) / strips) * LINE,
+                           0, HINT);
+}
+
+/* Adds quads [first, first + count) of a step. NIBBLE_RUNS sums its halves apart. */
+INLINE void add_packed_quads(const Class *c, Kind kind, Shape shape, const Streams *s, size_t step,
+                             int first, int count, IntTile sums, IntTile high_sums) {
+    const size_t k = step * (size_t)step_k(kind);
+    UNROLLED(i, count) {
+        vint values[MAX_TILE_VECTORS];
+        prefetch_streams(c, kind, shape, s, step, first + i);
+        UNROLLED(half, activation_halves(kind.form)) {
+            if (half < value_halves(kind.form))
+                UNROLLED(v, shape.vectors) {
+                    values[v] = packed_values(c, &s->info, s->w[v], k, first + i);
+                    if (kind.form == SIGNED_BYTES && c->value_bits == 8) values[v] ^= 0x80808080;
+                    values[v] = arrange_values(kind.form, values[v], half);
+                    if (shape.rows > 1 || kind.form == NIBBLE_RUNS)
+                        KEEP(values[v]); /* loaded once */
+                }
+            vint(*to)[MAX_TILE_VECTORS] = half && kind.form == NIBBLE_RUNS ? high_sums : sums;
+            UNROLLED(r, shape.rows) {
+                const int8_t *codes = s->codes.codes + r * s->codes.row_bytes + half * SPAN + k;
+                const vint x = splat_quad(kind.form, codes, first + i);
+                UNROLLED(v, shape.vectors) to[r][v] = add_products(kind, to[r][v], values[v], x);
+            }
+        }
+    }
+}
+
+INLINE void add_packed_step(const Class *c, Kind kind, Shape shape, const Streams *s, size_t step,
+                            IntTile dots) {
+    const int run_k = kind.run ? kind.run : step_k(kind), tiles = kind.form == NIBBLE_RUNS ? 2 : 1;
+    UNROLLED(run, step_k(kind) / run_k) {
+        const size_t sub = kind.sub_block == 16 ? 2 * step + (size_t)(run * run_k / 16) : step;
+        IntTile sums[2];
+        UNROLLED(half, tiles)
+            TILE(r, v, shape)
+            sums[half][r][v] = kind.run ? run_start(kind, &s->x[r], sub) : dots[r][v];
+        add_packed_quads(c, kind, shape, s, step, run * run_k / 4, run_k / 4, sums[0], sums[1]);
+        UNROLLED(v, shape.vectors) {
+            const vint sub_scale =
+                c->sub_block ? packed_sub_scale(c, &s->info, s->w[v], sub) : splat_int(1);
+            UNROLLED(half, tiles) {
+                const vint multiplier = multiplier_of(kind, sub_scale << 4 * half);
+                UNROLLED(r, shape.rows)
+                    dots[r][v] = kind.run ? add_run(kind, dots[r][v], sums[half][r][v], multiplier)
+                                          : sums[0][r][v];
+            }
+        }
+    }
+}
+
+INLINE void add_packed_block(const Class *c, Kind kind, Shape shape, const Streams *s, size_t block,
+                             IntTile dots, FloatTile totals) {
+    IntTile sides;
+    clear_tile(shape, sides);
+    const size_t pair_count = has_sides(kind) ? sub_blocks_of(c) / 2 : 0;
+    ROLLED for (size_t pair = 0; pair < pair_count; pair++) {
+        vint pairs[MAX_TILE_VECTORS];
+        UNROLLED(v, shape.vectors) pairs[v] = packed_side_pair(c, &s->info, s->w[v], pair);
+        add_side_pair(kind, shape, pairs, s->x, pair, sides);
+    }
+    vfloat scales[MAX_TILE_VECTORS], offsets[MAX_TILE_VECTORS];
+    packed_scales(c, &s->info, s->w, shape.vectors, block, scales);
+    packed_offsets(c, &s->info, s->w, shape.vectors, block, offsets);
+    TILE(r, v, shape)
+    totals[r][v] = add_block_to(totals[r][v], kind.correction, dots[r][v], sides[r][v], scales[v],
+                                offsets[v], totals_of_block(&s->x[r], (size_t)kind.block, block));
+}
+
+INLINE void add_packed_span(const Class *c, Kind kind, Shape shape, const Streams *s,
+                            FloatTile totals) {
+    const size_t steps = (c->sub_block ? SPAN : s->info.shape.k) / (size_t)step_k(kind);
+    size_t step = 0, block = 0;
+    do {
+        const size_t last = smaller(step + s->info.block / (size_t)step_k(kind), steps);
+        IntTile dots;
+        clear_tile(shape, dots);
+        do add_packed_step(c, kind, shape, s, step++, dots);
+        while (kind.block != step_k(kind) && step < last);
+        add_packed_block(c, kind, shape, s, block++, dots, totals);
+    } while (!c->sub_block && step < steps);
+}
+
+/* One tile over all of K. `w` is each vector's first span, and `tile` gets [rows][vectors]. */
+typedef void Gemv(const Task *task, const Packed *w, vfloat *tile);
+
+INLINE void gemv(const Class *c, Shape shape, const Task *task, const Packed *w, vfloat *tile) {
+    const Kind kind = gemv_kind(c, shape);
+    const Layout *layout = task->layout;
+    Streams s = {.info = span_info(c, layout, 0)};
+    FloatTile totals;
+    TILE(r, v, shape) totals[r][v] = splat(0);
+    /* Vectors of one strip lie a constant distance apart, which spares registers. */
+    UNROLLED(v, shape.vectors) {
+        const int in_strip = v % VECTORS_PER_STRIP;
+        s.w[v] = w[v - in_strip];
+        if (shape.vectors >= VECTORS_PER_STRIP) s.w[v].column = 0;
+        s.w[v].column += (size_t)in_strip * LANES;
+    }
+    for (size_t span = 0; span < layout->spans; span++) {
+        SplitCodes split;
+        if (span + 1 == layout->spans) s.info.shape = layout->last;
+        s.x = (const Int8Span *)(const void *)(task->prepared + span * task->span_stride);
+        s.codes = codes_of(kind.form, shape.rows, s.x, &split);
+        add_packed_span(c, kind, shape, &s, totals);
+        UNROLLED(v, shape.vectors) s.w[v].span += s.info.shape.bytes;
+    }
+    TILE(r, v, shape) tile[r * shape.vectors + v] = totals[r][v];
+}
+
+#define DEFINE_GEMV(name, rows, vectors)                                                           \
+    static void gemv##rows##x##vectors##_##name(const Task *task, const Packed *w, vfloat *tile) { \
+        gemv(&CLASSES[CLASS_##name], (Shape){rows, vectors}, task, w, tile);                       \
+    }
+#define DEFINE_GEMVS(name, ...) FOR_EACH_GEMV_SHAPE(DEFINE_GEMV, name)
+FOR_EACH_CLASS(DEFINE_GEMVS)
+
+#define SHAPE_ENTRY(name, rows, vectors) {rows, vectors},
+static const Shape GEMV_SHAPES[] = {FOR_EACH_GEMV_SHAPE(SHAPE_ENTRY, )};
+enum { GEMV_SHAPE_COUNT = sizeof GEMV_SHAPES / sizeof *GEMV_SHAPES };
+
+#define GEMV_ENTRY(name, rows, vectors) gemv##rows##x##vectors##_##name,
+#define GEMV_ROW(name, ...) {FOR_EACH_GEMV_SHAPE(GEMV_ENTRY, name)},
+static Gemv *const GEMVS[CLASS_COUNT][GEMV_SHAPE_COUNT] = {FOR_EACH_CLASS(GEMV_ROW)};
+
+/* The shape that has room for `rows` with at most one to spare, or else the tallest below them. */
+static size_t gemv_shape_for(size_t rows) {
+    size_t i = GEMV_SHAPE_COUNT - 1;
+    while ((size_t)GEMV_SHAPES[i].rows > rows + 1 || (i && (size_t)GEMV_SHAPES[i - 1].rows >= rows))
+        i--;
+    return i;
+}
+
+/* Runs one shape over a task. The task is cut into as many regions as the tile has strips, so that
+ * each stream reads one long run of memory. */
+static void run_gemv_shape(const Task *task, size_t index, size_t stride) {
+    const Shape shape = GEMV_SHAPES[index];
+    const size_t strip_bytes = task->layout->strip_bytes, vectors = (size_t)shape.vectors;
+    const size_t strips = (size_t)strips_of(shape), region = divide_up(task->strips, strips);
+    const size_t together = smaller(vectors, VECTORS_PER_STRIP);
+    for (size_t first = 0; first < region * STRIP; first += together * LANES) {
+        Packed w[MAX_TILE_VECTORS];
+        size_t columns[MAX_TILE_VECTORS];
+        vfloat tile[GEMV_ROWS * MAX_TILE_VECTORS];
+        for (size_t v = 0; v < vectors; v++) {
+            size_t strip =
+                smaller(first / STRIP + v / VECTORS_PER_STRIP * region, task->strips - 1);
+            w[v] = (Packed){task->packed + strip * strip_bytes,
+                            first % STRIP + v % VECTORS_PER_STRIP * LANES};
+            columns[v] = strip * STRIP + w[v].column;
+        }
+        GEMVS[task->layout->class_id][index](task, w, tile);
+        for (size_t r = 0; r < task->rows; r++)
+            for (size_t v = 0; v < vectors; v++)
+                store_float(task->totals + r * stride + columns[v], tile[r * vectors + v]);
+    }
+}
+
+/* Streams that lie a power of two apart cross their pages at the same moment, and stall together.
+ * Leaving a tile's worth of strips for later makes the regions odd. */
+static size_t staggered(size_t strips, size_t streams) {
+    return streams > 1 && strips % (4 * streams) == 0 ? strips - streams : strips;
+}
+
+/* The first lines of each stream, which no earlier step asks for. */
+static void start_streams(const Task *task, size_t streams) {
+    const size_t region_bytes = divide_up(task->strips, streams) * task->layout->strip_bytes;
+    for (size_t at = 0; at < smaller(BYTES_AHEAD / streams, region_bytes); at += LINE)
+        for (size_t i = 0; i < streams; i++)
+            __builtin_prefetch(task->packed + i * region_bytes + at);
+}
+
+/* Rows that fit no one shape take turns on a few strips, which the first turn leaves in cache. */
+static void gemv_kernel(const Task *task) {
+    const Shape first = GEMV_SHAPES[gemv_shape_for(task->rows)];
+    const size_t streams = (size_t)strips_of(first), stride = task->strips * STRIP;
+    const size_t step = (size_t)first.rows >= task->rows ? staggered(task->strips, streams)
+                                                         : MAX_TILE_VECTORS / VECTORS_PER_STRIP;
+    for (size_t strip = 0; strip < task->strips; strip += step) {
+        Task turn = *task;
+        turn.packed += strip * task->layout->strip_bytes;
+        turn.strips = smaller(step, task->strips - strip);
+        turn.totals += strip * STRIP;
+        start_streams(&turn, streams);
+        for (size_t left = task->rows; left; left -= turn.rows) {
+            const size_t index = gemv_shape_for(left);
+            turn.rows = smaller(left, (size_t)GEMV_SHAPES[index].rows);
+            run_gemv_shape(&turn, index, stride);
+            turn.prepared += turn.rows * sizeof(Int8Span);
+            turn.totals += turn.rows * stride;
+        }
+    }
+}
+
+#define GEMV_KERNEL(needs, arranger)                                                               \
+    {                                                                                              \
+        .name = "gemv", .compute = LOWGEMM_COMPUTE_INT8, .features = needs,                        \
+        .most_rows = GEMV_BATCH, .tile_rows = GEMV_ROWS, .tile_columns = MAX_TILE_VECTORS * LANES, \
+        .arrange = arranger, .run = gemv_kernel                                                    \
+    }
+
+#endif

@@ -1,0 +1,164 @@
+/* The microkernels: one plain function for each kind of arithmetic, which runs a whole column of
+ * tiles over a slab. A tier compiles only those that its slab_kind() asks for. */
+#ifndef LOWGEMM_MICROKERNELS_H
+#define LOWGEMM_MICROKERNELS_H
+
+#include "kernels/loops/blocks.h"
+#include "kernels/loops/slab.h"
+
+/* Adds the `step`th step_k() of the span to `dots`. */
+INLINE void add_slab_step(Kind kind, Shape shape, const Slab *slab, const Int8Span *x, Codes codes,
+                          size_t step, IntTile dots) {
+    const int quads = step_k(kind) / 4, halves = value_halves(kind.form);
+    const vint(*values)[PANEL_VECTORS] = slab->values + step * (size_t)(quads * halves);
+    codes.codes += step * (size_t)step_k(kind);
+    if (!kind.run) {
+        add_slab_quads(kind, shape, values, codes, 0, quads, dots);
+        return;
+    }
+    UNROLLED(run, step_k(kind) / kind.run) {
+        const size_t sub = kind.sub_block == 16 ? 2 * step + (size_t)(run * kind.run / 16) : step;
+        IntTile sums;
+        TILE(r, v, shape) sums[r][v] = run_start(kind, &x[r], sub);
+        add_slab_quads(kind, shape, values, codes, run * kind.run / 4, kind.run / 4, sums);
+        UNROLLED(v, shape.vectors) {
+            vint multiplier =
+                kind.sub_block ? slab->multipliers[sub][v] : multiplier_of(kind, splat_int(1));
+            UNROLLED(r, shape.rows) dots[r][v] = add_run(kind, dots[r][v], sums[r][v], multiplier);
+        }
+    }
+}
+
+/* Totals stay in registers over a span where there is room beside the sums and the operands. */
+INLINE bool holds_totals(Kind kind, Shape shape) {
+    const int tiles = kind.run && kind.run != kind.block ? 3 : 2;
+    return !kind.sub_block && (tiles * shape.rows + 1) * shape.vectors + 3 <= REGISTERS;
+}
+
+INLINE void add_slab_block(Kind kind, Shape shape, const Slab *slab, const Int8Span *x,
+                           size_t block, IntTile dots, FloatTile held, float *totals,
+                           size_t stride) {
+    IntTile sides;
+    clear_tile(shape, sides);
+    if (has_sides(kind))
+        UNROLLED(pair, SPAN / kind.sub_block / 2)
+            add_side_pair(kind, shape, slab->side_pairs[pair], x, (size_t)pair, sides);
+    vfloat scales[MAX_TILE_VECTORS], offsets[MAX_TILE_VECTORS];
+    UNROLLED(v, shape.vectors) {
+        scales[v] = slab->scales[block][v];
+        offsets[v] = slab->offsets[block][v];
+    }
+    UNROLLED(r, shape.rows) {
+        const BlockTotals a = totals_of_block(&x[r], (size_t)kind.block, block);
+        UNROLLED(v, shape.vectors) {
+            float *at = totals + (size_t)r * stride + (size_t)v * LANES;
+            held[r][v] =
+                add_block_to(holds_totals(kind, shape) ? held[r][v] : load_float(at),
+                             kind.correction, dots[r][v], sides[r][v], scales[v], offsets[v], a);
+            if (!holds_totals(kind, shape)) store_float(at, held[r][v]);
+        }
+    }
+}
+
+INLINE void multiply_tiles(Kind kind, Shape shape, Pass *pass, const Slab *slab) {
+    const size_t k = kind.sub_block ? SPAN : shape_of_span(pass->layout, pass->span)->k;
+    const size_t block_k = (size_t)(kind.block ? kind.block : pass->layout->encoding.block);
+    const size_t steps = k / (size_t)step_k(kind), block_steps = block_k / (size_t)step_k(kind);
+    const size_t stride = pass->totals_stride;
+    const Int8Span *x = pass->prepared, *end = x + pass->rows;
+    Lookahead ahead = pass->ahead;
+    for (float *totals = pass->totals; x < end; x += shape.rows, totals += shape.rows * stride) {
+        SplitCodes split;
+        const Codes codes = codes_of(kind.form, shape.rows, x, &split);
+        FloatTile held;
+        fetch_next_rows(pass, shape.rows);
+        if (holds_totals(kind, shape)) load_totals(shape, shape.vectors, totals, stride, held);
+        size_t step = 0, block = 0;
+        do {
+            const size_t last = smaller(step + block_steps, steps);
+            IntTile dots;
+            TILE(r, v, shape)
+            dots[r][v] = kind.form == SIGNED_BYTES ? slab->starts[block][v] : splat_int(0);
+            do {
+                look_ahead(&ahead, shape.vectors, 3);
+                add_slab_step(kind, shape, slab, x, codes, step++, dots);
+            } while (kind.block != step_k(kind) && step < last);
+            add_slab_block(kind, shape, slab, x, block++, dots, held, totals, stride);
+        } while (!kind.sub_block && step < steps);
+        if (holds_totals(kind, shape)) store_totals(shape, shape.vectors, totals, stride, held);
+    }
+}
+
+/* Where a panel is two strips, an odd last strip gets a tile of its own width. */
+INLINE void microkernel(Kind kind, Pass *pass, const Slab *slab) {
+    const int rows = kind.run && kind.run != kind.block ? RUN_TILE_ROWS : TILE_ROWS;
+    if (PANEL_VECTORS * LANES == STRIP || pass->vectors == PANEL_VECTORS)
+        multiply_tiles(kind, (Shape){rows, PANEL_VECTORS}, pass, slab);
+    else
+        multiply_tiles(kind, (Shape){rows, VECTORS_PER_STRIP}, pass, slab);
+}
+_Static_assert(ROW_STEP % TILE_ROWS == 0 && ROW_STEP % RUN_TILE_ROWS == 0,
+               "tiles must fill a step");
+
+/* clang-format off */
+/*    name                      form          block       sub run correction */
+#define FOR_EACH_KIND(X)                                                              \
+    X(bytes16,                  SIGNED_BYTES, 16,         0,  0,  NOTHING)                \
+    X(bytes32,                  SIGNED_BYTES, 32,         0,  0,  NOTHING)                \
+    X(bytes_long,               SIGNED_BYTES, LONG_BLOCK, 0,  0,  NOTHING)                \
+    X(bytes16_zero_point,       SIGNED_BYTES, 16,         0,  0,  LESS_ZERO_POINT)        \
+    X(bytes32_zero_point,       SIGNED_BYTES, 32,         0,  0,  LESS_ZERO_POINT)        \
+    X(bytes_long_zero_point,    SIGNED_BYTES, LONG_BLOCK, 0,  0,  LESS_ZERO_POINT)        \
+    X(bytes16_biased,           SIGNED_BYTES, 16,         0,  0,  LESS_BIASED_ZERO_POINT) \
+    X(bytes32_biased,           SIGNED_BYTES, 32,         0,  0,  LESS_BIASED_ZERO_POINT) \
+    X(bytes_long_biased,        SIGNED_BYTES, LONG_BLOCK, 0,  0,  LESS_BIASED_ZERO_POINT) \
+    X(bytes32_minimum,          SIGNED_BYTES, 32,         0,  0,  PLUS_MINIMUM)           \
+    X(bytes_sub16,              SIGNED_BYTES, SPAN,       16, 16, NOTHING)                \
+    X(bytes_sub32,              SIGNED_BYTES, SPAN,       32, 32, NOTHING)                \
+    X(bytes_sub16_minimum,      SIGNED_BYTES, SPAN,       16, 0,  LESS_SUB_MINIMUM)       \
+    X(bytes_sub32_minimum,      SIGNED_BYTES, SPAN,       32, 32, LESS_SUB_MINIMUM)       \
+    X(words16,                  WORDS,        16,         0,  0,  NOTHING)                \
+    X(words32,                  WORDS,        32,         0,  0,  NOTHING)                \
+    X(words_long,               WORDS,        LONG_BLOCK, 0,  0,  NOTHING)                \
+    X(words16_zero_point,       WORDS,        16,         0,  0,  LESS_ZERO_POINT)        \
+    X(words32_zero_point,       WORDS,        32,         0,  0,  LESS_ZERO_POINT)        \
+    X(words_long_zero_point,    WORDS,        LONG_BLOCK, 0,  0,  LESS_ZERO_POINT)        \
+    X(words32_minimum,          WORDS,        32,         0,  0,  PLUS_MINIMUM)           \
+    X(words_sub16_minimum,      WORDS,        SPAN,       16, 0,  LESS_SUB_MINIMUM)       \
+    X(words_sub32_minimum,      WORDS,        SPAN,       32, 0,  LESS_SUB_MINIMUM)       \
+    X(runs16_block16,           RUNS,         16,         0,  16, LESS_ZERO_POINT)        \
+    X(runs16_block32,           RUNS,         32,         0,  16, LESS_ZERO_POINT)        \
+    X(runs32_block32,           RUNS,         32,         0,  32, LESS_ZERO_POINT)        \
+    X(runs32_long,              RUNS,         LONG_BLOCK, 0,  32, LESS_ZERO_POINT)        \
+    X(runs64_long,              RUNS,         LONG_BLOCK, 0,  64, LESS_ZERO_POINT)        \
+    X(runs16_minimum,           RUNS,         32,         0,  16, PLUS_MINIMUM)           \
+    X(runs32_minimum,           RUNS,         32,         0,  32, PLUS_MINIMUM)           \
+    X(runs8_sub16,              RUNS,         SPAN,       16, 8,  LESS_SUB_ZERO_POINT)    \
+    X(runs16_sub16,             RUNS,         SPAN,       16, 16, LESS_SUB_ZERO_POINT)    \
+    X(runs16_centred,           RUNS,         SPAN,       16, 16, CENTRED)                \
+    X(runs16_sub16_minimum,     RUNS,         SPAN,       16, 16, LESS_SUB_MINIMUM)       \
+    X(runs16_sub32_minimum,     RUNS,         SPAN,       32, 16, LESS_SUB_MINIMUM)       \
+    X(runs32_sub32_minimum,     RUNS,         SPAN,       32, 32, LESS_SUB_MINIMUM)
+/* clang-format on */
+
+#define DEFINE_MICROKERNEL(name, ...)                                                              \
+    static void multiply_##name(Pass *pass, const Slab *slab) {                                    \
+        microkernel((Kind){__VA_ARGS__}, pass, slab);                                              \
+    }
+FOR_EACH_KIND(DEFINE_MICROKERNEL)
+
+INLINE bool same_kind(Kind a, Kind b) {
+    return a.form == b.form && a.block == b.block && a.sub_block == b.sub_block && a.run == b.run &&
+           a.correction == b.correction;
+}
+
+/* This folds to one address. `lowgemm check` reaches every class, and so any kind that is missing.
+ */
+INLINE Microkernel *microkernel_of(Kind kind) {
+#define RETURN_IF_SAME(name, ...)                                                                  \
+    if (same_kind(kind, (Kind){__VA_ARGS__})) return multiply_##name;
+    FOR_EACH_KIND(RETURN_IF_SAME)
+    return NULL;
+}
+
+#endif

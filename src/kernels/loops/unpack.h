@@ -1,0 +1,111 @@
+/* Unpacking: the only step of a product with many rows that knows a class's bits. It writes a slab
+ * in the form that the tier's slab_kind() asks for, and does whatever can be done once for all
+ * rows. Signed forms get an integer zero point, and a sub-scale that fits, folded into the values.
+ */
+#ifndef LOWGEMM_UNPACK_H
+#define LOWGEMM_UNPACK_H
+
+#include "kernels/loops/slab.h"
+
+INLINE bool is_signed(Form form) {
+    return form == SIGNED_BYTES || form == WORDS;
+}
+
+INLINE bool folds_sub_scales(const Class *c, Kind kind) {
+    return c->sub_block && !kind.run;
+}
+
+/* The integer that a signed form takes from each of a block's values, in every lane. */
+INLINE vint zero_of_block(const Class *c, Form form, const SpanInfo *info, Packed w, size_t block) {
+    if (has_minimum(c)) return splat_int(0);
+    if (has_constant_offset(c) || info->offsets == STORED_CONSTANT)
+        return round_to_int(info->constant_offset);
+    if (form == SIGNED_BYTES && c->value_bits == 8) return splat_int(128);
+    return info->offsets == STORED_PACKED ? packed_zero_point(c, info, w, block) : splat_int(0);
+}
+
+/* `zero` fills every byte, or for WORDS every word. Products with a sub-scale are negated, as the
+ * scale then is, because Q3_K's reach 128. Bytes are multiplied two at a time: with 128 added each
+ * product is within [0, 255], so no borrow remains between them. */
+INLINE vint fold_values(const Class *c, Kind kind, vint values, vint zero, vint sub_scale) {
+    if (!folds_sub_scales(c, kind))
+        return kind.form == WORDS ? (vint)((vwords)values - (vwords)zero)
+                                  : (vint)((vbytes)values - (vbytes)zero);
+    const vwords factor = (vwords)twice_in_lane(sub_scale);
+    if (kind.form == WORDS) return (vint)(((vwords)zero - (vwords)values) * factor);
+    return (vint)((vwords)zero * factor + 0x8080 - (vwords)values * factor) ^ 0x80808080;
+}
+
+/* Unpacks `count` quads from k = `first` + 4 * `quad` on, which share a sub-scale if there is one.
+ * Returns their excess: see finish_slab_quads(). */
+INLINE vint unpack_quads(const Class *c, Kind kind, const SpanInfo *info, Packed w, size_t first,
+                         int quad, int count, vint zero, vint sub_scale, vint (*to)[PANEL_VECTORS],
+                         int v) {
+    const int halves = value_halves(kind.form);
+    vint quads[16];
+    UNROLLED(i, count) {
+        const vint values = packed_values(c, info, w, first, quad + i);
+        UNROLLED(half, halves) {
+            vint arranged = arrange_values(kind.form, values, half);
+            if (is_signed(kind.form)) arranged = fold_values(c, kind, arranged, zero, sub_scale);
+            quads[i * halves + half] = arranged;
+        }
+    }
+    const vint excess = finish_slab_quads(kind.form, quads, count * halves);
+    UNROLLED(i, count * halves) to[quad * halves + i][v] = quads[i];
+    return excess;
+}
+
+/* One block of one vector of columns: k in [first, end). */
+INLINE void unpack_block(const Class *c, Kind kind, const SpanInfo *info, Packed w, size_t block,
+                         size_t first, size_t end, Slab *slab, int v) {
+    const int step = c->block == 16 ? 16 : 32, group = c->sub_block ? c->sub_block : step;
+    vint zero = twice_in_lane(zero_of_block(c, kind.form, info, w, block)), start = splat_int(0);
+    if (kind.form != WORDS) zero |= zero << 8;
+    do {
+        UNROLLED(i, step / group) {
+            const size_t sub = first / (size_t)group + (size_t)i;
+            const vint sub_scale = c->sub_block ? packed_sub_scale(c, info, w, sub) : splat_int(1);
+            vint excess =
+                unpack_quads(c, kind, info, w, first, i * group / 4, group / 4, zero, sub_scale,
+                             slab->values + first / 4 * value_halves(kind.form), v);
+            if (c->sub_block && kind.run) {
+                slab->multipliers[sub][v] = multiplier_of(kind, sub_scale);
+                excess *= sub_scale;
+            }
+            start -= excess;
+        }
+        first += (size_t)step;
+    } while (c->block != step && first < end);
+    if (kind.form == SIGNED_BYTES) slab->starts[block][v] = start;
+}
+
+INLINE void unpack_numbers(const Class *c, Kind kind, const SpanInfo *info, const Packed *w,
+                           Slab *slab) {
+    unpack_scales(c, info, w, PANEL_VECTORS, (vfloat *)slab->scales);
+    if (folds_sub_scales(c, kind))
+        UNROLLED(v, PANEL_VECTORS) slab->scales[0][v] = -slab->scales[0][v];
+    if (kind.correction == NOTHING || kind.correction == CENTRED) return;
+    unpack_offsets(c, info, w, PANEL_VECTORS, (vfloat *)slab->offsets);
+    /* Integers stay exact, so their bias can go here. */
+    if (kind.form == SIGNED_BYTES && c->value_bits == 8 && kind.correction == LESS_ZERO_POINT)
+        for (size_t b = 0; b < info->shape.blocks; b++)
+            UNROLLED(v, PANEL_VECTORS) slab->offsets[b][v] -= 128;
+    for (size_t pair = 0; has_sides(kind) && pair < sub_blocks_of(c) / 2; pair++)
+        UNROLLED(v, PANEL_VECTORS)
+            slab->side_pairs[pair][v] = packed_side_pair(c, info, w[v], pair);
+}
+
+INLINE void unpack(const Class *c, const Pass *pass, Slab *slab) {
+    const SpanInfo info = span_info(c, pass->layout, pass->span);
+    const Kind kind = slab_kind(c, has_constant_offset(c) ? STORED_CONSTANT : info.offsets);
+    unpack_numbers(c, kind, &info, pass->weights, slab);
+    ROLLED for (int v = 0; v < pass->vectors; v++) {
+        const Packed w = pass->weights[v];
+        for (size_t block = 0, first = 0; block < info.shape.blocks; block++, first += info.block)
+            unpack_block(c, kind, &info, w, block, first, smaller(first + info.block, info.shape.k),
+                         slab, v);
+    }
+}
+
+#endif

@@ -1,0 +1,14 @@
+/* The registers and tiles of sse2. docs/kernels.md explains each, and how they were chosen. */
+#ifndef LOWGEMM_SSE2_SHAPES_H
+#define LOWGEMM_SSE2_SHAPES_H
+
+#define LANES 4
+#define REGISTERS 16
+#define FUSED 0
+
+enum { PANEL_VECTORS = 4, TILE_ROWS = 1, RUN_TILE_ROWS = 1, SLAB_HALVES = 2 };
+enum { GEMV_ROWS = 4, GEMV_BATCH = 4 };
+#define FOR_EACH_GEMV_SHAPE(X, name) X(name, 1, 4) X(name, 2, 4) X(name, 4, 2)
+enum { FP32_ROWS = 3, FP32_VECTORS = 4, FP32_DEPTH = 256 };
+
+#endif

@@ -1,0 +1,56 @@
+/* 256-bit primitives, for avx2 and avxvnni. */
+#ifndef LOWGEMM_X86_YMM_H
+#define LOWGEMM_X86_YMM_H
+
+#include "kernels/x86/shuffles.h"
+
+INLINE vfloat add_row_product(vfloat total, int row, const float *x, vfloat weight) {
+    (void)row;
+    return add_product(total, splat(*x), weight);
+}
+
+INLINE vint pair_up(vint first, vint second) {
+    return (vint)_mm256_blend_epi16((Ints)first, (Ints)(second << 16), 0xaa);
+}
+
+INLINE vint load_u8(const void *from) {
+    return (vint)_mm256_cvtepu8_epi32(_mm_loadl_epi64(from));
+}
+
+INLINE vint load_i8(const void *from) {
+    return (vint)_mm256_cvtepi8_epi32(_mm_loadl_epi64(from));
+}
+
+INLINE vint load_u16(const void *from) {
+    return (vint)_mm256_cvtepu16_epi32(_mm_loadu_si128(from));
+}
+
+INLINE vfloat load_f16(const void *from) {
+    return (vfloat)_mm256_cvtph_ps(_mm_loadu_si128(from));
+}
+
+INLINE vint load_table(const void *from) {
+    return (vint)_mm256_broadcastsi128_si256(_mm_loadu_si128(from));
+}
+
+INLINE void store_u16(void *to, vint v) {
+    _mm_storeu_si128(to, _mm_packus_epi32(_mm256_castsi256_si128((Ints)v),
+                                          _mm256_extracti128_si256((Ints)v, 1)));
+}
+
+INLINE void store_f16(void *to, vfloat v) {
+    _mm_storeu_si128(to, _mm256_cvtps_ph((Floats)v, _MM_FROUND_TO_NEAREST_INT));
+}
+
+INLINE vint narrow_to_bytes(vint a, vint b, vint c, vint d) {
+    return (vint)_mm256_permutevar8x32_epi32(pack_to_bytes(a, b, c, d),
+                                             _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+}
+
+INLINE vint alternate_lanes(vint a, vint b, int odd) {
+    Floats halves = odd ? _mm256_shuffle_ps((Floats)a, (Floats)b, 0xdd)
+                        : _mm256_shuffle_ps((Floats)a, (Floats)b, 0x88);
+    return (vint)_mm256_permute4x64_epi64((Ints)halves, 0xd8);
+}
+
+#endif

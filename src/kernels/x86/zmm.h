@@ -1,0 +1,57 @@
+/* 512-bit primitives, for avx512 and avx512vnni. */
+#ifndef LOWGEMM_X86_ZMM_H
+#define LOWGEMM_X86_ZMM_H
+
+#include "kernels/x86/shuffles.h"
+
+/* Broadcasting within the multiply-add spares an instruction and costs a load. A quarter of a
+ * tile's rows balances the two. */
+INLINE vfloat add_row_product(vfloat total, int row, const float *x, vfloat weight) {
+    if (row % 4) return add_product(total, splat(*x), weight);
+    __asm__ volatile("vfmadd231ps %2%{1to16%}, %1, %0" : "+v"(total) : "v"(weight), "m"(*x));
+    return total;
+}
+
+INLINE vint pair_up(vint first, vint second) {
+    return (vint)_mm512_mask_blend_epi16(0xaaaaaaaa, (Ints)first, (Ints)(second << 16));
+}
+
+INLINE vint load_u8(const void *from) {
+    return (vint)_mm512_cvtepu8_epi32(_mm_loadu_si128(from));
+}
+
+INLINE vint load_i8(const void *from) {
+    return (vint)_mm512_cvtepi8_epi32(_mm_loadu_si128(from));
+}
+
+INLINE vint load_u16(const void *from) {
+    return (vint)_mm512_cvtepu16_epi32(_mm256_loadu_si256(from));
+}
+
+INLINE vfloat load_f16(const void *from) {
+    return (vfloat)_mm512_cvtph_ps(_mm256_loadu_si256(from));
+}
+
+INLINE vint load_table(const void *from) {
+    return (vint)_mm512_broadcast_i32x4(_mm_loadu_si128(from));
+}
+
+INLINE void store_u16(void *to, vint v) {
+    _mm256_storeu_si256(to, _mm512_cvtepi32_epi16((Ints)v));
+}
+
+INLINE void store_f16(void *to, vfloat v) {
+    _mm256_storeu_si256(to, _mm512_cvtps_ph((Floats)v, _MM_FROUND_TO_NEAREST_INT));
+}
+
+INLINE vint narrow_to_bytes(vint a, vint b, vint c, vint d) {
+    vint order = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
+    return (vint)_mm512_permutexvar_epi32((Ints)order, pack_to_bytes(a, b, c, d));
+}
+
+INLINE vint alternate_lanes(vint a, vint b, int odd) {
+    vint even = {0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30};
+    return (vint)_mm512_permutex2var_epi32((Ints)a, (Ints)(even + (uint32_t)odd), (Ints)b);
+}
+
+#endif
