@@ -2,7 +2,8 @@
  *
  * - A call that fails returns a status, leaves its outputs untouched and sets lowgemm_last_error().
  * - In a struct, set `struct_size` to its sizeof and zero what you don't use: zero is the default.
- *   Later versions only add fields at the end. Setting one that the library lacks is UNSUPPORTED.
+ *   Later versions only add fields at the end. Those that a smaller struct lacks read as zero and
+ *   are not written. Setting one that the library lacks is UNSUPPORTED.
  * - Strides count elements, and 0 means that the rows are dense.
  * - Weight sources and scratch need no alignment; other buffers need their element's.
  * - Every function may be called from any number of threads at once. */

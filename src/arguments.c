@@ -1,6 +1,7 @@
 /* Checks the arguments of a product, before anything is written. */
 #include "errors.h"
 #include "product.h"
+#include "structs.h"
 
 #define MAX_ROWS ((size_t)INT32_MAX)
 
@@ -86,8 +87,7 @@ static lowgemm_status check_clamp(const lowgemm_output *y) {
 
 lowgemm_status lowgemm_check_output(const Product *product, const lowgemm_output *given,
                                     lowgemm_output *y) {
-    TRY(lowgemm_check_struct("y", given, sizeof *given));
-    *y = *given;
+    TRY(READ_STRUCT("y", given, y));
     size_t n = product->weights->layout.n, extent;
     TRY(lowgemm_check_float_type("y.type", y->type));
     TRY(check_clamp(y));

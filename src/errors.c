@@ -8,8 +8,6 @@
 #define MAX_K ((size_t)1 << 24)
 #define MAX_WEIGHTS (SIZE_MAX > UINT32_MAX ? (uint64_t)1 << 40 : (uint64_t)1 << 28)
 
-enum { MAX_STRUCT_SIZE = 1024 };
-
 static THREAD_LOCAL char message[320];
 
 const char *lowgemm_last_error(void) {
@@ -28,25 +26,6 @@ void lowgemm_list_in_error(const char *(*name_at)(size_t index)) {
         size_t used = strlen(message);
         (void)snprintf(message + used, sizeof message - used, "%s %s", i ? "," : "", name_at(i));
     }
-}
-
-lowgemm_status lowgemm_check_result_struct(const char *name, const void *given, size_t known_size) {
-    TRY(check_pointer(name, given));
-    size_t size = *(const size_t *)given;
-    if (size < known_size || size > MAX_STRUCT_SIZE)
-        return FAIL(LOWGEMM_INVALID, "%s.struct_size: expected %zu, got %zu", name, known_size,
-                    size);
-    return LOWGEMM_OK;
-}
-
-lowgemm_status lowgemm_check_struct(const char *name, const void *given, size_t known_size) {
-    TRY(lowgemm_check_result_struct(name, given, known_size));
-    for (size_t at = known_size; at < *(const size_t *)given; at++)
-        if (((const uint8_t *)given)[at])
-            return FAIL(LOWGEMM_UNSUPPORTED,
-                        "%s.struct_size: this version knows %zu bytes, but byte %zu is set", name,
-                        known_size, at);
-    return LOWGEMM_OK;
 }
 
 lowgemm_status lowgemm_check_shape(size_t n, size_t k) {

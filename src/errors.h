@@ -30,14 +30,6 @@ static inline lowgemm_status check_pointer(const char *name, const void *pointer
     return pointer ? LOWGEMM_OK : FAIL(LOWGEMM_INVALID, "%s: expected a pointer, got NULL", name);
 }
 
-/* Checks a struct that starts with `struct_size`. A newer program's larger struct is fine as long
- * as the fields unknown here are zero. So a new field must lie past the old sizeof, not in padding,
- * and the release that adds it must go on accepting the old size. */
-lowgemm_status lowgemm_check_struct(const char *name, const void *given, size_t known_size);
-
-/* The same for a struct that the library fills in, whose unknown fields may hold anything. */
-lowgemm_status lowgemm_check_result_struct(const char *name, const void *given, size_t known_size);
-
 lowgemm_status lowgemm_check_shape(size_t n, size_t k);
 lowgemm_status lowgemm_check_float_type(const char *name, lowgemm_type type);
 

@@ -2,6 +2,7 @@
 #include "errors.h"
 #include "float_state.h"
 #include "product.h"
+#include "structs.h"
 #include "threads.h"
 
 #include <stdatomic.h>
@@ -119,15 +120,15 @@ static lowgemm_status check_input_apart(const Product *product, const lowgemm_in
 lowgemm_status lowgemm_matmul(const lowgemm_weights *weights, const lowgemm_input *x,
                               const lowgemm_output *y, size_t threads) {
     Product product;
-    lowgemm_input input;
+    lowgemm_input given, input;
     lowgemm_output output;
-    TRY(lowgemm_check_struct("x", x, sizeof *x));
-    TRY(lowgemm_make_product(weights, x->compute, x->rows, &product));
-    TRY(lowgemm_check_input(&product, x, &input));
+    TRY(READ_STRUCT("x", x, &given));
+    TRY(lowgemm_make_product(weights, given.compute, given.rows, &product));
+    TRY(lowgemm_check_input(&product, &given, &input));
     TRY(lowgemm_check_output(&product, y, &output));
-    if (x->row_list || y->row_list)
+    if (input.row_list || output.row_list)
         return FAIL(LOWGEMM_UNSUPPORTED, "%s.row_list: only the stages take a list of rows",
-                    x->row_list ? "x" : "y");
+                    input.row_list ? "x" : "y");
     TRY(check_input_apart(&product, &input, &output));
     TRY(lowgemm_resolve_threads(&threads));
     return product.rows ? run(&product, &input, &output, threads) : LOWGEMM_OK;

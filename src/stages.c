@@ -1,6 +1,7 @@
 /* The staged interface. Scratch starts with a label that says what it was prepared for. */
 #include "errors.h"
 #include "product.h"
+#include "structs.h"
 #include "threads.h"
 
 #define LABEL_MAGIC 0x6c6f7767656d6d31U
@@ -41,27 +42,26 @@ static lowgemm_status check_part(size_t part, size_t parts) {
 lowgemm_status lowgemm_plan(const lowgemm_weights *weights, const lowgemm_input *x, size_t threads,
                             lowgemm_stages *stages) {
     Product product;
+    lowgemm_input given;
     size_t bytes;
-    TRY(lowgemm_check_struct("x", x, sizeof *x));
-    TRY(lowgemm_make_product(weights, x->compute, x->rows, &product));
-    TRY(lowgemm_check_result_struct("stages", stages, sizeof *stages));
+    TRY(READ_STRUCT("x", x, &given));
+    TRY(lowgemm_make_product(weights, given.compute, given.rows, &product));
     TRY(lowgemm_resolve_threads(&threads));
     TRY(scratch_size(&product, &bytes));
-    *stages = (lowgemm_stages){.struct_size = stages->struct_size,
-                               .scratch_bytes = bytes,
-                               .prepare_parts = lowgemm_prepare_parts(&product, threads),
-                               .multiply_parts = lowgemm_multiply_parts(&product, threads)};
-    return LOWGEMM_OK;
+    lowgemm_stages plan = {.scratch_bytes = bytes,
+                           .prepare_parts = lowgemm_prepare_parts(&product, threads),
+                           .multiply_parts = lowgemm_multiply_parts(&product, threads)};
+    return WRITE_STRUCT("stages", stages, &plan);
 }
 
 lowgemm_status lowgemm_prepare(const lowgemm_weights *weights, const lowgemm_input *x,
                                void *scratch, size_t scratch_bytes, size_t part, size_t parts) {
     Product product;
-    lowgemm_input input;
+    lowgemm_input given, input;
     size_t needed;
-    TRY(lowgemm_check_struct("x", x, sizeof *x));
-    TRY(lowgemm_make_product(weights, x->compute, x->rows, &product));
-    TRY(lowgemm_check_input(&product, x, &input));
+    TRY(READ_STRUCT("x", x, &given));
+    TRY(lowgemm_make_product(weights, given.compute, given.rows, &product));
+    TRY(lowgemm_check_input(&product, &given, &input));
     TRY(scratch_size(&product, &needed));
     TRY(check_scratch(scratch, scratch_bytes, needed));
     TRY(check_part(part, parts));
@@ -70,10 +70,10 @@ lowgemm_status lowgemm_prepare(const lowgemm_weights *weights, const lowgemm_inp
     if (part == 0) {
         Label label = {LABEL_MAGIC,
                        weights->input_key,
-                       x->rows,
+                       input.rows,
                        weights->layout.k,
                        (size_t)weights->layout.encoding.block,
-                       x->compute};
+                       input.compute};
         memcpy(start, &label, sizeof label);
     }
     lowgemm_prepare_part(&product, &input, 0, start + LINE, part, parts);

@@ -3,6 +3,7 @@
 
 #include "errors.h"
 #include "float_state.h"
+#include "structs.h"
 
 #include <stdlib.h>
 
@@ -20,15 +21,13 @@ const char *lowgemm_class_of(const lowgemm_weights *weights) {
 
 lowgemm_status lowgemm_describe(const lowgemm_weights *weights, lowgemm_info *info) {
     TRY(check_pointer("weights", weights));
-    TRY(lowgemm_check_result_struct("info", info, sizeof *info));
-    *info = (lowgemm_info){.struct_size = info->struct_size,
-                           .n = weights->layout.n,
-                           .k = weights->layout.k,
-                           .bits = (size_t)weights->layout.encoding.bits,
-                           .block_size = (size_t)weights->layout.encoding.block,
-                           .bytes = weights->bytes,
-                           .input_key = weights->input_key};
-    return LOWGEMM_OK;
+    lowgemm_info own = {.n = weights->layout.n,
+                        .k = weights->layout.k,
+                        .bits = (size_t)weights->layout.encoding.bits,
+                        .block_size = (size_t)weights->layout.encoding.block,
+                        .bytes = weights->bytes,
+                        .input_key = weights->input_key};
+    return WRITE_STRUCT("info", info, &own);
 }
 
 static void dequantize_column(const lowgemm_weights *weights, size_t column, float *values) {

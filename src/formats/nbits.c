@@ -3,6 +3,7 @@
 
 #include "errors.h"
 #include "formats/fields.h"
+#include "structs.h"
 #include "weights.h"
 
 #include <stdlib.h>
@@ -103,8 +104,7 @@ static lowgemm_status pack_reordered(Reader *reader, lowgemm_weights **weights) 
     return status;
 }
 
-lowgemm_status lowgemm_from_nbits(const lowgemm_nbits *source, lowgemm_weights **weights) {
-    TRY(lowgemm_check_struct("source", source, sizeof *source));
+static lowgemm_status pack_tensors(const lowgemm_nbits *source, lowgemm_weights **weights) {
     TRY(check_pointer("weights", weights));
     TRY(lowgemm_check_shape(source->n, source->k));
     Reader reader = {
@@ -136,4 +136,10 @@ lowgemm_status lowgemm_from_nbits(const lowgemm_nbits *source, lowgemm_weights *
     TRY(lowgemm_check_buffer("g_idx", source->g_idx, source->g_idx_bytes,
                              reordered ? source->k * sizeof(int32_t) : 0));
     return source->g_idx ? pack_reordered(&reader, weights) : lowgemm_pack(&reader.source, weights);
+}
+
+lowgemm_status lowgemm_from_nbits(const lowgemm_nbits *source, lowgemm_weights **weights) {
+    lowgemm_nbits own;
+    TRY(READ_STRUCT("source", source, &own));
+    return pack_tensors(&own, weights);
 }

@@ -1,6 +1,7 @@
 /* Writes packed weights back as the tensors of MatMulNBits. */
 #include "errors.h"
 #include "formats/nbits.h"
+#include "structs.h"
 #include "weights.h"
 
 /* The encoding of the exported tensors. */
@@ -31,20 +32,18 @@ static lowgemm_status exported_encoding(const lowgemm_weights *weights, Encoding
 lowgemm_status lowgemm_nbits_layout(const lowgemm_weights *weights, lowgemm_nbits *layout) {
     Encoding encoding;
     TRY(exported_encoding(weights, &encoding));
-    TRY(lowgemm_check_result_struct("layout", layout, sizeof *layout));
     size_t n = weights->layout.n, k = weights->layout.k;
     NbitsRow row = nbits_row(&encoding, k);
-    *layout = (lowgemm_nbits){.struct_size = layout->struct_size,
-                              .n = n,
-                              .k = k,
-                              .bits = (size_t)encoding.bits,
-                              .block_size = (size_t)encoding.block,
-                              .codes_bytes = n * row.codes,
-                              .scales_bytes = n * row.scales,
-                              .zero_points_bytes = n * row.zero_points,
-                              .scale_type = type_of_storage(encoding.scales),
-                              .zero_point_type = type_of_storage(encoding.offsets)};
-    return LOWGEMM_OK;
+    lowgemm_nbits own = {.n = n,
+                         .k = k,
+                         .bits = (size_t)encoding.bits,
+                         .block_size = (size_t)encoding.block,
+                         .codes_bytes = n * row.codes,
+                         .scales_bytes = n * row.scales,
+                         .zero_points_bytes = n * row.zero_points,
+                         .scale_type = type_of_storage(encoding.scales),
+                         .zero_point_type = type_of_storage(encoding.offsets)};
+    return WRITE_STRUCT("layout", layout, &own);
 }
 
 static void add_field(uint8_t *fields, size_t index, size_t bits, uint32_t value) {

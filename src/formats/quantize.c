@@ -4,6 +4,7 @@
  * plain round-to-nearest grid, so the result is never worse than that. */
 #include "errors.h"
 #include "formats/nbits.h"
+#include "structs.h"
 #include "weights.h"
 
 #include <float.h>
@@ -148,8 +149,7 @@ static lowgemm_status check_finite(const lowgemm_matrix *matrix) {
     return LOWGEMM_OK;
 }
 
-lowgemm_status lowgemm_quantize(const lowgemm_matrix *source, lowgemm_weights **weights) {
-    TRY(lowgemm_check_struct("source", source, sizeof *source));
+static lowgemm_status pack_matrix(const lowgemm_matrix *source, lowgemm_weights **weights) {
     Reader reader = {.matrix = *source};
     size_t extent;
     TRY(lowgemm_check_shape(source->n, source->k));
@@ -170,4 +170,10 @@ lowgemm_status lowgemm_quantize(const lowgemm_matrix *source, lowgemm_weights **
                                   .decode = decode,
                                   .context = &reader},
                         weights);
+}
+
+lowgemm_status lowgemm_quantize(const lowgemm_matrix *source, lowgemm_weights **weights) {
+    lowgemm_matrix own;
+    TRY(READ_STRUCT("source", source, &own));
+    return pack_matrix(&own, weights);
 }

@@ -2,6 +2,7 @@
  * with the same scale. */
 #include "errors.h"
 #include "formats/fields.h"
+#include "structs.h"
 #include "weights.h"
 
 typedef struct {
@@ -32,8 +33,7 @@ static size_t longest_dividing_block(size_t block_size) {
     return block;
 }
 
-lowgemm_status lowgemm_from_xnnpack(const lowgemm_xnnpack *source, lowgemm_weights **weights) {
-    TRY(lowgemm_check_struct("source", source, sizeof *source));
+static lowgemm_status pack_tensors(const lowgemm_xnnpack *source, lowgemm_weights **weights) {
     TRY(lowgemm_check_shape(source->n, source->k));
     TRY(lowgemm_check_float_type("scale_type", source->scale_type));
     size_t k = source->k, bits = source->bits ? source->bits : 4;
@@ -68,4 +68,10 @@ lowgemm_status lowgemm_from_xnnpack(const lowgemm_xnnpack *source, lowgemm_weigh
         &(Source){
             .encoding = encoding, .n = source->n, .k = k, .decode = decode, .context = &reader},
         weights);
+}
+
+lowgemm_status lowgemm_from_xnnpack(const lowgemm_xnnpack *source, lowgemm_weights **weights) {
+    lowgemm_xnnpack own;
+    TRY(READ_STRUCT("source", source, &own));
+    return pack_tensors(&own, weights);
 }

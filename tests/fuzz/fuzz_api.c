@@ -247,8 +247,8 @@ static void draw_output(Product *p) {
 static void spoil_product(Product *p) {
     size_t huge = ((size_t)1 << 62) + draw(256);
     switch (draw(9)) {
-    case 0: p->x.struct_size = draw(sizeof p->x); break;
-    case 1: p->y.struct_size = draw(sizeof p->y); break;
+    case 0: p->x.struct_size = draw(offsetof(lowgemm_input, stride)); break;
+    case 1: p->y.struct_size = draw(offsetof(lowgemm_output, stride)); break;
     case 2: p->x.rows = (size_t)1 << (31 + draw(33)); break;
     case 3: p->x.stride = p->k > 1 && draw(2) ? p->k - 1 : 2 * huge; break;
     case 4: p->y.stride = p->n > 1 && draw(2) ? p->n - 1 : huge; break;
