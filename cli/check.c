@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "known_blocks.h"
 #include "options.h"
 #include "trial.h"
 
@@ -32,6 +33,7 @@ typedef struct {
     Subject tiers[MOST_TIERS];
     size_t tier_count;
     Subject references[2]; /* without and with fused rounding; runnable where a tier needs it */
+    Subject decoders;      /* the GGUF types, against their known blocks */
     Source source;
     Trial trial;
     size_t cases, failures;
@@ -202,6 +204,15 @@ static void check_format(Check *check, const Format *format) {
     }
 }
 
+static void check_decoder(Check *check, const Format *format) {
+    snprintf(check->doing, sizeof check->doing, "known blocks of %s", format->name);
+    lowgemm_force_tier(lowgemm_reference_tier(false));
+    const char *failure = known_blocks_failure(format->name);
+    lowgemm_force_tier(NULL);
+    if (failure) snprintf(check->trial.failure, sizeof check->trial.failure, "%s", failure);
+    record(check, &check->decoders, !failure);
+}
+
 static void choose_subjects(Check *check) {
     static const char *const names[] = {"reference", "reference, fused"};
     for (int fused = 0; fused < 2; fused++)
@@ -231,8 +242,10 @@ static void check_every_class_was_reached(Check *check) {
 }
 
 static void print_summary(const Check *check) {
-    size_t passed = 0;
+    size_t passed = check->decoders.passed;
     size_t skipped = 0;
+    if (passed || check->decoders.failed)
+        printf("%-16s %5zu as defined, %zu not\n", "GGUF types", passed, check->decoders.failed);
     for (int fused = 0; fused < 2; fused++) {
         const Subject *reference = &check->references[fused];
         passed += reference->passed;
@@ -265,8 +278,11 @@ int run_check(Options *options) {
     check.options = options;
     choose_subjects(&check);
     explain_faults(check.doing);
-    for (size_t i = 0; format_at(i); i++)
-        if (selects(&options->formats, i)) check_format(&check, format_at(i));
+    for (size_t i = 0; format_at(i); i++) {
+        if (!selects(&options->formats, i)) continue;
+        if (format_at(i)->family == FAMILY_GGML) check_decoder(&check, format_at(i));
+        check_format(&check, format_at(i));
+    }
     if (!options->formats.count) check_every_class_was_reached(&check);
     if (!check.cases) die("none of those formats has any of those modes");
     print_summary(&check);

@@ -10,6 +10,8 @@ WRAP(lowgemm_prepare);
 WRAP(lowgemm_multiply);
 WRAP(lowgemm_class_name);
 WRAP(lowgemm_kernel_source);
+WRAP(lowgemm_from_ggml);
+WRAP(lowgemm_ggml_type);
 
 static size_t prepared_rows;
 
@@ -48,4 +50,23 @@ const char *__wrap_lowgemm_kernel_source(const Tier *tier, size_t class_index,
                                          lowgemm_compute compute) {
     if (!__real_lowgemm_class_name(class_index)) return "scalar";
     return __real_lowgemm_kernel_source(tier, class_index, compute);
+}
+
+/* Loses a high bit of one sub-minimum, for the tiers and the reference alike. */
+lowgemm_status __wrap_lowgemm_from_ggml(const char *type, const void *data, size_t data_bytes,
+                                        size_t n, size_t k, lowgemm_weights **weights) {
+    enum { Q4_K_BYTES = 144 };
+    if (!has_fault("wrong decoder") || strcmp(type, "Q4_K") != 0)
+        return __real_lowgemm_from_ggml(type, data, data_bytes, n, k, weights);
+    unsigned char *changed = memcpy(malloc(data_bytes), data, data_bytes);
+    for (size_t at = 11; at < data_bytes; at += Q4_K_BYTES) changed[at] &= 0x7f;
+    lowgemm_status status = __real_lowgemm_from_ggml(type, changed, data_bytes, n, k, weights);
+    free(changed);
+    return status;
+}
+
+/* The library reads a name in any letter case, so this is a working type under a new name. */
+const char *__wrap_lowgemm_ggml_type(size_t index) {
+    const char *name = __real_lowgemm_ggml_type(index);
+    return name && has_fault("new type") && !strcmp(name, "Q8_0") ? "q8_0" : name;
 }

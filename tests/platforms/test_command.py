@@ -48,7 +48,8 @@ def test_check_passes_on_every_tier_of_this_cpu(native):
 
 @pytest.fixture(scope="module")
 def faulty(tmp_path_factory):
-    wrapped = [f"lowgemm_{name}" for name in ("prepare", "multiply", "class_name", "kernel_source")]
+    names = ["prepare", "multiply", "class_name", "kernel_source", "from_ggml", "ggml_type"]
+    wrapped = [f"lowgemm_{name}" for name in names]
     program = tmp_path_factory.mktemp("faulty") / "lowgemm"
     return link_command_with("gcc", program, "faulty_library.c", *wrapped)
 
@@ -62,12 +63,20 @@ def faulty(tmp_path_factory):
         ("no bias", 1, "FAILED .* bias.* float64 gives"),
         ("no stride", 1, "FAILED .* wrote past the end of row 0"),
         ("new class", 1, "no format reaches class newcomer in mode int8"),
+        ("wrong decoder", 1, "FAILED known blocks of Q4_K: .* other weights"),
+        ("new type", 1, "FAILED known blocks of q8_0: .* has none"),
         ("overread", -signal.SIGSEGV, "Memory fault in .* int8 M="),
     ],
 )
 def test_check_finds_a_fault(faulty, fault, status, message):
     done = run(faulty, "check", "--quick", "--mode=int8", status=status, FAULT=fault)
     assert re.search(message, done.stdout + done.stderr)
+
+
+@on_x86_linux
+def test_check_decodes_only_the_formats_asked_for(faulty):
+    done = run(faulty, "check", "--quick", "--format=Q5_K,Q4_0,qc8w", FAULT="wrong decoder")
+    assert re.search(r"^GGUF types +2 as defined, 0 not$", done.stdout, re.MULTILINE)
 
 
 def test_bench_quick_prints_tier_error_and_speed(native):
