@@ -9,7 +9,7 @@
 #include "options.h"
 #include "trial.h"
 
-enum { MOST_TIERS = 16, MOST_CLASSES = 256, MOST_REPORTS = 20, SMALL_BATCHES = 9 };
+enum { MOST_TIERS = 16, MOST_CLASSES = 256, MOST_REPORTS = 20, MOST_SMALL_BATCHES = 9 };
 
 /* A tier under test, or a reference. */
 typedef struct {
@@ -24,8 +24,8 @@ typedef struct {
     size_t n, k;
     Fill fill;
     size_t distinct_rows;
-    size_t large_batch; /* runs after the batches of 1 to `small_batches` rows */
-    size_t small_batches;
+    size_t small_batches[MOST_SMALL_BATCHES]; /* their rows; 0 for none */
+    size_t large_batch;
 } Shape;
 
 typedef struct {
@@ -78,10 +78,10 @@ static bool agrees(Check *check, Subject *subject, const Shape *shape, Random la
     bool same = values && trial_has_bits(trial, &result, shape->distinct_rows, expected);
     free(values);
     /* The scalar tier is slow, and has one kernel for every batch size. */
-    size_t batches = subject->tier == lowgemm_tier_at(0) ? 1 : shape->small_batches + 1;
-    for (size_t batch = 1; batch <= batches && same; batch++) {
-        size_t rows = batch > shape->small_batches ? shape->large_batch : batch;
-        if (rows == shape->distinct_rows) continue;
+    size_t batches = subject->tier == lowgemm_tier_at(0) ? 1 : MOST_SMALL_BATCHES + 1;
+    for (size_t batch = 0; batch < batches && same; batch++) {
+        size_t rows = batch < MOST_SMALL_BATCHES ? shape->small_batches[batch] : shape->large_batch;
+        if (rows == 0 || rows == shape->distinct_rows) continue;
         describe(check, subject, rows);
         same = trial_run(trial, subject->weights, rows, (Random){random_bits(&layout)}, &result) &&
                trial_has_bits(trial, &result, rows, expected);
@@ -160,7 +160,8 @@ static void check_matrix(Check *check, const Format *format, const Shape *shape,
 /* Sizes lie around those at which the kernels change: the columns of a strip, a panel and a task,
  * the k of a span, and the rows that stream or fill a tile or a task. */
 static Shape draw_shape(size_t round, Random *random) {
-    Shape shape = {.fill = FILL_ODD, .distinct_rows = 3, .small_batches = SMALL_BATCHES};
+    Shape shape = {
+        .fill = FILL_ODD, .distinct_rows = 3, .small_batches = {1, 2, 3, 4, 5, 6, 7, 8, 9}};
     switch (round) {
     case 0: /* the only round of a format that is not principal */
         shape.n = DRAW(random, 1, 7, 15, 16, 17, 24, 31, 33);
@@ -193,13 +194,22 @@ static Shape draw_shape(size_t round, Random *random) {
     return shape;
 }
 
+/* Emulators pay for every multiply-add, so these are the least that do their jobs. */
+static const Shape QUICK_SHAPES[] = {
+    /* Every height of tile, and tails in N and K. */
+    {67, 61, FILL_ODD, 3, {1, 2, 3, 4, 5, 6, 7, 8}, 25},
+    /* The largest sums, over more than a span, in each tier's widest and tallest tiles: those that
+     * stream up to 24 rows, and those for more. */
+    {64, 260, FILL_EXTREME, 4, {1, 4, 6, 8}, 25},
+};
+
 static void check_format(Check *check, const Format *format) {
-    static const Shape quick[] = {{67, 61, FILL_ODD, 3, 25, 8}, {6, 290, FILL_EXTREME, 3, 13, 1}};
     Random random = {hash_bytes(HASH_START, format->name, strlen(format->name))};
     bool thorough = format->principal || check->options->formats.count;
-    size_t rounds = check->options->quick ? (thorough ? COUNT(quick) : 0) : (thorough ? 5 : 1);
+    size_t rounds =
+        check->options->quick ? (thorough ? COUNT(QUICK_SHAPES) : 0) : (thorough ? 5 : 1);
     for (size_t round = 0; round < rounds; round++) {
-        Shape shape = check->options->quick ? quick[round] : draw_shape(round, &random);
+        Shape shape = check->options->quick ? QUICK_SHAPES[round] : draw_shape(round, &random);
         check_matrix(check, format, &shape, &random);
     }
 }

@@ -20,6 +20,13 @@ static bool has_fault(const char *name) {
     return fault && !strcmp(fault, name);
 }
 
+/* As an overflow would be: only where a whole span of k meets a whole tile of 64 columns. */
+static void spoil_widest_tile(const lowgemm_weights *weights, const lowgemm_output *y) {
+    lowgemm_info info = {.struct_size = sizeof info};
+    if (lowgemm_describe(weights, &info) || info.n < 64 || info.k < 256) return;
+    ((unsigned char *)y->data)[63 * (y->type == LOWGEMM_F32 ? 4 : 2)] ^= 1;
+}
+
 lowgemm_status __wrap_lowgemm_prepare(const lowgemm_weights *weights, const lowgemm_input *x,
                                       void *scratch, size_t scratch_bytes, size_t part,
                                       size_t parts) {
@@ -37,6 +44,10 @@ lowgemm_status __wrap_lowgemm_multiply(const lowgemm_weights *weights, const voi
     lowgemm_status status =
         __real_lowgemm_multiply(weights, scratch, scratch_bytes, &changed, part, parts);
     if (has_fault("last bit") && prepared_rows == 1 && part == 0) *(unsigned char *)y->data ^= 1;
+    if (has_fault("few-rows tile") && prepared_rows == 8 && part == 0)
+        spoil_widest_tile(weights, y);
+    if (has_fault("many-rows tile") && prepared_rows > 24 && part == 0)
+        spoil_widest_tile(weights, y);
     return status;
 }
 

@@ -62,6 +62,8 @@ def faulty(tmp_path_factory):
         ("last bit", 1, r"FAILED .* M=1 .*Y\[0\]\[0\] is .* the reference gives"),
         ("no bias", 1, "FAILED .* bias.* float64 gives"),
         ("no stride", 1, "FAILED .* wrote past the end of row 0"),
+        ("few-rows tile", 1, "FAILED .* M=8 .* extreme"),
+        ("many-rows tile", 1, "FAILED .* M=25 .* extreme"),
         ("new class", 1, "no format reaches class newcomer in mode int8"),
         ("wrong decoder", 1, "FAILED known blocks of Q4_K: .* other weights"),
         ("new type", 1, "FAILED known blocks of q8_0: .* has none"),
