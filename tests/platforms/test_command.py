@@ -39,11 +39,30 @@ def test_binding_openmp_threads_keeps_the_default_count():
     assert default_threads(OMP_PLACES=f"{{{min(os.sched_getaffinity(0))}}}") == 1
 
 
-def test_check_passes_on_every_tier_of_this_cpu(native):
-    checked = read_check(run(LOWGEMM, "check").stdout)
+# The bits of version 0.1.0. A new format adds cases to the full run and so changes its hashes,
+# which may be recorded again only while those of the named formats stand.
+RELEASED_FORMATS = (
+    "Q4_0,Q4_1,Q5_0,Q5_1,Q8_0,IQ4_NL,MXFP4,Q2_K,Q3_K,Q4_K,Q5_K,Q6_K,IQ4_XS,TQ1_0,TQ2_0,Q2_0,"
+    "nbits2-64-zp,nbits4-32,nbits8-128-zpf16,qc4w,qc8w,qb4w-32"
+)
+
+
+@pytest.mark.parametrize(
+    ("options", "released"),
+    [
+        ([], {"fused": "8a4756b463471195", "unfused": "b303864900c08732"}),
+        (
+            ["--format", RELEASED_FORMATS],
+            {"fused": "7fb1d1325e21e0b6", "unfused": "fe7a94e415d42ede"},
+        ),
+    ],
+    ids=["full", "named formats"],
+)
+def test_every_tier_of_this_cpu_gives_the_released_bits(options, released, native):
+    checked = read_check(run(LOWGEMM, "check", *options).stdout)
     assert checked.hashes.keys() == native.hashes.keys()
-    roundings = {rounding for rounding, _ in checked.hashes.values()}
-    assert len(set(checked.hashes.values())) == len(roundings)
+    for tier, (rounding, digest) in checked.hashes.items():
+        assert digest == released[rounding], f"{tier} has other bits"
 
 
 @pytest.fixture(scope="module")
