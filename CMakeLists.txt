@@ -7,7 +7,7 @@ project(lowgemm VERSION ${version} LANGUAGES C
 option(LOWGEMM_OPENMP "Run lowgemm_matmul on OpenMP threads" ON)
 option(LOWGEMM_CLI "Build the lowgemm command" ${PROJECT_IS_TOP_LEVEL})
 option(LOWGEMM_INSTALL "Install the libraries, the header and the package files" ${PROJECT_IS_TOP_LEVEL})
-option(LOWGEMM_TESTS "Build the C tests, which need cmocka" OFF)
+option(LOWGEMM_TESTS "Build the C tests" OFF)
 option(LOWGEMM_PYTHON "Build the Python extension" OFF)
 option(LOWGEMM_ONNXRUNTIME "Build the ONNX Runtime plug-in without the Python extension" OFF)
 option(LOWGEMM_WERROR "Treat compiler warnings as errors" OFF)

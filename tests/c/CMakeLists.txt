@@ -1,7 +1,6 @@
 if(NOT TARGET lowgemm_samples)
   message(FATAL_ERROR "LOWGEMM_TESTS needs LOWGEMM_CLI, whose made-up weights the tests use")
 endif()
-find_package(cmocka REQUIRED)
 find_package(Threads REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS C)
 
@@ -11,7 +10,7 @@ target_link_libraries(lowgemm_bound PUBLIC lowgemm_samples)
 lowgemm_warnings(lowgemm_bound)
 
 add_library(lowgemm_harness STATIC harness.c cases.c)
-target_link_libraries(lowgemm_harness PUBLIC lowgemm_bound ${CMOCKA_LIBRARIES})
+target_link_libraries(lowgemm_harness PUBLIC lowgemm_bound)
 string(COMPARE NOTEQUAL "${LOWGEMM_SANITIZE}" "" sanitized)
 string(COMPARE EQUAL "${LOWGEMM_SANITIZE}" thread thread_sanitized)
 target_compile_definitions(lowgemm_harness PUBLIC _GNU_SOURCE SANITIZED=${sanitized}

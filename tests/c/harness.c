@@ -1,5 +1,7 @@
 #include "harness.h"
 
+#include <fnmatch.h>
+#include <setjmp.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -8,6 +10,16 @@
 static char current_case[256];
 static const char *current_test;
 static const Tier *current_tier;
+
+typedef enum { PASSED, FAILED, SKIPPED, OUTCOMES } Outcome;
+
+/* Null on other threads and in children, which have no runner to return to. */
+static _Thread_local jmp_buf *runner;
+
+static _Noreturn void end_test(Outcome outcome) {
+    if (!runner) abort();
+    longjmp(*runner, (int)outcome);
+}
 
 void note(const char *format, ...) {
     va_list arguments;
@@ -22,15 +34,30 @@ void fail_at(const char *file, int line, const char *format, ...) {
     va_start(arguments, format);
     vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
-    print_error("%s:%d: %s [%s]\n", file, line, message, current_case);
-    _fail(file, line);
-    abort();
+    printf("%s:%d: %s [%s]\n", file, line, message, current_case);
+    end_test(FAILED);
 }
 
 void skip_because(const char *reason) {
-    print_message("Skipped %s: %s\n", current_test, reason);
-    skip();
-    abort();
+    printf("Skipped %s: %s\n", current_test, reason);
+    end_test(SKIPPED);
+}
+
+void expect_equal_at(const char *file, int line, const char *what, intmax_t value,
+                     intmax_t expected) {
+    if (value != expected) fail_at(file, line, "%s is %jd, not %jd", what, value, expected);
+}
+
+void expect_in_range_at(const char *file, int line, const char *what, uintmax_t value,
+                        uintmax_t least, uintmax_t most) {
+    if (value < least || value > most)
+        fail_at(file, line, "%s is %ju, not from %ju to %ju", what, value, least, most);
+}
+
+void expect_text_at(const char *file, int line, const char *what, const char *text,
+                    const char *expected) {
+    if (!text || strcmp(text, expected) != 0)
+        fail_at(file, line, "%s is \"%s\", not \"%s\"", what, text ? text : "(null)", expected);
 }
 
 /* Replaces the message with one that no other test looks for. */
@@ -51,7 +78,7 @@ void in_child(void (*body)(const void *), const void *argument) {
     fflush(NULL);
     pid_t child = fork();
     if (child == 0) {
-        setenv("CMOCKA_TEST_ABORT", "1", 1);
+        runner = NULL;
         alarm(600);
         body(argument);
         _exit(0);
@@ -111,7 +138,12 @@ void release(size_t mark) {
 /* ---- Running ---- */
 
 typedef struct {
-    struct CMUnitTest tests[64];
+    const char *name;
+    void (*body)(void);
+} Test;
+
+typedef struct {
+    Test tests[64];
     size_t count;
 } Group;
 
@@ -128,44 +160,56 @@ bool is_left_to_the_plain_build(void) {
     return SANITIZED && turn++ % 6 != 0;
 }
 
-static int set_up(void **state) {
-    current_test = ((const struct CMUnitTest *)*state)->name;
+void add_test(const char *name, void (*body)(void), bool on_each_tier) {
+    Group *group = on_each_tier ? &per_tier : &once;
+    if (group->count == COUNT(group->tests)) die("too many tests in one file");
+    group->tests[group->count++] = (Test){name, body};
+}
+
+static Outcome outcome_of(const Test *test) {
+    static jmp_buf start;
+    current_test = test->name;
     current_case[0] = '\0';
     seeded = (Random){0};
     turn = hash_bytes(HASH_START, current_test, strlen(current_test)) % 6 + tiers_run;
-    return 0;
+    runner = &start;
+    switch (setjmp(start)) {
+    case 0: test->body(); return PASSED;
+    case SKIPPED: return SKIPPED;
+    default: return FAILED;
+    }
 }
 
-static int tear_down(void **state __attribute__((unused))) {
-    release(0);
-    return 0;
-}
-
-void add_test(const char *name, CMUnitTestFunction function, bool on_each_tier) {
-    Group *group = on_each_tier ? &per_tier : &once;
-    if (group->count == COUNT(group->tests)) die("too many tests in one file");
-    struct CMUnitTest *test = &group->tests[group->count++];
-    *test = (struct CMUnitTest){name, function, set_up, tear_down, test};
-}
-
-static bool fails(const char *name, const Group *group) {
-    return group->count && _cmocka_run_group_tests(name, group->tests, group->count, NULL, NULL);
+static void run_group(const Group *group, size_t tally[OUTCOMES]) {
+    const char *filter = getenv("TEST_FILTER");
+    for (const Test *test = group->tests; test < group->tests + group->count; test++) {
+        if (filter && *filter && fnmatch(filter, test->name, 0) != 0) continue;
+        printf("Running %s\n", test->name);
+        Outcome outcome = outcome_of(test);
+        runner = NULL;
+        release(0);
+        if (outcome == FAILED) printf("FAILED %s\n", test->name);
+        tally[outcome]++;
+    }
 }
 
 int main(void) {
-    cmocka_set_test_filter(getenv("TEST_FILTER"));
-    bool failed = fails("once", &once);
+    setvbuf(stdout, NULL, _IOLBF, 0); /* so that the last line before a crash names its test */
+    explain_faults(current_case);
+    size_t tally[OUTCOMES] = {0};
+    run_group(&once, tally);
     for (size_t i = 0; per_tier.count && (current_tier = lowgemm_tier_at(i)); i++) {
         TierInfo info = lowgemm_tier_info(current_tier);
         if (!info.runnable) {
-            print_message("Skipped tier %s: %s\n", info.name,
-                          info.built ? "this CPU cannot run it" : "not in this build");
+            printf("Skipped tier %s: %s\n", info.name,
+                   info.built ? "this CPU cannot run it" : "not in this build");
             continue;
         }
-        print_message("On tier %s:\n", info.name);
+        printf("On tier %s:\n", info.name);
         lowgemm_force_tier(current_tier);
-        failed |= fails(info.name, &per_tier);
+        run_group(&per_tier, tally);
         tiers_run++;
     }
-    return failed;
+    printf("%zu passed, %zu failed, %zu skipped\n", tally[PASSED], tally[FAILED], tally[SKIPPED]);
+    return tally[FAILED] != 0;
 }

@@ -1,29 +1,27 @@
-/* The tests' main(), on cmocka: assertions that say which case failed, and memory that ends at an
+/* The tests' main(), assertions that say which case failed, and memory that ends at an
  * unreadable page. TEST_FILTER, a pattern with * and ?, picks tests by name. */
 #ifndef LOWGEMM_TESTS_HARNESS_H
 #define LOWGEMM_TESTS_HARNESS_H
 
 #include <math.h>
-#include <setjmp.h>
 #include <stdarg.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "sources.h"
 
-#include <cmocka.h>
-
 /* A TEST runs once. A TIER_TEST runs on each tier that this CPU can run. */
 #define TEST(name) DEFINE_TEST(name, false)
 #define TIER_TEST(name) DEFINE_TEST(name, true)
 #define DEFINE_TEST(name, on_each_tier)                                                            \
-    static void name(void **state);                                                                \
+    static void name(void);                                                                        \
     __attribute__((constructor)) static void add_##name(void) {                                    \
         add_test(#name, name, on_each_tier);                                                       \
     }                                                                                              \
-    static void name(void **state __attribute__((unused)))
-void add_test(const char *name, CMUnitTestFunction function, bool on_each_tier);
+    static void name(void)
+void add_test(const char *name, void (*body)(void), bool on_each_tier);
 
 extern Random seeded; /* starts afresh in each test */
 
@@ -43,7 +41,24 @@ _Noreturn void fail_at(const char *file, int line, const char *format, ...)
 _Noreturn void skip_because(const char *reason);
 
 #define expect(condition, ...) ((condition) ? (void)0 : fail_at(__FILE__, __LINE__, __VA_ARGS__))
+#define assert_true(condition) expect(condition, "%s is false", #condition)
+#define assert_null(pointer) assert_true((pointer) == NULL)
+#define assert_non_null(pointer) assert_true((pointer) != NULL)
 #define assert_ok(call) expect((call) == LOWGEMM_OK, "%s", lowgemm_last_error())
+
+/* These evaluate each argument once, and a failure shows the values. */
+#define assert_int_equal(value, expected)                                                          \
+    expect_equal_at(__FILE__, __LINE__, #value, (intmax_t)(value), (intmax_t)(expected))
+#define assert_in_range(value, least, most)                                                        \
+    expect_in_range_at(__FILE__, __LINE__, #value, value, least, most)
+#define assert_string_equal(text, expected)                                                        \
+    expect_text_at(__FILE__, __LINE__, #text, text, expected)
+void expect_equal_at(const char *file, int line, const char *what, intmax_t value,
+                     intmax_t expected);
+void expect_in_range_at(const char *file, int line, const char *what, uintmax_t value,
+                        uintmax_t least, uintmax_t most);
+void expect_text_at(const char *file, int line, const char *what, const char *text,
+                    const char *expected);
 
 /* The call must give `status`, and a message of its own that contains `words`. */
 #define assert_refused(call, status, words)                                                        \

@@ -1,7 +1,7 @@
 # The C tests: in the plain build, under ASan and UBSan, and under TSan. CTEST_FLAGS='-R stages'
 # picks files, and TEST_FILTER='*scratch*' picks tests.
 
-PACKAGES += clang libclang-rt-dev libcmocka-dev libomp-dev llvm
+PACKAGES += clang libclang-rt-dev libomp-dev llvm
 TESTS += test-c test-asan test-tsan
 
 CTEST_FLAGS ?=

@@ -1,5 +1,5 @@
-/* The library among other threads. This file also runs under ThreadSanitizer. cmocka is not
- * thread-safe, so threads report and the main one asserts. */
+/* The library among other threads. This file also runs under ThreadSanitizer. Only the main
+ * thread can end a test, so the others report and it asserts. */
 #include "cases.h"
 
 #include <dirent.h>
