@@ -13,5 +13,5 @@ if(CMAKE_SYSTEM_NAME STREQUAL Linux)
 endif()
 lowgemm_warnings(lowgemm_python)
 
-# The component "python" is all that goes into the package, and nothing else.
-install(TARGETS lowgemm_python LIBRARY DESTINATION lowgemm COMPONENT python)
+# The component "python" is all that goes into the package, and a plain install leaves it out.
+install(TARGETS lowgemm_python LIBRARY DESTINATION lowgemm COMPONENT python EXCLUDE_FROM_ALL)

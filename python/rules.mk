@@ -1,17 +1,35 @@
 PACKAGES += python3-dev python3-venv
-TESTS += test-python
+TESTS += test-python-heavy
 BENCHES += bench-accuracy
 
-.PHONY: python verify minilm-models test-python bench-accuracy
+# Debian's Python comes without its headers, which only `make test-all` may install.
+PYTHON_HEADER := $(shell python3 -c \
+    'import sysconfig; print(sysconfig.get_path("include") + "/Python.h")' 2>/dev/null)
+ifneq ($(wildcard $(PYTHON_HEADER)),)
+LIGHT_TESTS += test-python-light
+else
+LIGHT_TESTS += skip-python-light
+TESTS += test-python-light
+endif
 
-# Stages the package in build/python, for PYTHONPATH.
+.PHONY: python verify minilm-models bench-accuracy
+.PHONY: test-python test-python-light test-python-heavy skip-python-light
+
+# Flags for the extension alone need a library of its own.
+EXTENSION_BUILD := $(if $(PYTHON_CMAKE_FLAGS),build/extension,build)
+
+# $(call stage_package,PYTHON) puts the package in build/python, for PYTHONPATH.
+define stage_package
+$(call cmake_build,$(EXTENSION_BUILD),-DLOWGEMM_PYTHON=ON -DPython_EXECUTABLE=$(1) \
+    $(PYTHON_CMAKE_FLAGS),$(NO_PARTS))
+@mkdir -p build/python/lowgemm
+@find build/python/lowgemm -type l -delete
+@ln -s $(abspath $(wildcard python/lowgemm/*.*)) build/python/lowgemm
+@cmake --install $(EXTENSION_BUILD) --component python --prefix build/python >/dev/null
+endef
+
 python: venv
-	$(call cmake_build,build/extension,-DLOWGEMM_PYTHON=ON -DLOWGEMM_CLI=OFF \
-	    -DPython_EXECUTABLE=$(PYTHON) $(PYTHON_CMAKE_FLAGS))
-	@mkdir -p build/python/lowgemm
-	@find build/python/lowgemm -type l -delete
-	@ln -s $(abspath $(wildcard python/lowgemm/*.*)) build/python/lowgemm
-	@cmake --install build/extension --component python --prefix build/python >/dev/null
+	$(call stage_package,$(PYTHON))
 
 verify: python $(if $(findstring .gguf,$(MODEL))$(findstring .GGUF,$(MODEL)),llama-host)
 	@test -n "$(MODEL)" || { echo "Usage: make verify MODEL=model.gguf (or .onnx)" >&2; exit 2; }
@@ -22,8 +40,18 @@ minilm-models: venv
 	@mkdir -p $(CACHE)/models
 	@flock $(CACHE)/models/minilm.lock $(PYTHON) tests/python/make_minilm.py $(CACHE)/models
 
-test-python: python llama-host gguf-models minilm-models
-	PYTHONPATH=build/python LOWGEMM_MODELS=$(CACHE)/models $(PYTHON) -m pytest -q tests/python
+test-python: test-python-light test-python-heavy
+
+test-python-light: light-venv
+	$(call stage_package,$(LIGHT_PYTHON))
+	PYTHONPATH=build/python $(LIGHT_PYTHON) -m pytest -q tests/python --part=light
+
+skip-python-light:
+	@echo "Skipped tests/python: python3 has no headers to build the extension with"
+
+test-python-heavy: python llama-host gguf-models minilm-models
+	PYTHONPATH=build/python LOWGEMM_MODELS=$(CACHE)/models \
+	    $(PYTHON) -m pytest -q tests/python --part=heavy
 
 # NumPy's and OpenMP's idle threads would spin against each other.
 bench-accuracy: python

@@ -33,7 +33,8 @@ set_target_properties(lowgemm_onnxruntime PROPERTIES
 lowgemm_warnings(lowgemm_onnxruntime)
 
 if(LOWGEMM_PYTHON)
-    install(TARGETS lowgemm_onnxruntime LIBRARY DESTINATION lowgemm COMPONENT python)
+    install(TARGETS lowgemm_onnxruntime LIBRARY DESTINATION lowgemm
+        COMPONENT python EXCLUDE_FROM_ALL)
 elseif(LOWGEMM_INSTALL)
     include(GNUInstallDirs)
     install(TARGETS lowgemm_onnxruntime LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})

@@ -25,7 +25,9 @@ python tidy: onnxruntime-headers
 
 # For C and C++ hosts: build/onnxruntime/liblowgemm_onnxruntime.so
 onnxruntime-plugin: onnxruntime-headers
-	$(call cmake_build,build/onnxruntime,-DLOWGEMM_ONNXRUNTIME=ON -DLOWGEMM_CLI=OFF)
+	$(call main_build,-DLOWGEMM_ONNXRUNTIME=ON)
+	@mkdir -p build/onnxruntime
+	@ln -sf ../liblowgemm_onnxruntime.so build/onnxruntime
 
 test-hosts: python $(ORT_OLDEST_WHEEL)
 	PYTHONPATH=$(CURDIR)/build/python $(PYTHON) -m pytest -q tests/hosts

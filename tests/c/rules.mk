@@ -2,20 +2,22 @@
 # picks files, and TEST_FILTER='*scratch*' picks tests.
 
 PACKAGES += clang libclang-rt-dev libomp-dev llvm
-TESTS += test-c test-asan test-tsan
+LIGHT_TESTS += test-c
+TESTS += test-asan test-tsan
 
 CTEST_FLAGS ?=
 FUZZ_SECONDS ?= 1200
 
-# $(call instrumented,TIERS,FLAGS). Clang has libFuzzer, and libgomp gives TSan false reports.
+# $(call instrumented,TIERS,FLAGS), where no TIERS means all. Clang has libFuzzer, and libgomp
+# gives TSan false reports.
 instrumented = -DCMAKE_C_COMPILER=clang -DLOWGEMM_TESTS=ON -DLOWGEMM_WERROR=ON \
-    -DLOWGEMM_TIERS='$(1);neon' \
+    -DLOWGEMM_TIERS='$(1)' \
     -DCMAKE_C_FLAGS_RELEASE='-O2 -include $(CURDIR)/tests/c/rolled_loops.h $(2)'
 FEWER_COUNTERS := -fno-sanitize-coverage=trace-cmp,stack-depth
-ASAN_BUILD := $(call instrumented,avx2;avx512,$(FEWER_COUNTERS)) \
+ASAN_BUILD := $(call instrumented,,$(FEWER_COUNTERS)) \
     -DLOWGEMM_SANITIZE=address,undefined,fuzzer-no-link
-TSAN_BUILD := $(call instrumented,avx2) -DLOWGEMM_SANITIZE=thread
-COVERAGE_BUILD := $(call instrumented,avx2;avx512,-fprofile-instr-generate -fcoverage-mapping)
+TSAN_BUILD := $(call instrumented,avx2;neon) -DLOWGEMM_SANITIZE=thread
+COVERAGE_BUILD := $(call instrumented,avx2;avx512;neon,-fprofile-instr-generate -fcoverage-mapping)
 
 # $(call run_ctest,FOLDER,OPTIONS) also tells what was skipped, and why.
 run_ctest = OMP_WAIT_POLICY=passive ctest --test-dir $(1) -j $(JOBS) --output-on-failure \
@@ -25,7 +27,7 @@ run_ctest = OMP_WAIT_POLICY=passive ctest --test-dir $(1) -j $(JOBS) --output-on
 .PHONY: test-c test-asan test-tsan test-sizes asan-build fuzz fuzz-coverage
 
 test-c:
-	@$(call cmake_build,build,-DLOWGEMM_TESTS=ON -DLOWGEMM_WERROR=ON) --target c_tests
+	@$(call main_build,-DLOWGEMM_TESTS=ON) --target c_tests
 	@$(call run_ctest,build)
 
 asan-build:

@@ -2,7 +2,8 @@
 
 PACKAGES += clang g++ libomp-dev gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
 PACKAGES += bochs bochs-term bochsbios vgabios isolinux syslinux-common genisoimage cpio
-TESTS += test-command test-platforms
+LIGHT_TESTS += test-command
+TESTS += test-platforms
 
 GUEST_KERNEL := $(CACHE)/guest/vmlinuz
 STATIC_CROSS := -DLOWGEMM_OPENMP=OFF -DCMAKE_EXE_LINKER_FLAGS=-static
@@ -19,14 +20,14 @@ PLATFORM_windows := -DCMAKE_SYSTEM_NAME=Windows -DCMAKE_SYSTEM_PROCESSOR=AMD64 \
 platform-%:
 	$(call cmake_build,build/platforms/$*,-DLOWGEMM_WERROR=ON $(PLATFORM_$*))
 
-test-command: all venv
-	$(PYTHON) -m pytest tests/platforms/test_command.py tests/platforms/test_examples.py
+test-command: all light-venv
+	$(LIGHT_PYTHON) -m pytest tests/platforms/test_command.py tests/platforms/test_examples.py
 
 test-platforms: all platform-clang platform-arm-gcc platform-arm-clang venv $(GUEST_KERNEL)
 	GUEST_KERNEL=$(GUEST_KERNEL) $(PYTHON) -m pytest \
 	    tests/platforms/test_builds.py tests/platforms/test_cpus.py
 
-# Not part of `make test`: Wine is a large download.
+# Not part of `make test-all`: Wine is a large download.
 test-windows: all venv
 	@tests/install-packages gcc-mingw-w64-x86-64-win32 wine wine64
 	@$(MAKE) platform-windows

@@ -1,5 +1,7 @@
 """The examples compile without a warning and print what arithmetic says they must."""
 
+import shutil
+
 import pytest
 from programs import BUILDS, ROOT, run
 
@@ -17,6 +19,7 @@ def test_example(name, tmp_path):
     assert run(tmp_path / "example").stdout == OUTPUTS[name]
 
 
+@pytest.mark.skipif(not shutil.which("c++"), reason="no C++ compiler")
 def test_the_header_works_in_cpp(tmp_path):
     source = """
         #include <lowgemm.h>

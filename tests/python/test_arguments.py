@@ -6,11 +6,11 @@ import mmap
 import pickle
 import re
 
+import gguf
 import numpy as np
 import pytest
 
 import lowgemm
-from bench.peers import ggml
 from layouts import LAYOUTS
 from samples import DTYPES, MODES, same_bits
 
@@ -24,7 +24,7 @@ W = lowgemm.quantize(MATRIX, symmetric=False)
 B, SCALES, ZEROS = W.to_nbits()
 FLOAT_ZEROS = _rng.uniform(0, 15, SCALES.shape).astype(np.float32)
 NIBBLES = B.reshape(N, -1)
-Q4_0 = ggml.quantize(MATRIX, "Q4_0")
+Q4_0 = gguf.quantize(MATRIX, gguf.GGMLQuantizationType.Q4_0)
 
 
 def widened(array):

@@ -3,6 +3,7 @@
 import dataclasses
 
 import numpy as np
+import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
@@ -45,6 +46,7 @@ def products(draw, forms, styles=("random", "extreme")):
     return form, sample, x.astype(np.float32), rng
 
 
+@pytest.mark.heavy
 @given(products(any_form), st.data())
 def test_against_float64(product, data):
     form, sample, x, rng = product
@@ -80,6 +82,7 @@ def test_against_onnx_runtime(product):
         assert_within(ours, theirs, 2 * error_bound(x, sample, mode))
 
 
+@pytest.mark.heavy
 @given(products(st.sampled_from(GGML), styles=["random"]))
 def test_against_ggml(product):
     form, sample, x, _ = product
@@ -91,6 +94,7 @@ def test_against_ggml(product):
     assert_within(lowgemm.matmul(x, sample.weights), theirs, bound)
 
 
+@pytest.mark.heavy
 def test_no_gguf_type_loses_accuracy_by_leaving_ggml(rng):
     matrix, x = (rng.standard_normal((rows, 1024), np.float32) for rows in (64, 32))
     for form in GGML:
