@@ -11,13 +11,19 @@ LLAMA_BUILD = $(LLAMA_PACKAGE)-build-$(LLAMA_CPU)
 PACKAGES += g++ python3-venv
 TESTS += test-llama
 BENCHES += bench-llama
-.PHONY: llama-host gguf-models llama-plugin test-llama tidy-llama bench-llama
+.PHONY: llama-source llama-host gguf-models llama-plugin test-llama tidy-llama bench-llama
+
+BUILD_HOST = mkdir -p $(CACHE) && flock $(LLAMA_PACKAGE).lock plugins/llama.cpp/build-host \
+    $(LLAMA_PACKAGE_VERSION) $(LLAMA_PACKAGE_SHA256) $(LLAMA_PACKAGE)
+
+# Once the source is there, this does not wait for a build that holds the lock.
+llama-source:
+	@test -d $(LLAMA_PACKAGE) || { $(BUILD_HOST); }
 
 # Links the programs and the libggml*.so as build/llama/bin.
 llama-host:
-	@mkdir -p $(CACHE) build/llama
-	@flock $(LLAMA_PACKAGE).lock plugins/llama.cpp/build-host \
-	    $(LLAMA_PACKAGE_VERSION) $(LLAMA_PACKAGE_SHA256) $(LLAMA_PACKAGE) $(LLAMA_BUILD)
+	@$(BUILD_HOST) $(LLAMA_BUILD)
+	@mkdir -p build/llama
 	@ln -sfn $(abspath $(LLAMA_BUILD))/bin build/llama/bin
 
 # $(GGUF_MODELS)/{smollm2,gpt2}-<TYPE>.gguf
@@ -67,7 +73,7 @@ test-llama: llama-plugin build/llama/logits python gguf-models
 	    $(PYTHON) -m pytest -q tests/llama
 
 tidy: tidy-llama
-tidy-llama: llama-host
+tidy-llama: llama-source
 	@$(call clang_tidy,$(filter plugins/llama.cpp/% tests/llama/%,$(call code,cpp)), \
 	    -- $(LLAMA_CXXFLAGS) -Werror)
 
