@@ -8,8 +8,12 @@ INLINE void clear_tile(Shape shape, IntTile tile) {
     TILE(r, v, shape) tile[r][v] = splat_int(0);
 }
 
-INLINE vint run_start(Kind kind, const Int8Span *x, size_t sub) {
-    return splat_int(kind.correction == CENTRED ? x->run_starts[sub] : 0);
+INLINE size_t sub_block_of_run(Kind kind, size_t step, int run) {
+    return kind.sub_block == 16 ? 2 * step + (size_t)(run * kind.run / 16) : step;
+}
+
+INLINE void start_runs(Kind kind, Shape shape, const Int8Span *x, size_t sub, IntTile sums) {
+    TILE(r, v, shape) sums[r][v] = splat_int(kind.correction == CENTRED ? x[r].run_starts[sub] : 0);
 }
 
 /* Adds two sub-blocks' activation sums, times their sub-scales or sub-minimums. */

@@ -30,7 +30,8 @@ INLINE void unpack_bytes(const Class *c, const Pass *pass, ByteSlab *slab) {
         spread_over_sub_blocks(c, &info, w, v, slab);
         for (size_t chunk = 0; chunk < info.shape.k / 32; chunk++) {
             vint values[8];
-            UNROLLED(quad, 8) values[quad] = packed_values(c, &info, w, 32 * chunk, quad);
+            const uint8_t *lines = packed_lines(c, &info, w, 32 * chunk);
+            UNROLLED(quad, 8) values[quad] = packed_values(c, &info, lines, quad);
             UNROLLED(quad, 8) (slab->values + 8 * chunk)[quad][v] = values[quad];
         }
     }

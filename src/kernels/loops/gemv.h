@@ -9,7 +9,7 @@
 /* A tile's operands in the current span. Each of its strips is one stream through memory. */
 typedef struct {
     SpanInfo info;
-    Packed w[MAX_TILE_VECTORS];
+    const Packed *w;
     const Int8Span *x;
     Codes codes;
 } Streams;
@@ -26,39 +26,43 @@ INLINE int strips_of(Shape shape) {
     return (shape.vectors + VECTORS_PER_STRIP - 1) / VECTORS_PER_STRIP;
 }
 
-/* A step's lines are spread over its quads: a burst would fill the miss buffers and stall. */
-INLINE void prefetch_streams(const Class *c, Kind kind, Shape shape, const Streams *s, size_t step,
-                             int quad) {
-    const int lines = step_k(kind) * c->bits / 32 + 1; /* one for the step's share of the scales */
-    const int quads = step_k(kind) / 4, strips = strips_of(shape);
-    const int first = quad * lines * strips / quads, end = (quad + 1) * lines * strips / quads;
-    const size_t ahead = BYTES_AHEAD / (size_t)strips + step * (size_t)(lines * LINE);
-    UNROLLED(i, end - first)
-        __builtin_prefetch(s->w[(first + i) % strips * VECTORS_PER_STRIP].span + ahead +
-                               (size_t)((first + i) / strips) * LINE,
-                           0, HINT);
+/* The lines that a step's codes take, and one for its share of the scales. */
+INLINE int lines_of_step(const Class *c, Kind kind) {
+    return step_k(kind) * c->bits / 32 + 1;
 }
 
-/* Adds quads [first, first + count) of a step. NIBBLE_RUNS sums its halves apart. */
+/* Adds quads [first, first + count) of a step. NIBBLE_RUNS sums its halves apart. The prefetches
+ * are spread over the quads, since a burst would fill the miss buffers and stall. */
 INLINE void add_packed_quads(const Class *c, Kind kind, Shape shape, const Streams *s, size_t step,
                              int first, int count, IntTile sums, IntTile high_sums) {
+    const int strips = strips_of(shape), quads = step_k(kind) / 4;
+    const int prefetches = lines_of_step(c, kind) * strips;
     const size_t k = step * (size_t)step_k(kind);
+    const int8_t *codes = s->codes.codes + k;
+    const uint8_t *lines[MAX_TILE_VECTORS], *ahead[MAX_TILE_VECTORS];
+    UNROLLED(v, shape.vectors) lines[v] = packed_lines(c, &s->info, s->w[v], k);
+    UNROLLED(i, strips)
+        ahead[i] = s->w[i * VECTORS_PER_STRIP].span + BYTES_AHEAD / strips +
+                   step * (size_t)(lines_of_step(c, kind) * LINE);
     UNROLLED(i, count) {
+        const int quad = first + i;
+        UNROLLED(j, (prefetches + quads - 1) / quads) {
+            const int line = quad * prefetches / quads + j;
+            if (line < (quad + 1) * prefetches / quads)
+                __builtin_prefetch(ahead[line % strips] + line / strips * LINE, 0, HINT);
+        }
         vint values[MAX_TILE_VECTORS];
-        prefetch_streams(c, kind, shape, s, step, first + i);
         UNROLLED(half, activation_halves(kind.form)) {
-            if (half < value_halves(kind.form))
-                UNROLLED(v, shape.vectors) {
-                    values[v] = packed_values(c, &s->info, s->w[v], k, first + i);
-                    if (kind.form == SIGNED_BYTES && c->value_bits == 8) values[v] ^= 0x80808080;
-                    values[v] = arrange_values(kind.form, values[v], half);
-                    if (shape.rows > 1 || kind.form == NIBBLE_RUNS)
-                        KEEP(values[v]); /* loaded once */
+            UNROLLED(v, shape.vectors)
+                if (half < value_halves(kind.form)) {
+                    vint stored = packed_values(c, &s->info, lines[v], quad);
+                    if (kind.form == SIGNED_BYTES) stored ^= 0x80808080;
+                    values[v] = arrange_values(kind.form, stored, half);
+                    if (shape.rows > 1 || kind.form == NIBBLE_RUNS) KEEP(values[v]); /* loaded once */
                 }
             vint(*to)[MAX_TILE_VECTORS] = half && kind.form == NIBBLE_RUNS ? high_sums : sums;
             UNROLLED(r, shape.rows) {
-                const int8_t *codes = s->codes.codes + r * s->codes.row_bytes + half * SPAN + k;
-                const vint x = splat_quad(kind.form, codes, first + i);
+                const vint x = splat_quad(kind.form, codes + (r * s->codes.row_bytes + half * SPAN), quad);
                 UNROLLED(v, shape.vectors) to[r][v] = add_products(kind, to[r][v], values[v], x);
             }
         }
@@ -67,22 +71,23 @@ INLINE void add_packed_quads(const Class *c, Kind kind, Shape shape, const Strea
 
 INLINE void add_packed_step(const Class *c, Kind kind, Shape shape, const Streams *s, size_t step,
                             IntTile dots) {
-    const int run_k = kind.run ? kind.run : step_k(kind), tiles = kind.form == NIBBLE_RUNS ? 2 : 1;
-    UNROLLED(run, step_k(kind) / run_k) {
-        const size_t sub = kind.sub_block == 16 ? 2 * step + (size_t)(run * run_k / 16) : step;
+    if (!kind.run) {
+        add_packed_quads(c, kind, shape, s, step, 0, step_k(kind) / 4, dots, NULL);
+        return;
+    }
+    const int tiles = kind.form == NIBBLE_RUNS ? 2 : 1;
+    UNROLLED(run, step_k(kind) / kind.run) {
+        const size_t sub = sub_block_of_run(kind, step, run);
         IntTile sums[2];
-        UNROLLED(half, tiles)
-            TILE(r, v, shape)
-            sums[half][r][v] = kind.run ? run_start(kind, &s->x[r], sub) : dots[r][v];
-        add_packed_quads(c, kind, shape, s, step, run * run_k / 4, run_k / 4, sums[0], sums[1]);
+        UNROLLED(half, tiles) start_runs(kind, shape, s->x, sub, sums[half]);
+        add_packed_quads(c, kind, shape, s, step, run * kind.run / 4, kind.run / 4, sums[0], sums[1]);
         UNROLLED(v, shape.vectors) {
             const vint sub_scale =
                 c->sub_block ? packed_sub_scale(c, &s->info, s->w[v], sub) : splat_int(1);
             UNROLLED(half, tiles) {
                 const vint multiplier = multiplier_of(kind, sub_scale << 4 * half);
                 UNROLLED(r, shape.rows)
-                    dots[r][v] = kind.run ? add_run(kind, dots[r][v], sums[half][r][v], multiplier)
-                                          : sums[0][r][v];
+                    dots[r][v] = add_run(kind, dots[r][v], sums[half][r][v], multiplier);
             }
         }
     }
@@ -91,7 +96,7 @@ INLINE void add_packed_step(const Class *c, Kind kind, Shape shape, const Stream
 INLINE void add_packed_block(const Class *c, Kind kind, Shape shape, const Streams *s, size_t block,
                              IntTile dots, FloatTile totals) {
     IntTile sides;
-    clear_tile(shape, sides);
+    if (has_sides(kind)) clear_tile(shape, sides);
     const size_t pair_count = has_sides(kind) ? sub_blocks_of(c) / 2 : 0;
     ROLLED for (size_t pair = 0; pair < pair_count; pair++) {
         vint pairs[MAX_TILE_VECTORS];
@@ -102,7 +107,7 @@ INLINE void add_packed_block(const Class *c, Kind kind, Shape shape, const Strea
     packed_scales(c, &s->info, s->w, shape.vectors, block, scales);
     packed_offsets(c, &s->info, s->w, shape.vectors, block, offsets);
     TILE(r, v, shape)
-    totals[r][v] = add_block_to(totals[r][v], kind.correction, dots[r][v], sides[r][v], scales[v],
+    totals[r][v] = add_block_to(totals[r][v], kind.correction, dots[r][v], has_sides(kind) ? sides[r][v] : splat_int(0), scales[v],
                                 offsets[v], totals_of_block(&s->x[r], (size_t)kind.block, block));
 }
 
@@ -120,21 +125,22 @@ INLINE void add_packed_span(const Class *c, Kind kind, Shape shape, const Stream
     } while (!c->sub_block && step < steps);
 }
 
-/* One tile over all of K. `w` is each vector's first span, and `tile` gets [rows][vectors]. */
-typedef void Gemv(const Task *task, const Packed *w, vfloat *tile);
+/* One tile over all of K. `first` is each vector's first span, and `tile` gets [rows][vectors]. */
+typedef void Gemv(const Task *task, const Packed *first, vfloat *tile);
 
-INLINE void gemv(const Class *c, Shape shape, const Task *task, const Packed *w, vfloat *tile) {
+INLINE void gemv(const Class *c, Shape shape, const Task *task, const Packed *first, vfloat *tile) {
     const Kind kind = gemv_kind(c, shape);
     const Layout *layout = task->layout;
-    Streams s = {.info = span_info(c, layout, 0)};
+    Packed w[MAX_TILE_VECTORS];
+    Streams s = {.info = span_info(c, layout, 0), .w = w};
     FloatTile totals;
     TILE(r, v, shape) totals[r][v] = splat(0);
     /* Vectors of one strip lie a constant distance apart, which spares registers. */
     UNROLLED(v, shape.vectors) {
         const int in_strip = v % VECTORS_PER_STRIP;
-        s.w[v] = w[v - in_strip];
-        if (shape.vectors >= VECTORS_PER_STRIP) s.w[v].column = 0;
-        s.w[v].column += (size_t)in_strip * LANES;
+        w[v] = first[v - in_strip];
+        if (shape.vectors >= VECTORS_PER_STRIP) w[v].column = 0;
+        w[v].column += (size_t)in_strip * LANES;
     }
     for (size_t span = 0; span < layout->spans; span++) {
         SplitCodes split;
@@ -142,7 +148,7 @@ INLINE void gemv(const Class *c, Shape shape, const Task *task, const Packed *w,
         s.x = (const Int8Span *)(const void *)(task->prepared + span * task->span_stride);
         s.codes = codes_of(kind.form, shape.rows, s.x, &split);
         add_packed_span(c, kind, shape, &s, totals);
-        UNROLLED(v, shape.vectors) s.w[v].span += s.info.shape.bytes;
+        UNROLLED(v, shape.vectors) w[v].span += s.info.shape.bytes;
     }
     TILE(r, v, shape) tile[r * shape.vectors + v] = totals[r][v];
 }

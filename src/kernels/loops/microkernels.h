@@ -17,9 +17,9 @@ INLINE void add_slab_step(Kind kind, Shape shape, const Slab *slab, const Int8Sp
         return;
     }
     UNROLLED(run, step_k(kind) / kind.run) {
-        const size_t sub = kind.sub_block == 16 ? 2 * step + (size_t)(run * kind.run / 16) : step;
+        const size_t sub = sub_block_of_run(kind, step, run);
         IntTile sums;
-        TILE(r, v, shape) sums[r][v] = run_start(kind, &x[r], sub);
+        start_runs(kind, shape, x, sub, sums);
         add_slab_quads(kind, shape, values, codes, run * kind.run / 4, kind.run / 4, sums);
         UNROLLED(v, shape.vectors) {
             vint multiplier =
@@ -39,7 +39,7 @@ INLINE void add_slab_block(Kind kind, Shape shape, const Slab *slab, const Int8S
                            size_t block, IntTile dots, FloatTile held, float *totals,
                            size_t stride) {
     IntTile sides;
-    clear_tile(shape, sides);
+    if (has_sides(kind)) clear_tile(shape, sides);
     if (has_sides(kind))
         UNROLLED(pair, SPAN / kind.sub_block / 2)
             add_side_pair(kind, shape, slab->side_pairs[pair], x, (size_t)pair, sides);
@@ -54,7 +54,7 @@ INLINE void add_slab_block(Kind kind, Shape shape, const Slab *slab, const Int8S
             float *at = totals + (size_t)r * stride + (size_t)v * LANES;
             held[r][v] =
                 add_block_to(holds_totals(kind, shape) ? held[r][v] : load_float(at),
-                             kind.correction, dots[r][v], sides[r][v], scales[v], offsets[v], a);
+                             kind.correction, dots[r][v], has_sides(kind) ? sides[r][v] : splat_int(0), scales[v], offsets[v], a);
             if (!holds_totals(kind, shape)) store_float(at, held[r][v]);
         }
     }

@@ -39,10 +39,13 @@ INLINE vint field_at(const uint8_t *lines, int quad, int width, int to) {
     return (from >= to ? line >> (from - to) : line << (to - from)) & field_mask(width) << to;
 }
 
-/* The unsigned values of the `quad`th four k after `first`, which is the start of a line's k. */
-INLINE vint packed_values(const Class *c, const SpanInfo *info, Packed w, size_t first, int quad) {
-    const uint8_t *lines =
-        w.span + 4 * w.column + info->shape.codes_at + first * (size_t)(c->bits * STRIP / 8);
+/* Where the codes from `k` on lie. That must be the first k of a line. */
+INLINE const uint8_t *packed_lines(const Class *c, const SpanInfo *info, Packed w, size_t k) {
+    return w.span + 4 * w.column + info->shape.codes_at + k * (size_t)(c->bits * STRIP / 8);
+}
+
+/* The unsigned values of the `quad`th four k in `lines`. */
+INLINE vint packed_values(const Class *c, const SpanInfo *info, const uint8_t *lines, int quad) {
     int low = low_bits_of(c->bits);
     vint codes = field_at(lines, quad, low, 0);
     if (c->bits > low) codes |= field_at(lines + (size_t)low * LINE, quad, c->bits - low, low);

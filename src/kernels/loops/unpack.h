@@ -36,15 +36,15 @@ INLINE vint fold_values(const Class *c, Kind kind, vint values, vint zero, vint 
     return (vint)((vwords)zero * factor + 0x8080 - (vwords)values * factor) ^ 0x80808080;
 }
 
-/* Unpacks `count` quads from k = `first` + 4 * `quad` on, which share a sub-scale if there is one.
- * Returns their excess: see finish_slab_quads(). */
-INLINE vint unpack_quads(const Class *c, Kind kind, const SpanInfo *info, Packed w, size_t first,
+/* Unpacks `count` quads of `lines` from `quad` on, which share a sub-scale if there is one. Returns
+ * their excess: see finish_slab_quads(). */
+INLINE vint unpack_quads(const Class *c, Kind kind, const SpanInfo *info, const uint8_t *lines,
                          int quad, int count, vint zero, vint sub_scale, vint (*to)[PANEL_VECTORS],
                          int v) {
     const int halves = value_halves(kind.form);
     vint quads[16];
     UNROLLED(i, count) {
-        const vint values = packed_values(c, info, w, first, quad + i);
+        const vint values = packed_values(c, info, lines, quad + i);
         UNROLLED(half, halves) {
             vint arranged = arrange_values(kind.form, values, half);
             if (is_signed(kind.form)) arranged = fold_values(c, kind, arranged, zero, sub_scale);
@@ -67,7 +67,7 @@ INLINE void unpack_block(const Class *c, Kind kind, const SpanInfo *info, Packed
             const size_t sub = first / (size_t)group + (size_t)i;
             const vint sub_scale = c->sub_block ? packed_sub_scale(c, info, w, sub) : splat_int(1);
             vint excess =
-                unpack_quads(c, kind, info, w, first, i * group / 4, group / 4, zero, sub_scale,
+                unpack_quads(c, kind, info, packed_lines(c, info, w, first), i * group / 4, group / 4, zero, sub_scale,
                              slab->values + first / 4 * value_halves(kind.form), v);
             if (c->sub_block && kind.run) {
                 slab->multipliers[sub][v] = multiplier_of(kind, sub_scale);
