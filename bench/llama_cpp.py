@@ -1,6 +1,7 @@
 """Runs one llama.cpp with and without the plug-in, and writes the tables in docs/llama-cpp.md."""
 
 import argparse
+import functools
 import json
 import os
 import re
@@ -12,9 +13,11 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
-from bench import report
+from bench import llama_settings, report
 from bench.llama_models import HOST, PLUGIN, Shape, random_model
+from bench.llama_settings import NO_REPACK, Setting
 
 PAGE = report.DOCS / "llama-cpp.md"
 LLAMA_1B = Shape(layers=16, width=2048, hidden=8192, heads=32, kv_heads=8, vocabulary=128256)
@@ -59,18 +62,40 @@ def run(tool: str, model: Path, options: str, plugin: bool, watch_memory: bool =
     return result
 
 
-def speed(model: Path, plugin: bool) -> Figures:
-    """Tokens a second. Generation comes first, so that the prompt finds the weights paged in."""
-    tests = json.loads(
-        run("llama-bench", model, "-p 0 -n 128 -pg 512,0 -r 1 --no-warmup -o json", plugin).stdout
+def one_sequence(workload: str, model: Path, setting: Setting) -> float:
+    """Tokens a second in the workload's last test."""
+    options = " ".join([workload, "-r 1 -o json", *setting.options])
+    return float(
+        json.loads(run("llama-bench", model, options, setting.plugin).stdout)[-1]["avg_ts"]
     )
-    options = "-c 256 -npp 8 -ntg 24 -npl 4 --output-format jsonl"
-    parallel = json.loads(run("llama-batched-bench", model, options, plugin).stdout)
-    return {
-        "tg128": tests[0]["avg_ts"],
-        "pp512": tests[1]["avg_ts"],
-        "parallel": parallel["speed_tg"],
-    }
+
+
+def four_sequences(model: Path, setting: Setting) -> float:
+    chosen = " ".join(setting.options).replace(NO_REPACK, "--no-repack")
+    options = f"-c 256 -npp 8 -ntg 24 -npl 4 --output-format jsonl {chosen}"
+    result = run("llama-batched-bench", model, options, setting.plugin)
+    return float(json.loads(result.stdout)["speed_tg"])
+
+
+class SpeedTest(NamedTuple):
+    title: str
+    measure: Callable[[Path, Setting], float]
+    extras: tuple[str, ...]  # further options that may help
+
+
+UNMAPPED = "--load-mode none"
+SPEED_TESTS = {
+    # One token pages the weights in, where llama-bench's own warm-up would read the whole prompt.
+    "prompt": SpeedTest(
+        "prompt (pp512)",
+        functools.partial(one_sequence, "-p 0 -n 1 -pg 512,0 --no-warmup"),
+        ("-ub 256", UNMAPPED),
+    ),
+    "generation": SpeedTest(
+        "generation (tg128)", functools.partial(one_sequence, "-p 0 -n 128"), (UNMAPPED,)
+    ),
+    "sequences": SpeedTest("four sequences", four_sequences, ("--kv-unified", UNMAPPED)),
+}
 
 
 def loading(model: Path, plugin: bool) -> Figures:
@@ -104,22 +129,26 @@ def times(ratio: float) -> str:
     return f"{ratio:.2f}\N{MULTIPLICATION SIGN}"
 
 
-def speed_table(models: dict[str, Path], rounds: int) -> str:
-    titles = {
-        "pp512": "prompt (pp512)",
-        "tg128": "generation (tg128)",
-        "parallel": "four sequences",
-    }
-    results = {name: alternate(speed, model, rounds) for name, model in models.items()}
-    rows = []
-    for test, title in titles.items():
-        for name, samples in results.items():
-            host, ours = (max(arm) for arm in samples[test])
-            spread = max(1 - min(arm) / max(arm) for arm in samples[test])
-            figures = [f"{host:.1f}", f"{ours:.1f}", times(ours / host), f"{spread:.0%}"]
-            rows.append([title, name, *figures])
-    header = ["Test", "File", "Host, tokens/s", "Plug-in, tokens/s", "Gain", "Spread"]
-    return report.table(header, rows)
+def speed_row(test: SpeedTest, name: str, model: Path, rounds: int) -> list[str]:
+    def measure(setting: Setting) -> float:
+        speed, arm = test.measure(model, setting), "plug-in" if setting.plugin else "host"
+        print(f"{name}, {test.title}, {arm} {' '.join(setting.options)}: {speed:.1f}", flush=True)
+        return speed
+
+    host, ours = llama_settings.race(measure, test.extras, rounds)
+    figures = [f"{host.best:.1f}", f"{ours.best:.1f}", times(ours.best / host.best)]
+    settings = [f"`{' '.join(winner.options)}`" for winner in (host, ours)]
+    return [test.title, name, *figures, f"{max(host.spread, ours.spread):.0%}", *settings]
+
+
+def speed_table(models: dict[str, Path], tests: list[str], rounds: int) -> str:
+    rows = [
+        speed_row(SPEED_TESTS[test], name, model, rounds)
+        for test in tests
+        for name, model in models.items()
+    ]
+    figures = ["Host, tokens/s", "Plug-in, tokens/s", "Gain", "Spread"]
+    return report.table(["Test", "File", *figures, "Host's best", "Plug-in's best"], rows)
 
 
 def loading_table(models: dict[str, Path], rounds: int) -> str:
@@ -144,8 +173,8 @@ def perplexity_table(folder: Path, text: Path) -> str:
     return report.table(["Model", "Host", "Plug-in", "Change"], rows)
 
 
-def random_models(folder: Path) -> dict[str, Path]:
-    models = {name: folder / f"random-1b-{name}.gguf" for name in FILE_TYPES}
+def random_models(folder: Path, file_types: list[str]) -> dict[str, Path]:
+    models = {name: folder / f"random-1b-{name}.gguf" for name in file_types}
     for name, path in models.items():
         if not path.exists():
             print(f"Making {path}", flush=True)
@@ -156,20 +185,32 @@ def random_models(folder: Path) -> dict[str, Path]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="where `make gguf-models` keeps its models")
-    parser.add_argument("text", type=Path, help="the text for perplexity")
+    parser.add_argument("text", type=Path, nargs="?", help="the text for perplexity")
     parser.add_argument("--rounds", type=int, default=2)
+    part = parser.add_argument_group("part of the speed table, which is printed only")
+    part.add_argument("--types", nargs="+", choices=FILE_TYPES)
+    part.add_argument("--tests", nargs="+", choices=list(SPEED_TESTS))
     args = parser.parse_args()
+    partial = args.types or args.tests
+    if not partial and not args.text:
+        parser.error("the whole page needs a text for perplexity")
+    if args.rounds < 1:
+        parser.error("--rounds must be at least 1")
     if len(os.sched_getaffinity(0)) < THREADS:
         sys.exit(f"This process may use fewer than {THREADS} CPUs. Is OMP_PROC_BIND set?")
 
-    models = random_models(args.folder)
-    log = run("llama-bench", models["Q4_0"], "-p 1 -n 0 -r 1", plugin=True).stderr
+    models = random_models(args.folder, args.types or FILE_TYPES)
+    log = run("llama-bench", next(iter(models.values())), "-p 1 -n 0 -r 1", plugin=True).stderr
     tier = re.findall(r"lowgemm: (\w+) kernels", log)[0]
     setting = (
         f"{report.hardware()}; tier `{tier}`, {THREADS} threads, best of {args.rounds} rounds."
     )
+    speed = f"{setting}\n\n{speed_table(models, args.tests or list(SPEED_TESTS), args.rounds)}"
+    if partial:
+        print(f"\n{speed}")
+        return
     sections = {
-        "speed": f"{setting}\n\n{speed_table(models, args.rounds)}",
+        "speed": speed,
         "loading": loading_table(models, args.rounds),
         "perplexity": perplexity_table(args.folder, args.text),
     }
