@@ -1,4 +1,4 @@
-"""Times lowgemm beside ONNX Runtime, ggml and XNNPACK. `make bench` runs all of it.
+"""Times lowgemm beside ONNX Runtime, OpenVINO, ggml and XNNPACK. `make bench` runs all of it.
 
 examples, after `make bench-tools` and with PYTHONPATH=build/python:
   python -m bench kernels sweep page
@@ -69,7 +69,7 @@ def _wanted(arm: Arm, options: argparse.Namespace) -> bool:
         (arm.threads, options.threads),
     )
     chosen = all(allowed is None or value in allowed for value, allowed in filters)
-    return chosen and not (options.no_host and arm.who == "host")
+    return chosen and not (options.no_host and arm.is_peer)
 
 
 def _cells(options: argparse.Namespace) -> list[plan.Race]:
@@ -77,7 +77,7 @@ def _cells(options: argparse.Namespace) -> list[plan.Race]:
     rows = options.m or [1, plan.BATCH_ROWS, plan.PREFILL_ROWS]
     races = plan.cells(names, shapes, rows, options.threads or [1], options.mode)
     return [
-        [*race, *(arm.read for arm in race if arm.m == 1 and arm.who != "host")] for race in races
+        [*race, *(arm.read for arm in race if arm.m == 1 and not arm.is_peer)] for race in races
     ]
 
 

@@ -7,7 +7,7 @@ from .results import Arm, Limits, Results
 from .svg import Drawing
 from .tables import cells
 
-OURS, HOST, GRID = "#1766b5", "#b4b9c0", "#e4e6e9"
+OURS, HOST, OPENVINO, GRID = "#1766b5", "#b4b9c0", "#6f757d", "#e4e6e9"
 HEADLINE_FORMATS = {
     "nbits2-32": "ONNX 2-bit",
     "nbits4-32": "ONNX 4-bit",
@@ -21,12 +21,8 @@ SHADES = {0: "#e8836f", 1: "#f6e8c3", 1.2: "#dcebf7", 1.5: "#b3d4ee", 2: "#80b7e
 def headline(prefill: Results, decode: Results) -> Drawing:
     top, step, longest = 84, 30, 225
     bottom = top + step * len(HEADLINE_FORMATS)
-    drawing = Drawing(760, bottom + 26, "lowgemm beside each format's own runtime, on one thread")
-    drawing.legend(
-        12,
-        44,
-        {"lowgemm": OURS, "ONNX Runtime (level 4, block 32) or ggml (its fastest path)": HOST},
-    )
+    drawing = Drawing(760, bottom + 26, "lowgemm beside each format's fastest peer, on one thread")
+    drawing.legend(12, 44, {"lowgemm": OURS, "ONNX Runtime or ggml": HOST, "OpenVINO": OPENVINO})
     for row, label in enumerate(HEADLINE_FORMATS.values()):
         drawing.text(102, top + step * row + 15, label, text_anchor="end")
     panels = (110, prefill, plan.PREFILL_ROWS, "Prefill"), (440, decode, 1, "Decode")
@@ -37,13 +33,17 @@ def headline(prefill: Results, decode: Results) -> Drawing:
             ours = plan.square(name, m)
             if ours not in results.arms:
                 continue
-            for arm, colour, y in (ours, OURS, 0), (ours.host, HOST, 12):
+            peer = results.fastest_peer(ours)
+            peer_colour = HOST if peer == ours.host else OPENVINO
+            for arm, colour, y in (ours, OURS, 0), (peer, peer_colour, 12):
                 y, width = y + top + step * row, scale * results.gops(arm)
                 drawing.add("rect", x=left, y=y, width=width, height=11, fill=colour)
                 drawing.text(left + width + 4, y + 9.5, f"{results.gops(arm):.0f}", font_size=10)
             ratio, y = f"{results.speedup(ours):.1f}x", top + step * row + 15
             drawing.text(left + longest + 34, y, ratio, font_weight="bold", fill=OURS)
-    about = f"N=K=4096; tier {prefill.about['tier']}; {prefill.about['hardware']}"
+    about = (
+        f"N=K=4096; ONNX in blocks of 32; tier {prefill.about['tier']}; {prefill.about['hardware']}"
+    )
     drawing.text(12, bottom + 14, about, font_size=10, fill="#666")
     return drawing
 
@@ -61,7 +61,7 @@ def heat_map(results: Results) -> Drawing:
     left, top, width, height = 190, 92, 32, 20
     panel = width * len(plan.SWEEP_ROWS) + 14
     size = left + panel * len(plan.THREADS), top + height * len(layers) + 10
-    drawing = Drawing(*size, "Speed over the host's, by format, N x K and M")
+    drawing = Drawing(*size, "Speed over the fastest peer's, by format, N x K and M")
     labels = (f"from {bound}x" if bound else "slower" for bound in SHADES)
     drawing.legend(12, 44, dict(zip(labels, SHADES.values(), strict=True)))
     for row, (name, n, k) in enumerate(layers):
@@ -96,7 +96,7 @@ def roofline(results: Results, limits: Limits) -> Drawing:
         return left + across * (right - left), bottom - up * (bottom - top)
 
     drawing = Drawing(760, 444, "The sweep under the limits of one core, in GOP/s")
-    drawing.legend(12, 44, {"lowgemm": OURS, "host": HOST})
+    drawing.legend(12, 44, {"lowgemm": OURS, "fastest peer": HOST})
     for tick in (step * 10**power for power in range(4) for step in (1, 2, 5)):
         x, y = place(tick, tick)
         if tick <= xs[1]:
@@ -108,12 +108,14 @@ def roofline(results: Results, limits: Limits) -> Drawing:
     caption = "Operations a byte of weights, input and output"
     drawing.text((left + right) / 2, bottom + 34, caption, text_anchor="middle")
     ours = [arm for arm in cells(results) if arm.threads == 1]
-    for arms, colour in ([arm.host for arm in ours], HOST), (ours, OURS):
+    for arms, colour in (list(map(results.fastest_peer, ours)), HOST), (ours, OURS):
         for arm in arms:
             moved = results[arm].source_bytes + 4 * arm.m * (arm.n + arm.k)
             x, y = place(arm.operations / moved, results.gops(arm))
             drawing.add("circle", cx=x, cy=y, r=2.6, fill=colour, opacity=0.8)
     roofs = {"up to 6 bits": limits.narrow_gops, "8 bits": limits.wide_gops}
+    if limits.is_vnni:
+        roofs = {"vpdpbusd": limits.dot_gops}
     for label, gops in roofs.items():
         corners = (1, limits.memory_gbs), (gops / limits.memory_gbs, gops), (xs[1], gops)
         drawing.line(*(place(*corner) for corner in corners), stroke="#222")

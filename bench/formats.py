@@ -1,4 +1,4 @@
-"""Random weights in every format, with the way into lowgemm and into the format's host."""
+"""Random weights in every format, with the way into lowgemm and into the format's peers."""
 
 import functools
 import re
@@ -12,10 +12,11 @@ from numpy.typing import NDArray
 
 import lowgemm
 
-from .peers import Floats, Product, ggml, ort, xnnpack
+from .peers import Floats, Product, ggml, openvino, ort, xnnpack
 
-# Takes x, and gives the product of every copy of the weights that the host holds.
+# Takes x, and gives the product of every copy of the weights that the peer holds.
 Binder = Callable[[Floats], Product]
+_NBITS_NAME = re.compile(r"nbits([248])-(16|32|64|128|256)(|-zp|-zpf32)")
 
 
 class Source(ABC):
@@ -34,6 +35,12 @@ class Source(ABC):
     def host(self, part: int, copies: int, threads: int, mode: str) -> dict[str, Binder]:
         """Each of the host's paths that stands for `mode`. Parts share no weights."""
 
+    def openvino(
+        self, part: int, copies: int, threads: int, mode: str, m: int
+    ) -> dict[str, Binder]:
+        """The same for OpenVINO on `m` rows, where `runs_on_openvino`."""
+        raise NotImplementedError
+
 
 class NBitsSource(Source):
     def __init__(self, n: int, k: int, bits: int, block_size: int, zero_kind: str) -> None:
@@ -47,6 +54,7 @@ class NBitsSource(Source):
             zero_points = rng.uniform(0, 2**bits - 1, (n, blocks)).astype(np.float32)
         self._tensors = ort.NBits(codes, scales, zero_points, k, bits, block_size)
         self._sessions: dict[tuple[int, int, str], ort.Layers] = {}
+        self._openvino_layers: dict[int, openvino.Layers] = {}
         self.nbytes = sum(t.nbytes for t in (codes, scales, zero_points) if t is not None)
 
     def pack(self) -> lowgemm.Weights:
@@ -70,6 +78,15 @@ class NBitsSource(Source):
         if key not in self._sessions:
             self._sessions[key] = ort.Layers(self._tensors, copies, threads, level, lut)
         return {"ORT LUT" if lut else f"ORT level {level}": self._sessions[key].bind}
+
+    def openvino(
+        self, part: int, copies: int, threads: int, mode: str, m: int
+    ) -> dict[str, Binder]:
+        if part not in self._openvino_layers:
+            self._openvino_layers[part] = openvino.Layers(self._tensors, copies)
+        bind = functools.partial(self._openvino_layers[part].bind, threads=threads)
+        settings = openvino.settings(self._tensors.block_size, m, exact=mode == "fp32")
+        return {path: functools.partial(bind, setting=each) for path, each in settings.items()}
 
 
 class GgmlSource(Source):
@@ -137,7 +154,7 @@ def _parse(name: str) -> tuple[Callable[[int, int], Source], int]:
     """A format's maker, and the number that K must be a multiple of."""
     if name in ggml.TYPES:
         return lambda n, k: GgmlSource(n, k, name), ggml.block(name)[0]
-    if nbits := re.fullmatch(r"nbits([248])-(16|32|64|128|256)(|-zp|-zpf32)", name):
+    if nbits := _NBITS_NAME.fullmatch(name):
         return lambda n, k: NBitsSource(n, k, int(nbits[1]), int(nbits[2]), nbits[3]), 1
     if blockwise := re.fullmatch(r"qb4w-(\d+)", name):
         return lambda n, k: XnnpackSource(n, k, 4, int(blockwise[1])), int(blockwise[1])
@@ -151,6 +168,11 @@ def _parse(name: str) -> tuple[Callable[[int, int], Source], int]:
 
 def fits(name: str, k: int) -> bool:
     return k % _parse(name)[1] == 0
+
+
+def runs_on_openvino(name: str, k: int) -> bool:
+    nbits = _NBITS_NAME.fullmatch(name)
+    return nbits is not None and openvino.supports(k, int(nbits[2]))
 
 
 def make(name: str, n: int, k: int) -> Source:

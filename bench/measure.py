@@ -95,8 +95,10 @@ def _our_products(arm: Arm, ring: _Ring, x: NDArray[Any]) -> list[Product]:
     return [Product(each, lambda: y, _openmp_waker(arm.threads)) for each in runs]
 
 
-def _host_products(arm: Arm, ring: _Ring, x: NDArray[Any]) -> dict[str, list[Product]]:
-    parts = [ring.source.host(p, ring.copies, arm.threads, arm.mode) for p in range(ring.parts)]
+def _peer_products(arm: Arm, ring: _Ring, x: NDArray[Any]) -> dict[str, list[Product]]:
+    source = ring.source
+    binders = source.host if arm.who == "host" else functools.partial(source.openvino, m=arm.m)
+    parts = [binders(p, ring.copies, arm.threads, arm.mode) for p in range(ring.parts)]
     return {path: [part[path](x) for part in parts] for path in parts[0]}
 
 
@@ -128,8 +130,8 @@ def _entries(arm: Arm, ring: _Ring, ring_bytes: int) -> Iterator[_Entry]:
         yield _Entry(timing.Contender(arm, "packing", [ring.source.pack]), 1)
     else:
         x = _activations(arm.m, arm.k, arm.type)
-        ours = arm.who != "host"
-        paths = {"lowgemm": _our_products(arm, ring, x)} if ours else _host_products(arm, ring, x)
+        ours = not arm.is_peer
+        paths = {"lowgemm": _our_products(arm, ring, x)} if ours else _peer_products(arm, ring, x)
         for path, products in paths.items():
             runs, _, wakes = zip(*products, strict=True)
             contender = timing.Contender(arm, path, runs, wakes if arm.threads > 1 else ())
@@ -156,7 +158,7 @@ def measure(arms: Sequence[Arm], rounds: int, ring_bytes: int = RING_BYTES) -> d
     results = {}
     for arm, ring in ring_of.items():
         best, matrices, check = next(e for e in entries if e.contender is leaders[arm])
-        packed = math.nan if arm.who in ("host", "read") else ring.packed[0][0].nbytes
+        packed = math.nan if arm.is_peer or arm.who == "read" else ring.packed[0][0].nbytes
         results[arm] = Result(
             best.path, best.best / matrices, best.spread, check(), ring.source.nbytes, packed
         )

@@ -13,7 +13,7 @@ def write(folder: Path, page: Path) -> None:
     by_tier = {tier: stored[tier] for tier in plan.LOWER_TIERS}
     # Each part of the page: the section that it rests on, and its text.
     parts = {
-        "prefill": ("prefill", tables.prefill(stored["prefill"])),
+        "prefill": ("prefill", tables.prefill(stored["prefill"], limits)),
         "decode": ("decode", tables.decode(stored["decode"])),
         "batch": ("decode", tables.batch(stored["decode"])),
         "lut": ("lut", tables.lut(stored["lut"])),
@@ -22,7 +22,7 @@ def write(folder: Path, page: Path) -> None:
         "packing": ("packing", tables.packing(stored["packing"])),
         "overhead": ("packing", tables.overhead(stored["packing"], limits)),
         "xnnpack": ("xnnpack", tables.xnnpack(stored["xnnpack"])),
-        "avx2": ("avx2", tables.prefill(stored["avx2"])),
+        "avx2": ("avx2", tables.prefill(stored["avx2"], limits)),
         "sse": ("sse2", tables.sse(by_tier)),
         "worst": ("sweep", tables.worst(stored["sweep"])),
     }

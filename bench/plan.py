@@ -1,10 +1,12 @@
 """The benchmark's sections: which arms race each other, and the targets that they are held to."""
 
 import itertools
+import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from . import formats
+from .measure import COLD_ROWS
 from .results import Arm
 
 Race = list[Arm]
@@ -43,6 +45,15 @@ FORMATS = {
     "TQ2_0": Format(2, 2.0),
     "Q2_0": Format(2, 2.5),
 }
+# The targets for prefill on a VNNI tier, as shares of the vpdpbusd limit.
+VNNI_SHARES = {
+    **dict.fromkeys(("nbits4-32", "Q4_0", "Q8_0", "MXFP4", "Q6_K"), 0.70),
+    **dict.fromkeys(("Q4_K", "Q5_K", "IQ4_XS"), 0.73),
+    "Q2_K": 0.80,
+    "Q3_K": 0.82,
+    **dict.fromkeys(("nbits2-128", "nbits4-128"), 0.84),
+}
+INTEL_ALLOWANCE = 0.07  # its cores run conversions and additions on the ports of vpdpbusd
 # nbits2-64 runs the kernels of nbits2-128, and a ring of either takes ONNX Runtime 10 s to pack.
 DECODE_FORMATS = {name: row for name, row in FORMATS.items() if name != "nbits2-64"}
 LUT_FORMATS = ("nbits2-32", "nbits2-128")
@@ -86,6 +97,16 @@ SWEEP_SHAPES = sorted({shape for shapes in SWEEP.values() for shape in shapes})
 SWEEP_LIMIT, SWEPT_IN_FULL = 3 * 10**9, "Q4_K"
 
 
+def vnni_share(name: str, hardware: str) -> float:
+    """NaN for a format without a target."""
+    return VNNI_SHARES.get(name, math.nan) - (INTEL_ALLOWANCE if "Intel" in hardware else 0)
+
+
+def decode_share(name: str) -> float:
+    """The target, as a share of the read loop's speed."""
+    return 0.92 if FORMATS[name].bits >= 4 else 0.8
+
+
 def square(name: str, m: int = PREFILL_ROWS, threads: int = 1, mode: str = "int8") -> Arm:
     return Arm(name, *SQUARE, m, threads, mode=mode)
 
@@ -98,18 +119,23 @@ def grid_arm(name: str, shape: Shape) -> Arm:
     return Arm(name, *shape, GRID_ROWS, mode="int8_row")
 
 
-def _with_hosts(arms: Iterable[Arm]) -> Race:
-    return [each for arm in arms for each in (arm, arm.host)]
+def _peers(arm: Arm) -> Sequence[Arm]:
+    has_openvino = arm.mode != "lut" and formats.runs_on_openvino(arm.format, arm.k)
+    return arm.peers if has_openvino else [arm.host]
+
+
+def _with_peers(arms: Iterable[Arm]) -> Race:
+    return [each for arm in arms for each in (arm, *_peers(arm))]
 
 
 def _prefill(names: Iterable[str], threads: Sequence[int]) -> list[Race]:
-    return [_with_hosts(square(name, threads=count) for count in threads) for name in names]
+    return [_with_peers(square(name, threads=count) for count in threads) for name in names]
 
 
 def _decode(name: str) -> Race:
     ones = [square(name, 1, threads) for threads in THREADS]
     reads = [arm.read for arm in ones]
-    return [*_with_hosts(ones), *reads, square(name, 2), *_with_hosts([square(name, BATCH_ROWS)])]
+    return [*_with_peers(ones), *reads, square(name, 2), *_with_peers([square(name, BATCH_ROWS)])]
 
 
 def _modes(name: str) -> Race:
@@ -120,7 +146,7 @@ def _modes(name: str) -> Race:
 
 def _grid(shape: Shape, everything: bool) -> Race:
     ours = [grid_arm(name, shape) for name in GRID_FORMATS]
-    return _with_hosts(ours) if everything or shape != GRID_SHAPES[-1] else ours
+    return _with_peers(ours) if everything or shape != GRID_SHAPES[-1] else ours
 
 
 def cells(
@@ -132,32 +158,36 @@ def cells(
 ) -> list[Race]:
     """A race for each format and each shape that it can have."""
     return [
-        _with_hosts(Arm(name, n, k, m, count, mode=mode) for count in threads for m in rows)
+        _with_peers(Arm(name, n, k, m, count, mode=mode) for count in threads for m in rows)
         for name, (n, k) in itertools.product(names, shapes)
         if formats.fits(name, k)
     ]
+
+
+def _swept_by_default(arm: Arm) -> bool:
+    # OpenVINO packs a ring anew for each M and thread count, which would take minutes.
+    if arm.who == "openvino" and arm.m <= COLD_ROWS:
+        return False
+    return arm.m * arm.n * arm.k <= SWEEP_LIMIT or arm.format == SWEPT_IN_FULL
 
 
 def _sweep(everything: bool) -> list[Race]:
     if everything:
         return cells(SWEEP, SWEEP_SHAPES)
     races = (race for name, shapes in SWEEP.items() for race in cells([name], shapes))
-    return [
-        [a for a in race if a.m * a.n * a.k <= SWEEP_LIMIT or a.format == SWEPT_IN_FULL]
-        for race in races
-    ]
+    return [list(filter(_swept_by_default, race)) for race in races]
 
 
 def sections(everything: bool) -> dict[str, list[Race]]:
     return {
         "prefill": _prefill(FORMATS, THREADS),
         "decode": [_decode(name) for name in DECODE_FORMATS],
-        "lut": [[*_with_hosts([square(name, mode="lut")]), square(name)] for name in LUT_FORMATS],
+        "lut": [[*_with_peers([square(name, mode="lut")]), square(name)] for name in LUT_FORMATS],
         "modes": [_modes(name) for name in MODE_FORMATS],
-        "fp32": [_with_hosts(square(FP32_FORMAT, m, mode="fp32") for m in FP32_ROWS)],
+        "fp32": [_with_peers(square(FP32_FORMAT, m, mode="fp32") for m in FP32_ROWS)],
         "packing": [*([packing_arm(name)] for name in FORMATS), [TINY_CALL]],
         "xnnpack": [_grid(shape, everything) for shape in GRID_SHAPES],
         "avx2": _prefill(FORMATS, THREADS),
-        **{tier: _prefill([SSE_FORMAT], [1]) for tier in SSE_TARGETS},
+        **{tier: [[square(SSE_FORMAT), square(SSE_FORMAT).host]] for tier in SSE_TARGETS},
         "sweep": _sweep(everything),
     }

@@ -13,7 +13,8 @@ class Arm(NamedTuple):
     k: int
     m: int
     threads: int = 1
-    # "lowgemm", "host", "read" (the read loop), "pack" (packing) or "call" (lowgemm, in cache)
+    # "lowgemm", "host" (the format's own runtime), "openvino", "read" (the read loop),
+    # "pack" (packing) or "call" (lowgemm, in cache)
     who: str = "lowgemm"
     mode: str = "int8"
     type: str = "fp32"  # of x and y
@@ -21,6 +22,18 @@ class Arm(NamedTuple):
     @property
     def host(self) -> "Arm":
         return self._replace(who="host")
+
+    @property
+    def openvino(self) -> "Arm":
+        return self._replace(who="openvino")
+
+    @property
+    def peers(self) -> tuple["Arm", ...]:
+        return self.host, self.openvino
+
+    @property
+    def is_peer(self) -> bool:
+        return self in self.peers
 
     @property
     def read(self) -> "Arm":
@@ -45,6 +58,7 @@ class Result(NamedTuple):
 class Limits(NamedTuple):
     """What `lowgemm bench` finds that one thread can do, and the cost of a call from C."""
 
+    tier: str = ""
     memory_gbs: float = math.nan
     narrow_gops: float = math.nan
     wide_gops: float = math.nan
@@ -58,11 +72,20 @@ class Limits(NamedTuple):
             return cls()
         stored = json.loads(path.read_text())
         figures = stored | stored["layers"][0]["limits"][0]
-        return cls(*(figures[name] or math.nan for name in cls._fields))
+        return cls(figures["tier"], *(figures[name] or math.nan for name in cls._fields[1:]))
 
     @property
     def measured(self) -> bool:
-        return not any(map(math.isnan, self))
+        return not any(map(math.isnan, self[1:]))
+
+    @property
+    def is_vnni(self) -> bool:
+        return self.tier.endswith("vnni")
+
+    @property
+    def dot_gops(self) -> float:
+        """On a VNNI tier, where both integer limits time `vpdpbusd`."""
+        return max(self.narrow_gops, self.wide_gops)
 
 
 @dataclass
@@ -96,9 +119,13 @@ class Results:
         size = result.packed_bytes if arm.who == "lowgemm" else result.source_bytes
         return size / result.seconds / 1e9
 
+    def fastest_peer(self, arm: Arm) -> Arm:
+        measured = (peer for peer in arm.peers if peer in self.arms)
+        return min(measured, key=lambda peer: self[peer].seconds, default=arm.host)
+
     def speedup(self, arm: Arm, other: Arm | None = None) -> float:
-        """Over `other`, or else over the host."""
-        return self[other or arm.host].seconds / self[arm].seconds
+        """Over `other`, or else over the fastest peer."""
+        return self[other or self.fastest_peer(arm)].seconds / self[arm].seconds
 
     def share_of_bandwidth(self, arm: Arm) -> float:
         return self.gbs(arm) / self.gbs(arm.read)

@@ -13,7 +13,7 @@ import lowgemm
 
 from . import plan, report
 from .measure import measure
-from .peers import ggml, ort, xnnpack
+from .peers import ggml, openvino, ort, xnnpack
 from .results import Arm, Results
 
 AVX2_ONLY = report.ROOT / "build/bench/libavx2_only.so"
@@ -33,7 +33,7 @@ def _figures(results: Results, arm: Arm) -> str:
 
 def _lines(results: Results, race: plan.Race) -> Iterator[str]:
     for arm in race:
-        if arm.who in ("host", "read"):
+        if arm.is_peer or arm.who == "read":
             continue
         label = f"{arm.format:13} {f'{arm.n}x{arm.k}':>11}"
         if arm.who == "pack":
@@ -42,16 +42,20 @@ def _lines(results: Results, race: plan.Race) -> Iterator[str]:
         line = f"{label} M={arm.m:<4} T={arm.threads} {arm.mode:8} {arm.type} "
         line += f"{1e6 * results[arm].seconds:9.1f} us {results.gbs(arm):5.1f} GB/s "
         line += _figures(results, arm)
-        if arm.host in race:
-            line += f" | {results.speedup(arm):5.2f}x {results[arm.host].path:13} "
-            line += _figures(results, arm.host)
+        for peer in arm.peers:
+            if peer in race:
+                line += f" | {results.speedup(arm, peer):5.2f}x {results[peer].path:13} "
+                line += _figures(results, peer)
         if arm.read in race:
             line += f" | {results.share_of_bandwidth(arm):.0%} of the read loop"
         yield line
 
 
 def _measure(name: str, races: Sequence[plan.Race], rounds: int, ring_bytes: int) -> Results:
-    peers = f"ONNX Runtime {ort.VERSION}, ggml {ggml.version()}, LiteRT {xnnpack.VERSION}"
+    peers = (
+        f"ONNX Runtime {ort.VERSION}, OpenVINO {openvino.VERSION}, ggml {ggml.version()}, "
+        f"LiteRT {xnnpack.VERSION}"
+    )
     results = Results({"tier": lowgemm.isa(), "hardware": report.hardware(), "peers": peers})
     if name in TIER_ENVIRONMENTS and lowgemm.isa() != name:
         print(f"{name}: skipped, since this CPU or build lacks the tier", flush=True)

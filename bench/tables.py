@@ -45,64 +45,98 @@ def _errors(results: Results, *arms: Arm) -> str:
 
 def _versus(results: Results, arm: Arm, target: float, *others: Arm) -> list[str]:
     """The columns VERSUS. `others` are the further arms behind the row."""
+    peer = results.fastest_peer(arm)
     return [
-        results[arm.host].path or "-",
-        _gops(results, arm, arm.host),
-        _errors(results, arm, arm.host),
-        _spread(results, arm, arm.host, *others),
+        results[peer].path or "-",
+        _gops(results, arm, peer),
+        _errors(results, arm, peer),
+        _spread(results, arm, *arm.peers, *others),
         _at_least(results.speedup(arm), target),
     ]
 
 
-VERSUS = ["Host", "GOP/s", "Error, %", "Spread", "Ratio"]
+VERSUS = ["Fastest peer", "GOP/s", "Error, %", "Spread", "Ratio"]
 
 
-def prefill(results: Results) -> str:
+def _on_two_threads(results: Results, two: Arm) -> str:
+    """The ratio over the fastest peer, with its name if another was the fastest on one thread."""
+    peer, ratio = results.fastest_peer(two), _at_least(results.speedup(two), 1)
+    same = peer.who == results.fastest_peer(two._replace(threads=1)).who
+    return ratio if same or peer not in results.arms else f"{ratio} ({results[peer].path})"
+
+
+def _over_host(results: Results, arm: Arm, target: float = 1) -> str:
+    return _at_least(results.speedup(arm, arm.host), target)
+
+
+def _prefill_goals(results: Results, limits: Limits, name: str) -> dict[str, str]:
+    """The columns that depend on the tier, by their headings."""
+    one, two, tier = square(name), square(name, threads=2), results.about.get("tier")
+    if tier == "avx2":
+        target = plan.FORMATS[name].target
+        return {
+            "Over host": _over_host(results, one, target),
+            "On 2 threads": _over_host(results, two, target),
+            "Target": f"{target}x",
+        }
+    columns = {"Over host": _over_host(results, one)}
+    if limits.is_vnni and limits.tier == tier:
+        target = plan.vnni_share(name, results.about["hardware"])
+        columns["Of `vpdpbusd`"] = _at_least(results.gops(one) / limits.dot_gops, target, "{:.0%}")
+        columns["Target"] = _show(target, "{:.0%}")
+    return columns
+
+
+def prefill(results: Results, limits: Limits) -> str:
     rows = []
-    for name, (_, avx2_target) in plan.FORMATS.items():
-        target = avx2_target if results.about.get("tier") == "avx2" else 1
+    for name in plan.FORMATS:
         one, two = square(name), square(name, threads=2)
+        goals = _prefill_goals(results, limits, name)
         rows.append(
             [
                 name,
-                *_versus(results, one, target, two, two.host),
-                _at_least(results.speedup(two), target),
-                f"{target}x",
+                *_versus(results, one, 1, two, *two.peers),
+                _on_two_threads(results, two),
+                *goals.values(),
                 _at_least(results.speedup(two, one), 1.85),
             ]
         )
-    return table(["Format", *VERSUS, "On 2 threads", "Target", "Scaling"], rows)
+    return table(["Format", *VERSUS, "On 2 threads", *goals, "Scaling"], rows)
 
 
 def decode(results: Results) -> str:
     rows = []
-    for name, (bits, _) in plan.DECODE_FORMATS.items():
-        arms = [square(name, 1, threads) for threads in plan.THREADS]
-        target = 0.9 if bits >= 4 else 0.8
+    for name in plan.DECODE_FORMATS:
+        one, two = arms = [square(name, 1, threads) for threads in plan.THREADS]
+        peer, target = results.fastest_peer(one), plan.decode_share(name)
         rows.append(
             [
                 name,
-                _pair(map(results.gbs, (arms[0], arms[0].host, arms[0].read)), "{:.1f}"),
-                _errors(results, arms[0], arms[0].host),
-                _spread(results, *(each for a in arms for each in (a, a.host, a.read))),
-                *(_at_least(results.speedup(arm), 1) for arm in arms),
+                results[peer].path or "-",
+                _pair(map(results.gbs, (one, peer, one.read)), "{:.1f}"),
+                _errors(results, one, peer),
+                _spread(results, *(each for a in arms for each in (a, *a.peers, a.read))),
+                _at_least(results.speedup(one), 1),
+                _on_two_threads(results, two),
+                _over_host(results, one),
                 *(_at_least(results.share_of_bandwidth(a), target, "{:.0%}") for a in arms),
                 f"{target:.0%}",
             ]
         )
-    measured = ["Ratio", "On 2 threads", "Of read loop", "On 2 threads", "Target"]
-    return table(["Format", "GB/s", "Error, %", "Spread", *measured], rows)
+    versus = ["Fastest peer", "GB/s", "Error, %", "Spread", "Ratio", "On 2 threads", "Over host"]
+    return table(["Format", *versus, "Of read loop", "On 2 threads", "Target"], rows)
 
 
 def batch(results: Results) -> str:
     rows = []
     for name, (bits, _) in plan.DECODE_FORMATS.items():
         target, most = 1.4 if bits == 8 else 1.7, 1.15 if bits >= 4 else 1.6
-        one, two = square(name, 1), square(name, 2)
-        versus = _versus(results, square(name, plan.BATCH_ROWS), target, one, two)
-        second_row = _at_most(results.speedup(one, two), most)
-        rows.append([name, *versus, f"{target}x", second_row, f"{most}x"])
-    return table(["Format", *VERSUS, "Target", "Time of M=2 over M=1", "At most"], rows)
+        one, two, arm = (square(name, m) for m in (1, 2, plan.BATCH_ROWS))
+        over_host = _over_host(results, arm, target), f"{target}x"
+        second_row = _at_most(results.speedup(one, two), most), f"{most}x"
+        rows.append([name, *_versus(results, arm, 1, one, two), *over_host, *second_row])
+    goals = ["Over host", "Target", "Time of M=2 over M=1", "At most"]
+    return table(["Format", *VERSUS, *goals], rows)
 
 
 def lut(results: Results) -> str:
@@ -111,7 +145,7 @@ def lut(results: Results) -> str:
         arm, int8 = square(name, mode="lut"), square(name)
         over_int8 = _at_least(results.speedup(arm, int8), 1)
         rows.append([name, *_versus(results, arm, 4, int8), "4x", over_int8])
-    return table(["Format", *VERSUS, "Target", "Over our int8"], rows)
+    return table(["Format", "Host", *VERSUS[1:], "Target", "Over our int8"], rows)
 
 
 def modes(results: Results, limits: Limits) -> str:
@@ -141,7 +175,8 @@ def modes(results: Results, limits: Limits) -> str:
 
 def fp32(results: Results) -> str:
     arms = (square(plan.FP32_FORMAT, m, mode="fp32") for m in plan.FP32_ROWS)
-    return table(["M", *VERSUS], ([arm.m, *_versus(results, arm, 1)] for arm in arms))
+    rows = ([arm.m, *_versus(results, arm, 1), _over_host(results, arm)] for arm in arms)
+    return table(["M", *VERSUS, "Over host"], rows)
 
 
 def packing(results: Results) -> str:
@@ -181,7 +216,7 @@ def sse(by_tier: dict[str, Results]) -> str:
         [f"`{tier}`", *_versus(by_tier[tier], arm, target), f"{target}x"]
         for tier, target in plan.SSE_TARGETS.items()
     )
-    return table(["Tier", *VERSUS, "Target"], rows)
+    return table(["Tier", "Host", *VERSUS[1:], "Target"], rows)
 
 
 def cells(results: Results) -> Sequence[Arm]:
@@ -195,7 +230,7 @@ def worst(results: Results) -> str:
         return "Not measured."
     ratios = [results.speedup(arm) for arm in ranked]
     summary = (
-        f"Of {len(ranked)} cells, {sum(ratio < 1 for ratio in ratios)} are slower than the host. "
+        f"Of {len(ranked)} cells, {sum(ratio < 1 for ratio in ratios)} are slower than a peer. "
         f"The median ratio is {statistics.median(ratios):.2f}x. The lowest are:"
     )
     rows = (
@@ -206,9 +241,12 @@ def worst(results: Results) -> str:
 
 
 def machine(limits: Limits) -> str:
-    figures = [
-        ("Byte products summed in int16 (up to 6 bits), GOP/s", limits.narrow_gops),
-        ("Products summed in int32 (8 bits), GOP/s", limits.wide_gops),
-        ("fp32 FMA, GOP/s", limits.float_gops),
-    ]
-    return table(["Limit", "One thread"], ([name, _show(v, "{:.0f}")] for name, v in figures))
+    integers = {
+        "Weights of up to 6 bits": limits.narrow_gops,
+        "Weights of 8 bits": limits.wide_gops,
+    }
+    if limits.is_vnni:
+        integers = {"`vpdpbusd`, for weights of any width": limits.dot_gops}
+    figures = integers | {"fp32 FMA": limits.float_gops}
+    rows = ([name, _show(gops, "{:.0f}")] for name, gops in figures.items())
+    return table(["Limit", "GOP/s on one thread"], rows)

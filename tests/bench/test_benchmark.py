@@ -11,10 +11,10 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from bench import page, plan, report, run, timing
+from bench import page, plan, report, run, tables, timing
 from bench.measure import measure
 from bench.peers import ort
-from bench.results import Arm, Results
+from bench.results import Arm, Limits, Result, Results
 
 RING_BYTES = 1 << 17
 ERROR_BOUNDS = {"int8": 0.015, "int8_row": 0.015, "lut": 0.015, "int16": 1e-4, "fp32": 1e-5}
@@ -70,6 +70,35 @@ def test_page_is_filled_in(folder):
         assert len(ElementTree.parse(folder / chart).getroot()) > 50
 
 
+def prefill_row(tier, limits, hardware="AMD"):
+    """nbits4-32 at 300 GOP/s, where OpenVINO leads on one thread and ONNX Runtime on two."""
+    one, two = (plan.square("nbits4-32", threads=count) for count in plan.THREADS)
+    gops = {one: 300, one.host: 120, one.openvino: 200, two: 600, two.host: 400, two.openvino: 300}
+    arms = {arm: Result(arm.who, arm.operations / 1e9 / value) for arm, value in gops.items()}
+    lines = tables.prefill(Results({"tier": tier, "hardware": hardware}, arms), limits).splitlines()
+    row = next(line for line in lines if line.startswith("| nbits4-32 "))
+    return list(zip(*(line[2:-2].split(" | ") for line in (lines[0], row)), strict=True))
+
+
+def test_ratio_is_over_the_fastest_peer_and_the_avx2_target_over_the_host():
+    assert set(prefill_row("avx2", Limits())) >= {
+        ("Fastest peer", "openvino"),
+        ("GOP/s", "300 / 200"),
+        ("Ratio", "1.50x"),
+        ("On 2 threads", "1.50x (host)"),
+        ("Over host", f"2.50x {tables.MISSED}"),
+    }
+
+
+def test_vnni_tier_is_held_to_its_own_limit():
+    limits, share = Limits("avx512vnni", 25, 449, 450, 118, 1), "Of `vpdpbusd`"
+    assert dict(prefill_row("avx512vnni", limits))[share] == f"67% {tables.MISSED}"
+    assert dict(prefill_row("avx512vnni", limits, "Intel(R) Xeon(R)"))[share] == "67%"
+    assert share not in dict(prefill_row("avxvnni", limits))
+    assert "| `vpdpbusd`, for weights of any width | 450 |" in tables.machine(limits)
+    assert "vpdpbusd" not in tables.machine(limits._replace(tier="avx2"))
+
+
 def test_every_gguf_type_has_a_row():
     info = subprocess.check_output([report.ROOT / "build/lowgemm", "info"], text=True)
     types = set(re.findall(r"\b(?:[IT]?Q\d_\w+|MXFP4)\b", info))
@@ -101,6 +130,7 @@ def test_command_runs_chosen_cells_and_stores_nothing(tmp_path):
     done = command(*options.split(), "--ring-mb", 1, "--results", tmp_path)
     assert done.returncode == 0, done.stderr
     assert len(re.findall(r"T=2 .* (ggml|ORT) ", done.stdout)) == 4
+    assert len(re.findall(r"T=2 .* ORT .* OpenVINO ", done.stdout)) == 2
     assert not list(tmp_path.iterdir())
 
 
