@@ -55,6 +55,12 @@ def test_every_copy_is_distinct_and_written_in_place():
     assert len(np.unique(stacked, axis=0)) == copies
 
 
+@pytest.mark.skipif("avx512_bf16" not in CPU, reason="this CPU lacks bf16")
+def test_bf16_keeps_the_weights_compressed():
+    product = openvino.Layers(weights(), copies=2).bind(X, openvino.Setting("bf16"))
+    assert error(product.result(), weights()) < 0.015
+
+
 def test_is_left_out_where_it_cannot_run():
     assert formats.runs_on_openvino("nbits4-128-zp", 4096)
     assert not formats.runs_on_openvino("nbits4-128", 1000)
