@@ -48,7 +48,10 @@ def race(
 
     def finalists(plugin: bool) -> list[Setting]:
         leaders = ranked(plugin)[:FINALISTS]
-        return [setting for setting in leaders if best(setting) >= NEAR * best(leaders[0])]
+        near = [setting for setting in leaders if best(setting) >= NEAR * best(leaders[0])]
+        # Repacking matters too much for one unlucky round to decide it.
+        by_repacking = {NO_REPACK in s.options: s for s in reversed(ranked(plugin))}
+        return list(dict.fromkeys([*near, *by_repacking.values()]))
 
     for attention in ATTENTION:
         sample(Setting(False, (attention,)))

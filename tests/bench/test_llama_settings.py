@@ -24,8 +24,16 @@ def test_each_arm_gets_its_own_best_options():
 def test_arms_take_turns_and_the_plug_in_keeps_repacking():
     tried = []
     llama_settings.race(lambda setting: tried.append(setting) or 1, (), rounds=2)
-    assert [setting.plugin for setting in tried[-4:]] == [True, False, True, False]
+    assert [setting.plugin for setting in tried[6:10]] == [True, False, True, False]
     assert not any(s.plugin and llama_settings.NO_REPACK in s.options for s in tried)
+
+
+def test_one_round_does_not_decide_repacking():
+    unlucky = {
+        llama_settings.Setting(False, (fa, "--repack 0")): 0.3 for fa in ("-fa on", "-fa off")
+    }
+    host, _ = llama_settings.race(lambda s: speed(s) * unlucky.pop(s, 1), (), rounds=2)
+    assert "--repack 0" in host.options
 
 
 def test_runner_up_can_win_after_an_unlucky_round():
