@@ -26,6 +26,7 @@ FILE_TYPES = ["Q4_0", "Q4_K_M", "Q8_0"]
 REAL_MODELS = ["smollm2-Q4_0", "smollm2-Q4_K_M", "smollm2-Q8_0", "gpt2-Q4_K_M"]
 THREADS = 2
 CHUNKS = 6
+ATTEMPTS = 5
 
 Figures = dict[str, float]
 
@@ -73,8 +74,11 @@ def one_sequence(workload: str, model: Path, setting: Setting) -> float:
 def four_sequences(model: Path, setting: Setting) -> float:
     chosen = " ".join(setting.options).replace(NO_REPACK, "--no-repack")
     options = f"-c 256 -npp 8 -ntg 24 -npl 4 --output-format jsonl {chosen}"
-    result = run("llama-batched-bench", model, options, setting.plugin)
-    return float(json.loads(result.stdout)["speed_tg"])
+    # The program does not wait for its logging thread, so it can exit with its result unprinted.
+    for _ in range(ATTEMPTS):
+        if printed := run("llama-batched-bench", model, options, setting.plugin).stdout.strip():
+            return float(json.loads(printed)["speed_tg"])
+    sys.exit("llama-batched-bench printed no result")
 
 
 class SpeedTest(NamedTuple):
