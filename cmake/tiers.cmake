@@ -27,6 +27,10 @@ function(lowgemm_tier name)
       if(CMAKE_C_COMPILER_ID STREQUAL GNU)
         # These two move a tile's additions away from their products, which then spill.
         target_compile_options(lowgemm_${name} PRIVATE -fno-tree-reassoc -fno-tree-ter)
+        if(name MATCHES vnni)
+          # And this gives each of vpdpbusd's sums a second register, where it lives through a loop.
+          target_compile_options(lowgemm_${name} PRIVATE -fno-tree-coalesce-vars)
+        endif()
       endif()
       if(MINGW AND CMAKE_C_COMPILER_ID STREQUAL GNU)
         # GCC for Windows spills wide vectors to a stack that it has not aligned for them.

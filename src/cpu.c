@@ -1,7 +1,6 @@
 #include "cpu.h"
 
 #include <stdatomic.h>
-#include <stdbool.h>
 
 #ifdef __linux__
 #include <unistd.h>
@@ -76,6 +75,13 @@ unsigned lowgemm_cpu_features(void) {
     return lowgemm_x86_features(&words);
 }
 
+bool lowgemm_is_amd(void) {
+    static _Atomic unsigned known;
+    unsigned vendor = atomic_load(&known), unused;
+    if (!vendor && __get_cpuid(0, &unused, &vendor, &unused, &unused)) atomic_store(&known, vendor);
+    return vendor == signature_AMD_ebx;
+}
+
 #elif defined(__aarch64__) && defined(__linux__)
 #include <sys/auxv.h>
 
@@ -108,4 +114,10 @@ unsigned lowgemm_cpu_features(void) {
 #endif
 }
 
+#endif
+
+#if !defined(__x86_64__) || !defined(__GNUC__)
+bool lowgemm_is_amd(void) {
+    return false;
+}
 #endif

@@ -2,6 +2,7 @@
 #ifndef LOWGEMM_CPU_H
 #define LOWGEMM_CPU_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -31,6 +32,9 @@ unsigned lowgemm_x86_features(const X86Words *words);
 unsigned lowgemm_arm_features(uint64_t hwcap, uint64_t hwcap2);
 
 unsigned lowgemm_cpu_features(void);
+
+/* For tuning only. */
+bool lowgemm_is_amd(void);
 
 /* One core's L2 cache, or a usual size where the system does not say. */
 size_t lowgemm_l2_bytes(void);

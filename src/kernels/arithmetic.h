@@ -101,7 +101,7 @@ typedef struct {
 } Codes;
 
 typedef struct {
-    _Alignas(LINE) int8_t bytes[GEMV_ROWS][2][SPAN];
+    _Alignas(LINE) int8_t bytes[(int)TILE_ROWS > GEMV_ROWS ? TILE_ROWS : GEMV_ROWS][2][SPAN];
 } SplitCodes;
 
 /* ---- Each tier's primitives.h defines these. ---- */

@@ -39,4 +39,36 @@ INLINE vfloat add_block_to(vfloat total, Correction correction, vint dot, vint s
     return total;
 }
 
+/* A tile's totals: in `registers`, or else in memory. */
+typedef struct {
+    bool held;
+    vfloat (*registers)[MAX_TILE_VECTORS];
+    float *at;
+    size_t stride;
+} Totals;
+
+/* A block's numbers for each of a tile's vectors. */
+typedef struct {
+    vfloat scales[MAX_TILE_VECTORS], offsets[MAX_TILE_VECTORS];
+} BlockNumbers;
+
+INLINE void add_block(Kind kind, Shape shape, const Int8Span *x, size_t block, IntTile dots,
+                      IntTile sides, const BlockNumbers *w, Totals totals) {
+    const bool held = totals.held;
+    UNROLLED(r, shape.rows) {
+        const BlockTotals a = totals_of_block(&x[r], (size_t)kind.block, block);
+        UNROLLED(v, shape.vectors) {
+            float *at = totals.at + (size_t)r * totals.stride + (size_t)v * LANES;
+            vint dot = dots[r][v];
+            KEEP(dot);
+            const vfloat total = add_block_to(held ? totals.registers[r][v] : load_float(at), kind.correction, dot,
+                             has_sides(kind) ? sides[r][v] : dot, w->scales[v], w->offsets[v], a);
+            if (held)
+                totals.registers[r][v] = total;
+            else
+                store_float(at, total);
+        }
+    }
+}
+
 #endif

@@ -31,7 +31,7 @@ static void gemm_pass(Pass *pass) {
 }
 
 static void gemm_kernel(const Task *task) {
-    run_passes(task, PANEL_VECTORS, sizeof(Int8Span), gemm_pass);
+    run_passes(task, PANEL_VECTORS, sizeof(Int8Span), sizeof(Int8Span), gemm_pass);
 }
 
 #define GEMM_KERNEL(needs, arranger)                                                               \

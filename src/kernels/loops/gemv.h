@@ -12,15 +12,8 @@ typedef struct {
     const Packed *w;
     const Int8Span *x;
     Codes codes;
+    size_t lead, step_bytes; /* prefetches start `lead` bytes into the span, and advance evenly */
 } Streams;
-
-/* How far ahead of themselves a tile's streams ask for memory, all together. */
-#ifndef BYTES_AHEAD
-#define BYTES_AHEAD 4096
-#endif
-#ifndef HINT
-#define HINT 3
-#endif
 
 INLINE int strips_of(Shape shape) {
     return (shape.vectors + VECTORS_PER_STRIP - 1) / VECTORS_PER_STRIP;
@@ -42,14 +35,13 @@ INLINE void add_packed_quads(const Class *c, Kind kind, Shape shape, const Strea
     const uint8_t *lines[MAX_TILE_VECTORS], *ahead[MAX_TILE_VECTORS];
     UNROLLED(v, shape.vectors) lines[v] = packed_lines(c, &s->info, s->w[v], k);
     UNROLLED(i, strips)
-        ahead[i] = s->w[i * VECTORS_PER_STRIP].span + BYTES_AHEAD / strips +
-                   step * (size_t)(lines_of_step(c, kind) * LINE);
+        ahead[i] = s->w[i * VECTORS_PER_STRIP].span + s->lead + step * s->step_bytes;
     UNROLLED(i, count) {
         const int quad = first + i;
         UNROLLED(j, (prefetches + quads - 1) / quads) {
             const int line = quad * prefetches / quads + j;
             if (line < (quad + 1) * prefetches / quads)
-                __builtin_prefetch(ahead[line % strips] + line / strips * LINE, 0, HINT);
+                __builtin_prefetch(ahead[line % strips] + line / strips * LINE);
         }
         vint values[MAX_TILE_VECTORS];
         UNROLLED(half, activation_halves(kind.form)) {
@@ -103,12 +95,10 @@ INLINE void add_packed_block(const Class *c, Kind kind, Shape shape, const Strea
         UNROLLED(v, shape.vectors) pairs[v] = packed_side_pair(c, &s->info, s->w[v], pair);
         add_side_pair(kind, shape, pairs, s->x, pair, sides);
     }
-    vfloat scales[MAX_TILE_VECTORS], offsets[MAX_TILE_VECTORS];
-    packed_scales(c, &s->info, s->w, shape.vectors, block, scales);
-    packed_offsets(c, &s->info, s->w, shape.vectors, block, offsets);
-    TILE(r, v, shape)
-    totals[r][v] = add_block_to(totals[r][v], kind.correction, dots[r][v], has_sides(kind) ? sides[r][v] : splat_int(0), scales[v],
-                                offsets[v], totals_of_block(&s->x[r], (size_t)kind.block, block));
+    BlockNumbers numbers;
+    packed_scales(c, &s->info, s->w, shape.vectors, block, numbers.scales);
+    packed_offsets(c, &s->info, s->w, shape.vectors, block, numbers.offsets);
+    add_block(kind, shape, s->x, block, dots, sides, &numbers, (Totals){.held = true, .registers = totals});
 }
 
 INLINE void add_packed_span(const Class *c, Kind kind, Shape shape, const Streams *s,
@@ -126,13 +116,16 @@ INLINE void add_packed_span(const Class *c, Kind kind, Shape shape, const Stream
 }
 
 /* One tile over all of K. `first` is each vector's first span, and `tile` gets [rows][vectors]. */
-typedef void Gemv(const Task *task, const Packed *first, vfloat *tile);
+typedef void Gemv(const Task *task, const Packed *first, size_t lead, vfloat *tile);
 
-INLINE void gemv(const Class *c, Shape shape, const Task *task, const Packed *first, vfloat *tile) {
+INLINE void gemv(const Class *c, Shape shape, const Task *task, const Packed *first, size_t lead, vfloat *tile) {
     const Kind kind = gemv_kind(c, shape);
     const Layout *layout = task->layout;
     Packed w[MAX_TILE_VECTORS];
-    Streams s = {.info = span_info(c, layout, 0), .w = w};
+    Streams s = {.info = span_info(c, layout, 0),
+                 .w = w,
+                 .lead = layout->full.codes_at + lead,
+                 .step_bytes = (uint32_t)layout->full.bytes * (uint32_t)step_k(kind) / (uint32_t)layout->full.k};
     FloatTile totals;
     TILE(r, v, shape) totals[r][v] = splat(0);
     /* Vectors of one strip lie a constant distance apart, which spares registers. */
@@ -154,8 +147,8 @@ INLINE void gemv(const Class *c, Shape shape, const Task *task, const Packed *fi
 }
 
 #define DEFINE_GEMV(name, rows, vectors)                                                           \
-    static void gemv##rows##x##vectors##_##name(const Task *task, const Packed *w, vfloat *tile) { \
-        gemv(&CLASSES[CLASS_##name], (Shape){rows, vectors}, task, w, tile);                       \
+    static void gemv##rows##x##vectors##_##name(const Task *task, const Packed *first, size_t lead, vfloat *tile) { \
+        gemv(&CLASSES[CLASS_##name], (Shape){rows, vectors}, task, first, lead, tile);                       \
     }
 #define DEFINE_GEMVS(name, ...) FOR_EACH_GEMV_SHAPE(DEFINE_GEMV, name)
 FOR_EACH_CLASS(DEFINE_GEMVS)
@@ -176,12 +169,20 @@ static size_t gemv_shape_for(size_t rows) {
     return i;
 }
 
+/* How far ahead of itself each of a tile's streams asks for memory. Where memory is the limit, AMD's
+ * own prefetchers are a third faster if ours only put their reads in order. */
+static size_t lead_of(const Layout *layout, Shape shape) {
+    const bool bound = 8 * shape.rows <= MEMORY_BOUND_ROWS * layout->encoding.bits;
+    return (bound && lowgemm_is_amd() ? 512 : 4096) / (size_t)strips_of(shape);
+}
+
 /* Runs one shape over a task. The task is cut into as many regions as the tile has strips, so that
  * each stream reads one long run of memory. */
 static void run_gemv_shape(const Task *task, size_t index, size_t stride) {
     const Shape shape = GEMV_SHAPES[index];
     const size_t strip_bytes = task->layout->strip_bytes, vectors = (size_t)shape.vectors;
     const size_t strips = (size_t)strips_of(shape), region = divide_up(task->strips, strips);
+    const size_t lead = lead_of(task->layout, shape);
     const size_t together = smaller(vectors, VECTORS_PER_STRIP);
     for (size_t first = 0; first < region * STRIP; first += together * LANES) {
         Packed w[MAX_TILE_VECTORS];
@@ -194,7 +195,7 @@ static void run_gemv_shape(const Task *task, size_t index, size_t stride) {
                             first % STRIP + v % VECTORS_PER_STRIP * LANES};
             columns[v] = strip * STRIP + w[v].column;
         }
-        GEMVS[task->layout->class_id][index](task, w, tile);
+        GEMVS[task->layout->class_id][index](task, w, lead, tile);
         for (size_t r = 0; r < task->rows; r++)
             for (size_t v = 0; v < vectors; v++)
                 store_float(task->totals + r * stride + columns[v], tile[r * vectors + v]);
@@ -208,9 +209,10 @@ static size_t staggered(size_t strips, size_t streams) {
 }
 
 /* The first lines of each stream, which no earlier step asks for. */
-static void start_streams(const Task *task, size_t streams) {
+static void start_streams(const Task *task, Shape shape) {
+    const size_t streams = (size_t)strips_of(shape), lead = lead_of(task->layout, shape);
     const size_t region_bytes = divide_up(task->strips, streams) * task->layout->strip_bytes;
-    for (size_t at = 0; at < smaller(BYTES_AHEAD / streams, region_bytes); at += LINE)
+    for (size_t at = 0; at < smaller(task->layout->full.codes_at + lead, region_bytes); at += LINE)
         for (size_t i = 0; i < streams; i++)
             __builtin_prefetch(task->packed + i * region_bytes + at);
 }
@@ -226,7 +228,7 @@ static void gemv_kernel(const Task *task) {
         turn.packed += strip * task->layout->strip_bytes;
         turn.strips = smaller(step, task->strips - strip);
         turn.totals += strip * STRIP;
-        start_streams(&turn, streams);
+        start_streams(&turn, first);
         for (size_t left = task->rows; left; left -= turn.rows) {
             const size_t index = gemv_shape_for(left);
             turn.rows = smaller(left, (size_t)GEMV_SHAPES[index].rows);

@@ -29,35 +29,26 @@ INLINE void add_slab_step(Kind kind, Shape shape, const Slab *slab, const Int8Sp
     }
 }
 
+INLINE void add_slab_block(Kind kind, Shape shape, const Slab *slab, const Int8Span *x,
+                           size_t block, IntTile dots, Totals totals) {
+    IntTile sides;
+    if (has_sides(kind)) {
+        clear_tile(shape, sides);
+        UNROLLED(pair, SPAN / kind.sub_block / 2)
+            add_side_pair(kind, shape, slab->side_pairs[pair], x, (size_t)pair, sides);
+    }
+    BlockNumbers numbers;
+    UNROLLED(v, shape.vectors) {
+        numbers.scales[v] = slab->scales[block][v];
+        numbers.offsets[v] = slab->offsets[block][v];
+    }
+    add_block(kind, shape, x, block, dots, sides, &numbers, totals);
+}
+
 /* Totals stay in registers over a span where there is room beside the sums and the operands. */
 INLINE bool holds_totals(Kind kind, Shape shape) {
     const int tiles = kind.run && kind.run != kind.block ? 3 : 2;
     return !kind.sub_block && (tiles * shape.rows + 1) * shape.vectors + 3 <= REGISTERS;
-}
-
-INLINE void add_slab_block(Kind kind, Shape shape, const Slab *slab, const Int8Span *x,
-                           size_t block, IntTile dots, FloatTile held, float *totals,
-                           size_t stride) {
-    IntTile sides;
-    if (has_sides(kind)) clear_tile(shape, sides);
-    if (has_sides(kind))
-        UNROLLED(pair, SPAN / kind.sub_block / 2)
-            add_side_pair(kind, shape, slab->side_pairs[pair], x, (size_t)pair, sides);
-    vfloat scales[MAX_TILE_VECTORS], offsets[MAX_TILE_VECTORS];
-    UNROLLED(v, shape.vectors) {
-        scales[v] = slab->scales[block][v];
-        offsets[v] = slab->offsets[block][v];
-    }
-    UNROLLED(r, shape.rows) {
-        const BlockTotals a = totals_of_block(&x[r], (size_t)kind.block, block);
-        UNROLLED(v, shape.vectors) {
-            float *at = totals + (size_t)r * stride + (size_t)v * LANES;
-            held[r][v] =
-                add_block_to(holds_totals(kind, shape) ? held[r][v] : load_float(at),
-                             kind.correction, dots[r][v], has_sides(kind) ? sides[r][v] : splat_int(0), scales[v], offsets[v], a);
-            if (!holds_totals(kind, shape)) store_float(at, held[r][v]);
-        }
-    }
 }
 
 INLINE void multiply_tiles(Kind kind, Shape shape, Pass *pass, const Slab *slab) {
@@ -83,7 +74,7 @@ INLINE void multiply_tiles(Kind kind, Shape shape, Pass *pass, const Slab *slab)
                 look_ahead(&ahead, shape.vectors, 3);
                 add_slab_step(kind, shape, slab, x, codes, step++, dots);
             } while (kind.block != step_k(kind) && step < last);
-            add_slab_block(kind, shape, slab, x, block++, dots, held, totals, stride);
+            add_slab_block(kind, shape, slab, x, block++, dots, (Totals){holds_totals(kind, shape), held, totals, stride});
         } while (!kind.sub_block && step < steps);
         if (holds_totals(kind, shape)) store_totals(shape, shape.vectors, totals, stride, held);
     }
@@ -129,6 +120,7 @@ _Static_assert(ROW_STEP % TILE_ROWS == 0 && ROW_STEP % RUN_TILE_ROWS == 0,
     X(runs16_block16,           RUNS,         16,         0,  16, LESS_ZERO_POINT)        \
     X(runs16_block32,           RUNS,         32,         0,  16, LESS_ZERO_POINT)        \
     X(runs32_block32,           RUNS,         32,         0,  32, LESS_ZERO_POINT)        \
+    X(runs32_centred,           RUNS,         32,         0,  32, CENTRED)                \
     X(runs32_long,              RUNS,         LONG_BLOCK, 0,  32, LESS_ZERO_POINT)        \
     X(runs64_long,              RUNS,         LONG_BLOCK, 0,  64, LESS_ZERO_POINT)        \
     X(runs16_minimum,           RUNS,         32,         0,  16, PLUS_MINIMUM)           \

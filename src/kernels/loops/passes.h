@@ -41,11 +41,12 @@ INLINE void fetch_next_rows(Pass *pass, int rows) {
 
 /* Spans are the outer loop, so that a span's activations stay in L2 for all of the task's panels.
  * `row_bytes` is how much of each row's next span fetch_next_rows() is to ask for. */
-static void run_passes(const Task *task, size_t panel_vectors, size_t row_bytes,
+static void run_passes(const Task *task, size_t panel_vectors, size_t prepared_bytes, size_t row_bytes,
                        void (*multiply)(Pass *pass)) {
     const Layout *layout = task->layout;
     size_t vectors = task->strips * VECTORS_PER_STRIP, stride = task->strips * STRIP;
     memset(task->totals, 0, round_up(task->rows, ROW_STEP) * stride * sizeof *task->totals);
+    if (task->rows * layout->spans * prepared_bytes <= lowgemm_l2_bytes()) row_bytes = 0;
     Pass pass = {.layout = layout,
                  .rows = task->rows,
                  .totals_stride = stride,

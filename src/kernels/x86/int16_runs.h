@@ -7,32 +7,40 @@
 #include "kernels/x86/shuffles.h"
 #include "kernels/x86/words.h"
 
-/* Values of 6 bits fit runs of only half a sub-block, so theirs start from the zero point's share
- * and may wrap on the way. They count down, since eight times -32 * -128 fits only negated. */
-_Static_assert(-32 * 128 * 16 / 2 >= INT16_MIN && 32 * 127 * 16 / 2 <= INT16_MAX,
+/* Values of 5 and 6 bits fit runs of only half a block or sub-block. Where the zero point is a
+ * constant, a run starts from its share instead, may wrap on the way, and so covers twice as much.
+ * It counts down, since 2^(bits - 1) * 128 * (1024 >> bits) / 2 fits only negated. */
+_Static_assert(-32 * 128 * 16 / 2 >= INT16_MIN && -16 * 128 * 32 / 2 >= INT16_MIN,
                "a centred run must not overflow");
 
 INLINE Kind run_kind(const Class *c) {
     if (c->value_bits == 6 && c->scaling == SUB_ZERO_POINT && c->sub_block == 16)
         return (Kind){RUNS, SPAN, 16, 16, CENTRED};
+    if (c->value_bits == 5 && c->scaling == ZERO_POINT && c->block == 32)
+        return (Kind){RUNS, 32, 0, 32, CENTRED};
     return stored_kind(c, RUNS);
 }
 
-INLINE vint add_neighbouring_lanes(vint a, vint b) {
-    return (vint)((vwords)alternate_lanes(a, b, 0) + (vwords)alternate_lanes(a, b, 1));
+/* Each int16 of a run's start is the zero point times the activations that it will sum. */
+INLINE void start_runs_of(int run, uint32_t zero_point, Int8Span *span) {
+    const int count = SPAN / (4 * LANES), rounds = __builtin_ctz((unsigned)run / 4);
+    vint sums[SPAN / (4 * LANES)];
+    UNROLLED(i, count)
+        sums[i] = (vint)multiply_bytes(splat_int(0x01010101 * zero_point),
+                                       load_int(span->codes + (size_t)i * sizeof(vint)));
+    UNROLLED(round, rounds) {
+        const int left = count >> round;
+        UNROLLED(i, (left + 1) / 2) {
+            const vint a = sums[2 * i], b = sums[2 * i + (left > 1)];
+            sums[i] = (vint)((vwords)alternate_lanes(a, b, 0) + (vwords)alternate_lanes(a, b, 1));
+        }
+    }
+    UNROLLED(i, (SPAN / run + LANES - 1) / LANES) store_int(span->run_starts + i * LANES, sums[i]);
 }
 
-/* Each int16 of a run's start is 32 times the activations that it will sum. */
 static void start_centred_runs(Int8Span *span, size_t block) {
-    for (size_t k = 0; block == SPAN && k < SPAN; k += (size_t)16 * LANES) {
-        vint quads[4];
-        UNROLLED(i, 4)
-            quads[i] = (vint)multiply_bytes(splat_int(0x20202020),
-                                            load_int(span->codes + k + (size_t)i * sizeof(vint)));
-        store_int(span->run_starts + k / 16,
-                  add_neighbouring_lanes(add_neighbouring_lanes(quads[0], quads[1]),
-                                         add_neighbouring_lanes(quads[2], quads[3])));
-    }
+    if (block == SPAN) start_runs_of(16, 32, span);
+    if (block == 32) start_runs_of(32, 16, span);
 }
 
 INLINE Kind slab_kind(const Class *c, Storage offsets) {

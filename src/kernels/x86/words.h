@@ -6,8 +6,6 @@
 #include "kernels/loops/broadcast_quads.h"
 #include "kernels/x86/common.h"
 
-_Static_assert((int)TILE_ROWS <= GEMV_ROWS, "SplitCodes must hold a tile's rows");
-
 /* WORDS: the even k, then the odd. NIBBLE_RUNS: x = low + 16 * high, both within [-8, 8]. */
 INLINE Codes codes_of(Form form, int rows, const Int8Span *x, SplitCodes *split) {
     if (activation_halves(form) == 1) return (Codes){x->codes, sizeof *x};
