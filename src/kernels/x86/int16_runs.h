@@ -66,7 +66,9 @@ INLINE vint add_products(Kind kind, vint sums, vint values, vint x) {
 
 INLINE vint multiplier_of(Kind kind, vint sub_scale) {
     if (kind.form == WORDS) return sub_scale;
-    return twice_in_lane(kind.correction == CENTRED ? -sub_scale : sub_scale);
+    if (kind.correction == CENTRED) sub_scale = -sub_scale;
+    /* Without sub-blocks it is a constant, which a shuffle would hide from the compiler. */
+    return kind.sub_block ? twice_in_lane(sub_scale) : (sub_scale & 0xffff) | sub_scale << 16;
 }
 
 INLINE vint add_run(Kind kind, vint dots, vint sums, vint multiplier) {
