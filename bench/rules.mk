@@ -8,6 +8,7 @@ BENCH_C := bench/read.c $(if $(IS_X86),bench/avx2_only.c)
 GGML_AVX2 = $(LLAMA_PACKAGE)-ggml-avx2
 
 .PHONY: bench bench-kernels bench-sweep bench-run bench-tools ggml-avx2 test-bench
+.PHONY: bench-compare compare-tool
 
 # The hosts' rules add their end-to-end benchmarks to BENCHES.
 bench: bench-kernels bench-sweep $(BENCHES)
@@ -39,11 +40,34 @@ ggml-avx2: llama-host
 	@mkdir -p build/bench
 	@ln -sfn $(abspath $(GGML_AVX2))/bin build/bench/ggml-avx2
 
-test-bench: bench-tools
+# `make bench-compare BASE=<commit> COMPARE='--format Q4_K --m 1,512'` times the working tree
+# against a commit, in one process. COMPARE takes the options of `lowgemm bench`.
+BASE ?= HEAD
+BASE_TREE = $(CACHE)/base-$(shell git rev-parse --verify --short '$(BASE)^{commit}')
+COMPARED_CALLS := from_nbits from_xnnpack from_ggml describe matmul free
+
+bench-compare: compare-tool
+	@git rev-parse --verify --quiet '$(BASE)^{commit}' >/dev/null || { \
+	    echo "BASE=$(BASE) is no commit" >&2; exit 2; }
+	@mkdir -p $(BASE_TREE) && git archive '$(BASE)' | tar -xC $(BASE_TREE)
+	@cmake -S $(BASE_TREE) -B $(BASE_TREE)/build --log-level=WARNING $(CMAKE_FLAGS) && \
+	    cmake --build $(BASE_TREE)/build --target lowgemm_shared
+	build/bench/compare $(BASE_TREE)/build/liblowgemm.so build/liblowgemm.so $(COMPARE)
+
+compare-tool: all
+	@mkdir -p build/bench
+	$(CC) -std=c11 -O2 -fopenmp -Wall -Wextra -Wpedantic -Wshadow -Werror -Iinclude -Isrc -Icli \
+	    bench/compare.c $(foreach name,options workload machine peak_x86 peak_arm, \
+	        build/cli/CMakeFiles/lowgemm_cli.dir/$(name).c.o) \
+	    build/cli/liblowgemm_samples.a build/liblowgemm.a -lm -ldl \
+	    $(COMPARED_CALLS:%=-Wl,--wrap=lowgemm_%) -o build/bench/compare
+
+test-bench: bench-tools compare-tool
 	PYTHONPATH=build/python $(PYTHON) -m pytest tests/bench
 
 TIDIED_APART += bench/%
 .PHONY: tidy-bench
 tidy: tidy-bench
 tidy-bench:
-	@$(call clang_tidy,$(filter $(ONLY),$(BENCH_C)),-- -std=c11 -fopenmp -D_GNU_SOURCE)
+	@$(call clang_tidy,$(filter $(ONLY),$(BENCH_C) bench/compare.c), \
+	    -- -std=c11 -fopenmp -D_GNU_SOURCE -Iinclude -Isrc -Icli)

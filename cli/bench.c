@@ -83,6 +83,9 @@ static size_t list_products(const Bench *bench, const char *format, const Limits
             continue;
         }
         require(status);
+        product.kernel = lowgemm_kernel_info(lowgemm_kernel_for(bench->workload.copies.all[0],
+                                                                product.compute, product.m))
+                             .name;
         product.error = workload_error(&bench->workload, &product, &dense);
         products[count++] = product;
     }

@@ -18,6 +18,7 @@ typedef struct {
     lowgemm_weights *weights;
     size_t passed, failed;
     uint64_t hash;
+    uint64_t kernels_reached; /* a bit for each in the tier's list */
 } Subject;
 
 typedef struct {
@@ -41,8 +42,12 @@ typedef struct {
     char doing[200];
 } Check;
 
-static void describe(Check *check, const Subject *subject, size_t rows) {
+/* Notes what is about to run. */
+static void describe(Check *check, Subject *subject, size_t rows) {
     const Trial *trial = &check->trial;
+    const Kernel *kernel = lowgemm_kernel_for(subject->weights, trial->x.compute, rows);
+    for (size_t i = 0; lowgemm_kernel_at(subject->tier, i); i++)
+        subject->kernels_reached |= (uint64_t)(lowgemm_kernel_at(subject->tier, i) == kernel) << i;
     const char *input = float_type_name(trial->x.type);
     snprintf(check->doing, sizeof check->doing, "%s: %s (%s) %s M=%zu N=%zu K=%zu %s to %s%s%s%s",
              subject->info.name, check->source.format->name, lowgemm_class_of(subject->weights),
@@ -251,6 +256,17 @@ static void check_every_class_was_reached(Check *check) {
             }
 }
 
+/* A tier that failed may have stopped short of its larger batches. */
+static void check_every_kernel_was_reached(Check *check) {
+    for (const Subject *tier = check->tiers; tier < check->tiers + check->tier_count; tier++)
+        for (size_t i = 0; tier->info.runnable && lowgemm_kernel_at(tier->tier, i); i++)
+            if (!tier->failed && !(tier->kernels_reached >> i & 1)) {
+                printf("FAILED: no case reaches %s's kernel %s\n", tier->info.name,
+                       lowgemm_kernel_info(lowgemm_kernel_at(tier->tier, i)).name);
+                check->failures++;
+            }
+}
+
 static void print_summary(const Check *check) {
     size_t passed = check->decoders.passed;
     size_t skipped = 0;
@@ -294,6 +310,7 @@ int run_check(Options *options) {
         check_format(&check, format_at(i));
     }
     if (!options->formats.count) check_every_class_was_reached(&check);
+    if (!options->formats.count && !options->modes.count) check_every_kernel_was_reached(&check);
     if (!check.cases) die("none of those formats has any of those modes");
     print_summary(&check);
 

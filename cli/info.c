@@ -34,6 +34,16 @@ static void print_formats(void) {
          "  XNNPACK      qc{4,8}w[-u][-f16,-bf16] qb{4,8}w-{32,96,256,320,512}[-u][-f16,-bf16]");
 }
 
+static void print_tiles(const Tier *tier) {
+    puts("\nTiles of the tier's own kernels");
+    for (size_t i = 0; lowgemm_kernel_at(tier, i); i++) {
+        KernelInfo info = lowgemm_kernel_info(lowgemm_kernel_at(tier, i));
+        printf("  %-12s %zu x %zu", info.name, info.tile_rows, info.tile_columns);
+        if (info.most_rows) printf(", for batches of up to %zu", info.most_rows);
+        putchar('\n');
+    }
+}
+
 static void print_kernels(const Tier *tier) {
     printf("\n%-22s", "Kernels");
     for (size_t mode = 0; mode < MODES; mode++) printf(" %11s", mode_name(mode));
@@ -57,6 +67,7 @@ int run_info(Options *options) {
            tier, threads);
     const Tier *chosen = print_tiers(tier);
     print_formats();
+    print_tiles(chosen);
     print_kernels(chosen);
     return 0;
 }

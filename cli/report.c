@@ -99,7 +99,7 @@ static void print_json_product(const Layer *layer, const Product *product) {
     print_field("error", product->error, true);
     print_field("spread", figures.spread, true);
     print_field("share_of_limit", figures.share, figures.share > 0);
-    printf(", \"limit\": \"%s\"", figures.limit);
+    printf(", \"limit\": \"%s\", \"kernel\": \"%s\"", figures.limit, product->kernel);
 }
 
 static void print_json(const Layer *layer) {

@@ -8,6 +8,7 @@ typedef struct {
     size_t m;
     lowgemm_compute compute;
     lowgemm_type type;
+    const char *kernel;
     const Limits *limits; /* which has the thread count */
     bool uncached;        /* each call's weights came from memory */
     double best, median;  /* seconds a call */

@@ -27,6 +27,10 @@ function(lowgemm_tier name)
       if(CMAKE_C_COMPILER_ID STREQUAL GNU)
         # These two move a tile's additions away from their products, which then spill.
         target_compile_options(lowgemm_${name} PRIVATE -fno-tree-reassoc -fno-tree-ter)
+        # These take a quarter of the build's time, and find nothing in loops unrolled by hand.
+        target_compile_options(lowgemm_${name} PRIVATE -fno-tree-pre -fno-tree-vrp -fno-gcse
+          -fno-tree-dominator-opts -fno-thread-jumps -fno-rerun-cse-after-loop -fno-schedule-insns2
+          -fno-expensive-optimizations)
         if(name MATCHES vnni)
           # And this gives each of vpdpbusd's sums a second register, where it lives through a loop.
           target_compile_options(lowgemm_${name} PRIVATE -fno-tree-coalesce-vars)

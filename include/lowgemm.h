@@ -187,12 +187,12 @@ typedef struct lowgemm_output {
 } lowgemm_output;
 
 /* Multiplies on at most `threads` OpenMP threads; 0 means lowgemm_default_threads().
- * An output that overlaps the input or the bias is refused. A stack of 256 KiB is enough. */
+ * An output that overlaps the input or the bias is refused. A stack of 64 KiB is enough. */
 LOWGEMM_API lowgemm_status lowgemm_matmul(const lowgemm_weights *weights, const lowgemm_input *x,
                                           const lowgemm_output *y, size_t threads);
 
 /* The same work in stages, for hosts with their own threads. Stages allocate nothing, start no
- * threads and use under 192 KiB of stack.
+ * threads and run on a stack of 64 KiB.
  *
  *   1. lowgemm_plan() gives the scratch size, and good part counts for `threads` (0: the default).
  *      It uses only x's rows and compute. The size is a constant plus a fixed amount for each row.

@@ -31,6 +31,22 @@ const char *lowgemm_class_of(const lowgemm_weights *weights);
 /* The name of the tier whose kernel serves a class in a mode, or NULL where the mode is refused. */
 const char *lowgemm_kernel_source(const Tier *tier, size_t class_index, lowgemm_compute compute);
 
+typedef struct Kernel Kernel;
+
+typedef struct {
+    const char *name;
+    size_t most_rows; /* of a batch that it takes; 0 for any */
+    size_t tile_rows, tile_columns;
+} KernelInfo;
+
+/* A built tier's own kernels by index, in order of preference, then NULL. */
+const Kernel *lowgemm_kernel_at(const Tier *tier, size_t index);
+KernelInfo lowgemm_kernel_info(const Kernel *kernel);
+
+/* The kernel that multiplies a batch of `rows` rows, or NULL where the mode is refused. */
+const Kernel *lowgemm_kernel_for(const lowgemm_weights *weights, lowgemm_compute compute,
+                                 size_t rows);
+
 /* One block of a GGUF type, enough to make up valid ones: any bytes will do, except for the
  * `scale_count` adjacent scales of `scale_bytes` each (2: fp16, 1: E8M0) at `scale_offset`. */
 typedef struct {

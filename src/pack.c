@@ -102,7 +102,7 @@ static const uint8_t *prepare_ones(const lowgemm_weights *weights, const Kernel 
     return prepared;
 }
 
-/* Each batch of strips is summed while it is still in cache. */
+/* Each batch of strips is summed while it is still in cache. A kernel for one row pads none. */
 static void pack_strips(const Source *source, const lowgemm_weights *weights, uint8_t *scratch) {
     const Layout *layout = &weights->layout;
     const Kernel *kernel =

@@ -128,6 +128,16 @@ const char *lowgemm_kernel_source(const Tier *tier, size_t class_index, lowgemm_
                : NULL;
 }
 
+const Kernel *lowgemm_kernel_at(const Tier *tier, size_t index) {
+    const Kernel *kernel = tier->kernels->list;
+    for (; kernel->name && index; index--) kernel++;
+    return kernel->name ? kernel : NULL;
+}
+
+KernelInfo lowgemm_kernel_info(const Kernel *kernel) {
+    return (KernelInfo){kernel->name, kernel->most_rows, kernel->tile_rows, kernel->tile_columns};
+}
+
 const char *lowgemm_class_name(size_t index) {
     return index < CLASS_COUNT ? CLASSES[index].name : NULL;
 }

@@ -19,6 +19,11 @@ const char *lowgemm_class_of(const lowgemm_weights *weights) {
     return lowgemm_class_name(weights->layout.class_id);
 }
 
+const Kernel *lowgemm_kernel_for(const lowgemm_weights *weights, lowgemm_compute compute,
+                                 size_t rows) {
+    return lowgemm_find_kernel(weights->tier, weights->layout.class_id, compute, rows);
+}
+
 lowgemm_status lowgemm_describe(const lowgemm_weights *weights, lowgemm_info *info) {
     TRY(check_pointer("weights", weights));
     lowgemm_info own = {.n = weights->layout.n,

@@ -78,4 +78,4 @@ tidy-llama: llama-source
 	    -- $(LLAMA_CXXFLAGS) -Werror)
 
 bench-llama: llama-plugin gguf-models
-	$(PYTHON) -m bench.llama_cpp $(GGUF_MODELS) $(LLAMA_SOURCE)/docs/build.md
+	$(PYTHON) -m bench.llama_cpp $(GGUF_MODELS) $(LLAMA_SOURCE)/docs/build.md $(LLAMA_BENCH)

@@ -24,7 +24,8 @@ typedef struct {
         struct {                     /* a block of 256 also serves the classes with sub-blocks */
             float first_numbers[4];
             int16_t sums_of_32[SPAN / 32], sums_of_16[SPAN / 16];
-            uint32_t run_starts[SPAN / 16]; /* from arrange(); there is room beside blocks of 32 too */
+            uint32_t
+                run_starts[SPAN / 16]; /* from arrange(); there is room beside blocks of 32 too */
         };
     };
 } Int8Span;

@@ -101,8 +101,8 @@ typedef struct {
 } Codes;
 
 typedef struct {
-    _Alignas(LINE) int8_t bytes[(int)TILE_ROWS > GEMV_ROWS ? TILE_ROWS : GEMV_ROWS][2][SPAN];
-} SplitCodes;
+    _Alignas(LINE) int8_t halves[2][SPAN];
+} SplitRow;
 
 /* ---- Each tier's primitives.h defines these. ---- */
 
@@ -110,7 +110,7 @@ INLINE Kind slab_kind(const Class *c, Storage offsets);
 INLINE Kind gemv_kind(const Class *c, Shape shape);
 
 /* Where a tile finds its activations: in `x`, or in `split` for a form that takes halves. */
-INLINE Codes codes_of(Form form, int rows, const Int8Span *x, SplitCodes *split);
+INLINE Codes codes_of(Form form, int rows, const Int8Span *x, SplitRow *split);
 INLINE vint splat_quad(Form form, const int8_t *codes, int quad);
 
 /* A quad of values, or one half of it, as add_products() takes it. */

@@ -73,7 +73,7 @@ static inline void *output_row(const lowgemm_output *y, size_t row) {
 }
 
 /* Weights of different classes share prepared rows, so a kernel serves every class in its mode. */
-typedef struct {
+struct Kernel {
     const char *name;
     lowgemm_compute compute; /* INT8 also stands for INT8_ROW and INT16 */
     unsigned features;       /* a mask of those in cpu.h */
@@ -82,7 +82,7 @@ typedef struct {
     size_t task_columns; /* 0 for as many as there is room for */
     Arrange *arrange;    /* or NULL */
     void (*run)(const Task *task);
-} Kernel;
+};
 
 typedef struct {
     bool fused;

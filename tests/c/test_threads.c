@@ -3,6 +3,7 @@
 #include "cases.h"
 
 #include <dirent.h>
+#include <limits.h>
 #include <omp.h>
 #include <pthread.h>
 #include <signal.h>
@@ -176,12 +177,17 @@ TEST(a_call_works_inside_the_callers_openmp_region) {
     }
 }
 
+/* Arm64's threads cannot have so little. */
+static size_t small_stack(void) {
+    return (size_t)PTHREAD_STACK_MIN > 64 * KIB ? (size_t)PTHREAD_STACK_MIN : 64 * KIB;
+}
+
 static void check_small_stack(const Case *c) {
     for (size_t rows = 1; rows <= 25; rows += 12) {
         Job job = job_of(c, rows, 1);
-        on_threads(1, 256 * KIB, run_job, &job, 0);
+        on_threads(1, small_stack(), run_job, &job, 0);
         assert_done(&job);
-        run_pool(c, rows, 1, 192 * KIB);
+        run_pool(c, rows, 1, small_stack());
     }
 }
 
@@ -190,7 +196,7 @@ TIER_TEST(a_small_stack_is_enough) {
     for_each_case(17, 256, FILL_RANDOM, check_small_stack);
     Case c = threaded_case();
     Job job = job_of(&c, 17, 8);
-    on_threads(1, 256 * KIB, run_job, &job, 0);
+    on_threads(1, small_stack(), run_job, &job, 0);
     assert_done(&job);
 }
 

@@ -1,6 +1,9 @@
 """What the compilers put into the object files and libraries."""
 
+import json
 import re
+import shlex
+from pathlib import Path
 
 import pytest
 from programs import BUILDS, ROOT, on_x86_linux, read_check, run
@@ -113,6 +116,29 @@ def test_the_libraries_export_only_their_own_names(build):
     assert declared <= static
     # clang's OpenMP adds names that start with a dot, which no C program can clash with.
     assert {name for name in static if not name.startswith(("lowgemm_", "."))} == set()
+
+
+@pytest.mark.parametrize("build", ["gcc", "arm-gcc"])
+def test_every_kernel_header_compiles_alone(build):
+    """With the flags of the first tier that includes it."""
+    checked = set()
+    for entry in json.loads((BUILDS[build] / "compile_commands.json").read_text()):
+        if "/src/kernels/" not in entry["file"]:
+            continue
+        words = shlex.split(entry["command"])
+        command = [word for word in words[: words.index("-o")] if word != "-Werror"]
+        included = run(*command, "-MM", entry["file"]).stdout.split()
+        for header in {Path(word).resolve() for word in included if word.endswith(".h")} - checked:
+            alone = f'#include "{header}"\n'
+            run(*command, "-Werror=implicit", "-fsyntax-only", "-xc", "-", stdin=alone)
+            checked.add(header)
+    own = {"gcc": "x86", "arm-gcc": "arm"}[build]
+    assert checked >= {*ROOT.glob("src/kernels/loops/*.h"), *ROOT.glob(f"src/kernels/{own}/*.h")}
+
+
+def test_a_misspelt_tier_is_refused(tmp_path):
+    refusal = run("cmake", "-S", ROOT, "-B", tmp_path, "-DLOWGEMM_TIERS=AVX2;avx521", status=1)
+    assert re.search(r'LOWGEMM_TIERS: got "avx521", expected.*avx512', refusal.stderr, re.DOTALL)
 
 
 def test_a_compiler_without_a_tiers_flags_builds_the_rest(tmp_path):

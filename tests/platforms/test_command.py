@@ -22,6 +22,8 @@ def test_info_names_the_tier_threads_formats_and_kernels(native):
     assert re.findall(r"(\w+) +in use", output) == [native.tier]
     assert {*re.findall(r"(\w+) +runs here", output), native.tier} == native.hashes.keys()
     assert "Q4_K" in output
+    if native.tier != "scalar":
+        assert re.search(r"^  gemv +\d+ x \d+, for batches of up to \d+\n  gemm ", output, re.M)
     assert re.search(r"^  bits4_block32( +\w+){2} +-( +\w+){2}$", output, re.MULTILINE)
 
 

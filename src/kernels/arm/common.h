@@ -114,7 +114,7 @@ INLINE Kind signed_gemv_kind(const Class *c) {
     return kind;
 }
 
-INLINE Codes codes_of(Form form, int rows, const Int8Span *x, SplitCodes *split) {
+INLINE Codes codes_of(Form form, int rows, const Int8Span *x, SplitRow *split) {
     (void)form, (void)rows, (void)split;
     return (Codes){x->codes, sizeof *x};
 }

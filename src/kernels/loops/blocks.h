@@ -61,7 +61,8 @@ INLINE void add_block(Kind kind, Shape shape, const Int8Span *x, size_t block, I
             float *at = totals.at + (size_t)r * totals.stride + (size_t)v * LANES;
             vint dot = dots[r][v];
             KEEP(dot);
-            const vfloat total = add_block_to(held ? totals.registers[r][v] : load_float(at), kind.correction, dot,
+            const vfloat total =
+                add_block_to(held ? totals.registers[r][v] : load_float(at), kind.correction, dot,
                              has_sides(kind) ? sides[r][v] : dot, w->scales[v], w->offsets[v], a);
             if (held)
                 totals.registers[r][v] = total;

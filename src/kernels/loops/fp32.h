@@ -148,7 +148,7 @@ static void fp32_pass(Pass *pass) {
 }
 
 static void fp32_kernel(const Task *task) {
-    run_passes(task, FP32_VECTORS, 0, 0, fp32_pass);
+    run_passes(task, FP32_VECTORS, 0, fp32_pass);
 }
 
 #define FP32_KERNEL(needs)                                                                         \

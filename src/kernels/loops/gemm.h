@@ -31,7 +31,8 @@ static void gemm_pass(Pass *pass) {
 }
 
 static void gemm_kernel(const Task *task) {
-    run_passes(task, PANEL_VECTORS, sizeof(Int8Span), sizeof(Int8Span), gemm_pass);
+    const size_t row_bytes = outgrows_l2(task, sizeof(Int8Span)) ? sizeof(Int8Span) : 0;
+    run_passes(task, PANEL_VECTORS, row_bytes, gemm_pass);
 }
 
 #define GEMM_KERNEL(needs, arranger)                                                               \

@@ -50,11 +50,13 @@ INLINE void add_packed_quads(const Class *c, Kind kind, Shape shape, const Strea
                     vint stored = packed_values(c, &s->info, lines[v], quad);
                     if (kind.form == SIGNED_BYTES) stored ^= 0x80808080;
                     values[v] = arrange_values(kind.form, stored, half);
-                    if (shape.rows > 1 || kind.form == NIBBLE_RUNS) KEEP(values[v]); /* loaded once */
+                    if (shape.rows > 1 || kind.form == NIBBLE_RUNS)
+                        KEEP(values[v]); /* loaded once */
                 }
             vint(*to)[MAX_TILE_VECTORS] = half && kind.form == NIBBLE_RUNS ? high_sums : sums;
             UNROLLED(r, shape.rows) {
-                const vint x = splat_quad(kind.form, codes + (r * s->codes.row_bytes + half * SPAN), quad);
+                const vint x =
+                    splat_quad(kind.form, codes + (r * s->codes.row_bytes + half * SPAN), quad);
                 UNROLLED(v, shape.vectors) to[r][v] = add_products(kind, to[r][v], values[v], x);
             }
         }
@@ -72,7 +74,8 @@ INLINE void add_packed_step(const Class *c, Kind kind, Shape shape, const Stream
         const size_t sub = sub_block_of_run(kind, step, run);
         IntTile sums[2];
         UNROLLED(half, tiles) start_runs(kind, shape, s->x, sub, sums[half]);
-        add_packed_quads(c, kind, shape, s, step, run * kind.run / 4, kind.run / 4, sums[0], sums[1]);
+        add_packed_quads(c, kind, shape, s, step, run * kind.run / 4, kind.run / 4, sums[0],
+                         sums[1]);
         UNROLLED(v, shape.vectors) {
             const vint sub_scale =
                 c->sub_block ? packed_sub_scale(c, &s->info, s->w[v], sub) : splat_int(1);
@@ -98,7 +101,8 @@ INLINE void add_packed_block(const Class *c, Kind kind, Shape shape, const Strea
     BlockNumbers numbers;
     packed_scales(c, &s->info, s->w, shape.vectors, block, numbers.scales);
     packed_offsets(c, &s->info, s->w, shape.vectors, block, numbers.offsets);
-    add_block(kind, shape, s->x, block, dots, sides, &numbers, (Totals){.held = true, .registers = totals});
+    add_block(kind, shape, s->x, block, dots, sides, &numbers,
+              (Totals){.held = true, .registers = totals});
 }
 
 INLINE void add_packed_span(const Class *c, Kind kind, Shape shape, const Streams *s,
@@ -118,14 +122,16 @@ INLINE void add_packed_span(const Class *c, Kind kind, Shape shape, const Stream
 /* One tile over all of K. `first` is each vector's first span, and `tile` gets [rows][vectors]. */
 typedef void Gemv(const Task *task, const Packed *first, size_t lead, vfloat *tile);
 
-INLINE void gemv(const Class *c, Shape shape, const Task *task, const Packed *first, size_t lead, vfloat *tile) {
+INLINE void gemv(const Class *c, Shape shape, const Task *task, const Packed *first, size_t lead,
+                 vfloat *tile) {
     const Kind kind = gemv_kind(c, shape);
     const Layout *layout = task->layout;
     Packed w[MAX_TILE_VECTORS];
     Streams s = {.info = span_info(c, layout, 0),
                  .w = w,
                  .lead = layout->full.codes_at + lead,
-                 .step_bytes = (uint32_t)layout->full.bytes * (uint32_t)step_k(kind) / (uint32_t)layout->full.k};
+                 .step_bytes = (uint32_t)layout->full.bytes * (uint32_t)step_k(kind) /
+                               (uint32_t)layout->full.k};
     FloatTile totals;
     TILE(r, v, shape) totals[r][v] = splat(0);
     /* Vectors of one strip lie a constant distance apart, which spares registers. */
@@ -136,10 +142,10 @@ INLINE void gemv(const Class *c, Shape shape, const Task *task, const Packed *fi
         w[v].column += (size_t)in_strip * LANES;
     }
     for (size_t span = 0; span < layout->spans; span++) {
-        SplitCodes split;
+        SplitRow split[GEMV_ROWS];
         if (span + 1 == layout->spans) s.info.shape = layout->last;
         s.x = (const Int8Span *)(const void *)(task->prepared + span * task->span_stride);
-        s.codes = codes_of(kind.form, shape.rows, s.x, &split);
+        s.codes = codes_of(kind.form, shape.rows, s.x, split);
         add_packed_span(c, kind, shape, &s, totals);
         UNROLLED(v, shape.vectors) w[v].span += s.info.shape.bytes;
     }
@@ -147,8 +153,9 @@ INLINE void gemv(const Class *c, Shape shape, const Task *task, const Packed *fi
 }
 
 #define DEFINE_GEMV(name, rows, vectors)                                                           \
-    static void gemv##rows##x##vectors##_##name(const Task *task, const Packed *first, size_t lead, vfloat *tile) { \
-        gemv(&CLASSES[CLASS_##name], (Shape){rows, vectors}, task, first, lead, tile);                       \
+    static void gemv##rows##x##vectors##_##name(const Task *task, const Packed *first,             \
+                                                size_t lead, vfloat *tile) {                       \
+        gemv(&CLASSES[CLASS_##name], (Shape){rows, vectors}, task, first, lead, tile);             \
     }
 #define DEFINE_GEMVS(name, ...) FOR_EACH_GEMV_SHAPE(DEFINE_GEMV, name)
 FOR_EACH_CLASS(DEFINE_GEMVS)
@@ -161,16 +168,20 @@ enum { GEMV_SHAPE_COUNT = sizeof GEMV_SHAPES / sizeof *GEMV_SHAPES };
 #define GEMV_ROW(name, ...) {FOR_EACH_GEMV_SHAPE(GEMV_ENTRY, name)},
 static Gemv *const GEMVS[CLASS_COUNT][GEMV_SHAPE_COUNT] = {FOR_EACH_CLASS(GEMV_ROW)};
 
-/* The shape that has room for `rows` with at most one to spare, or else the tallest below them. */
-static size_t gemv_shape_for(size_t rows) {
-    size_t i = GEMV_SHAPE_COUNT - 1;
-    while ((size_t)GEMV_SHAPES[i].rows > rows + 1 || (i && (size_t)GEMV_SHAPES[i - 1].rows >= rows))
-        i--;
+/* The list's first shape that fills its tile, but for one row at most; shapes come tallest first.
+ * A tile wider than the task would repeat its columns, so where a vector is a whole strip, the list
+ * ends in shapes for a lone one. */
+static size_t gemv_shape_for(size_t rows, size_t strips) {
+    const bool narrow = strips == 1 && VECTORS_PER_STRIP == 1;
+    size_t i = 0;
+    while ((size_t)GEMV_SHAPES[i].rows > rows + (rows > 2) ||
+           (narrow && GEMV_SHAPES[i].vectors > 1))
+        i++;
     return i;
 }
 
-/* How far ahead of itself each of a tile's streams asks for memory. Where memory is the limit, AMD's
- * own prefetchers are a third faster if ours only put their reads in order. */
+/* How far ahead of itself each of a tile's streams asks for memory. Where memory is the limit,
+ * AMD's own prefetchers are a third faster if ours only put their reads in order. */
 static size_t lead_of(const Layout *layout, Shape shape) {
     const bool bound = 8 * shape.rows <= MEMORY_BOUND_ROWS * layout->encoding.bits;
     return (bound && lowgemm_is_amd() ? 512 : 4096) / (size_t)strips_of(shape);
@@ -219,7 +230,7 @@ static void start_streams(const Task *task, Shape shape) {
 
 /* Rows that fit no one shape take turns on a few strips, which the first turn leaves in cache. */
 static void gemv_kernel(const Task *task) {
-    const Shape first = GEMV_SHAPES[gemv_shape_for(task->rows)];
+    const Shape first = GEMV_SHAPES[gemv_shape_for(task->rows, task->strips)];
     const size_t streams = (size_t)strips_of(first), stride = task->strips * STRIP;
     const size_t step = (size_t)first.rows >= task->rows ? staggered(task->strips, streams)
                                                          : MAX_TILE_VECTORS / VECTORS_PER_STRIP;
@@ -230,7 +241,7 @@ static void gemv_kernel(const Task *task) {
         turn.totals += strip * STRIP;
         start_streams(&turn, first);
         for (size_t left = task->rows; left; left -= turn.rows) {
-            const size_t index = gemv_shape_for(left);
+            const size_t index = gemv_shape_for(left, turn.strips);
             turn.rows = smaller(left, (size_t)GEMV_SHAPES[index].rows);
             run_gemv_shape(&turn, index, stride);
             turn.prepared += turn.rows * sizeof(Int8Span);

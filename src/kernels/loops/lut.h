@@ -115,7 +115,8 @@ static void lut_pass(Pass *pass) {
 
 /* Tables are large, so the next span's are fetched a chunk's worth at a time. */
 static void lut_kernel(const Task *task) {
-    run_passes(task, LUT_VECTORS, sizeof(LutSpan), sizeof(LutSpan) / (SPAN / 32), lut_pass);
+    const size_t row_bytes = outgrows_l2(task, sizeof(LutSpan)) ? sizeof(LutSpan) : 0;
+    run_passes(task, LUT_VECTORS, row_bytes / (SPAN / 32), lut_pass);
 }
 
 #define LUT_KERNEL(needs)                                                                          \

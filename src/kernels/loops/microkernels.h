@@ -59,8 +59,8 @@ INLINE void multiply_tiles(Kind kind, Shape shape, Pass *pass, const Slab *slab)
     const Int8Span *x = pass->prepared, *end = x + pass->rows;
     Lookahead ahead = pass->ahead;
     for (float *totals = pass->totals; x < end; x += shape.rows, totals += shape.rows * stride) {
-        SplitCodes split;
-        const Codes codes = codes_of(kind.form, shape.rows, x, &split);
+        SplitRow split[TILE_ROWS];
+        const Codes codes = codes_of(kind.form, shape.rows, x, split);
         FloatTile held;
         fetch_next_rows(pass, shape.rows);
         if (holds_totals(kind, shape)) load_totals(shape, shape.vectors, totals, stride, held);
@@ -74,7 +74,8 @@ INLINE void multiply_tiles(Kind kind, Shape shape, Pass *pass, const Slab *slab)
                 look_ahead(&ahead, shape.vectors, 3);
                 add_slab_step(kind, shape, slab, x, codes, step++, dots);
             } while (kind.block != step_k(kind) && step < last);
-            add_slab_block(kind, shape, slab, x, block++, dots, (Totals){holds_totals(kind, shape), held, totals, stride});
+            add_slab_block(kind, shape, slab, x, block++, dots,
+                           (Totals){holds_totals(kind, shape), held, totals, stride});
         } while (!kind.sub_block && step < steps);
         if (holds_totals(kind, shape)) store_totals(shape, shape.vectors, totals, stride, held);
     }
@@ -89,7 +90,8 @@ INLINE void microkernel(Kind kind, Pass *pass, const Slab *slab) {
         multiply_tiles(kind, (Shape){rows, VECTORS_PER_STRIP}, pass, slab);
 }
 _Static_assert(ROW_STEP % TILE_ROWS == 0 && ROW_STEP % RUN_TILE_ROWS == 0,
-               "tiles must fill a step");
+               "tiles must fill a step of rows");
+_Static_assert((int)RUN_TILE_ROWS <= TILE_ROWS, "no tile may be taller than TILE_ROWS");
 
 /* clang-format off */
 /*    name                      form          block       sub run correction */

@@ -39,14 +39,18 @@ INLINE void fetch_next_rows(Pass *pass, int rows) {
     for (pass->next_rows = end; at < end; at += LINE) PREFETCH_TO_L2(at);
 }
 
-/* Spans are the outer loop, so that a span's activations stay in L2 for all of the task's panels.
- * `row_bytes` is how much of each row's next span fetch_next_rows() is to ask for. */
-static void run_passes(const Task *task, size_t panel_vectors, size_t prepared_bytes, size_t row_bytes,
+/* Whether a task's rows, at `span_bytes` a span, fall out of the L2 cache before the next task. */
+static bool outgrows_l2(const Task *task, size_t span_bytes) {
+    return task->rows * task->layout->spans * span_bytes > lowgemm_l2_bytes();
+}
+
+/* Spans are the outer loop, so that a span's activations stay in cache for all of the task's
+ * panels. `row_bytes` is how much of each row's next span fetch_next_rows() is to ask for. */
+static void run_passes(const Task *task, size_t panel_vectors, size_t row_bytes,
                        void (*multiply)(Pass *pass)) {
     const Layout *layout = task->layout;
     size_t vectors = task->strips * VECTORS_PER_STRIP, stride = task->strips * STRIP;
     memset(task->totals, 0, round_up(task->rows, ROW_STEP) * stride * sizeof *task->totals);
-    if (task->rows * layout->spans * prepared_bytes <= lowgemm_l2_bytes()) row_bytes = 0;
     Pass pass = {.layout = layout,
                  .rows = task->rows,
                  .totals_stride = stride,

@@ -7,21 +7,23 @@
 
 typedef struct {
     vint values[SLAB_HALVES * SPAN / 4][PANEL_VECTORS]; /* [quad][half], in the order of use */
-    vfloat scales[MAX_BLOCKS][PANEL_VECTORS];
+    /* A block with sub-blocks is its span's only one, which leaves room for their numbers. */
     union {
-        vfloat offsets[MAX_BLOCKS][PANEL_VECTORS];
-        struct { /* a block with sub-blocks is the span's only one */
-            vfloat first_offsets[PANEL_VECTORS];
-            vint side_pairs[MAX_BLOCKS / 2][PANEL_VECTORS];
-        };
-    };
-    union {
-        vint starts[MAX_BLOCKS][PANEL_VECTORS]; /* of each block's sum, for SIGNED_BYTES */
+        vfloat scales[MAX_BLOCKS][PANEL_VECTORS];
         struct {
-            vint first_starts[PANEL_VECTORS];
+            vfloat only_scales[PANEL_VECTORS];
             vint multipliers[MAX_BLOCKS][PANEL_VECTORS];
         };
     };
+    union {
+        vfloat offsets[MAX_BLOCKS][PANEL_VECTORS];
+        struct {
+            vfloat only_offsets[PANEL_VECTORS];
+            vint side_pairs[MAX_BLOCKS / 2][PANEL_VECTORS];
+        };
+    };
+    /* Of each block's sum, for SIGNED_BYTES. No tier takes both those and WORDS. */
+    vint starts[SLAB_HALVES == 1 ? MAX_BLOCKS : 1][PANEL_VECTORS];
 } Slab;
 
 /* Adds the product of a slab with all of a pass's rows to their totals. */

@@ -66,9 +66,9 @@ INLINE void unpack_block(const Class *c, Kind kind, const SpanInfo *info, Packed
         UNROLLED(i, step / group) {
             const size_t sub = first / (size_t)group + (size_t)i;
             const vint sub_scale = c->sub_block ? packed_sub_scale(c, info, w, sub) : splat_int(1);
-            vint excess =
-                unpack_quads(c, kind, info, packed_lines(c, info, w, first), i * group / 4, group / 4, zero, sub_scale,
-                             slab->values + first / 4 * value_halves(kind.form), v);
+            vint excess = unpack_quads(c, kind, info, packed_lines(c, info, w, first),
+                                       i * group / 4, group / 4, zero, sub_scale,
+                                       slab->values + first / 4 * value_halves(kind.form), v);
             if (c->sub_block && kind.run) {
                 slab->multipliers[sub][v] = multiplier_of(kind, sub_scale);
                 excess *= sub_scale;

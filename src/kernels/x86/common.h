@@ -22,7 +22,7 @@ typedef __m512i Ints;
 typedef __m512 Floats;
 #endif
 
-/* The even or the odd lanes of a, then of b. Each width has its own. */
+/* Each width defines these. The first gives the even or the odd lanes of a, then of b. */
 INLINE vint alternate_lanes(vint a, vint b, int odd);
 INLINE vint load_u16(const void *from);
 

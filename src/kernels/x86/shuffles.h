@@ -29,8 +29,9 @@ INLINE vint zip_bytes(vint a, vint b, int half) {
 
 /* Shuffles within each lane: `pattern` names its bytes 0 to 3, and 0x80 gives a zero. */
 INLINE vint shuffle_lanes(vint v, uint32_t pattern) {
-    static const uint32_t FIRST_BYTES[16] = {0, 0x04040404, 0x08080808, 0x0c0c0c0c, 0, 0x04040404, 0x08080808, 0x0c0c0c0c, 0, 0x04040404, 0x08080808, 0x0c0c0c0c, 0, 0x04040404, 0x08080808, 0x0c0c0c0c};
-    return shuffle_bytes(v, load_int(FIRST_BYTES) + pattern);
+    vint indexes;
+    UNROLLED(lane, LANES) indexes[lane] = pattern + 0x04040404U * (uint32_t)(lane % 4);
+    return shuffle_bytes(v, indexes);
 }
 
 INLINE vint byte_of_lanes(vint v, int byte) {

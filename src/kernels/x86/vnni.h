@@ -39,7 +39,7 @@ INLINE Kind gemv_kind(const Class *c, Shape shape) {
     return kind;
 }
 
-INLINE Codes codes_of(Form form, int rows, const Int8Span *x, SplitCodes *split) {
+INLINE Codes codes_of(Form form, int rows, const Int8Span *x, SplitRow *split) {
     (void)form, (void)rows, (void)split;
     return (Codes){x->codes, sizeof *x};
 }

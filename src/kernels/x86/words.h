@@ -7,12 +7,12 @@
 #include "kernels/x86/common.h"
 
 /* WORDS: the even k, then the odd. NIBBLE_RUNS: x = low + 16 * high, both within [-8, 8]. */
-INLINE Codes codes_of(Form form, int rows, const Int8Span *x, SplitCodes *split) {
+INLINE Codes codes_of(Form form, int rows, const Int8Span *x, SplitRow *split) {
     if (activation_halves(form) == 1) return (Codes){x->codes, sizeof *x};
     ROLLED for (int r = 0; r < rows; r++) UNROLLED(i, SPAN / (4 * LANES)) {
         const size_t k = (size_t)i * 4 * LANES;
         const vint codes = load_int(x[r].codes + k);
-        int8_t(*halves)[SPAN] = split->bytes[r];
+        int8_t(*halves)[SPAN] = split[r].halves;
         if (form == WORDS) {
             store_int(halves[0] + k, (vint)((vsigned_words)((vwords)codes << 8) >> 8));
             store_int(halves[1] + k, (vint)((vsigned_words)codes >> 8));
@@ -22,7 +22,7 @@ INLINE Codes codes_of(Form form, int rows, const Int8Span *x, SplitCodes *split)
             store_int(halves[1] + k, (vint)(((vsigned_bytes)codes >> 4) - (low < 0)));
         }
     }
-    return (Codes){(const int8_t *)split->bytes, sizeof split->bytes[0]};
+    return (Codes){(const int8_t *)split, sizeof *split};
 }
 
 INLINE vint arrange_values(Form form, vint values, int half) {
