@@ -30,7 +30,8 @@ function(lowgemm_tier name)
         # These take a quarter of the build's time, and find nothing in loops unrolled by hand.
         target_compile_options(lowgemm_${name} PRIVATE -fno-tree-pre -fno-tree-vrp -fno-gcse
           -fno-tree-dominator-opts -fno-thread-jumps -fno-rerun-cse-after-loop -fno-schedule-insns2
-          -fno-expensive-optimizations)
+          -fno-expensive-optimizations -fno-code-hoisting -fno-tree-tail-merge -fno-crossjumping
+          -fno-tree-slsr -fno-tree-bit-ccp -fno-dse -fno-store-merging -fno-ipa-icf)
         if(name MATCHES vnni)
           # And this gives each of vpdpbusd's sums a second register, where it lives through a loop.
           target_compile_options(lowgemm_${name} PRIVATE -fno-tree-coalesce-vars)

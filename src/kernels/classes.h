@@ -71,9 +71,9 @@ INLINE bool has_minimum(const Class *c) {
     return c->scaling == MINIMUM || c->scaling == SUB_MINIMUM;
 }
 
-/* Only plain codes of 2, 4 and 8 bits can have a stored zero point. */
-INLINE bool has_constant_offset(const Class *c) {
-    return !has_minimum(c) && (c->sub_block || has_table(c) || 8 % c->bits);
+/* Only plain codes of 2, 4 and 8 bits have a choice of types for their scales and zero points. */
+INLINE bool is_plain(const Class *c) {
+    return c->scaling == ZERO_POINT && !has_table(c) && 8 % c->bits == 0;
 }
 
 /* A sub-scale and a sub-minimum of 4 bits lie in the nibbles of one byte. */

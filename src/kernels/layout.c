@@ -8,10 +8,11 @@ static bool class_fits(const Class *c, const Encoding *encoding) {
     bool block_fits =
         c->block == LONG_BLOCK ? encoding->block % step_of(c) == 0 : encoding->block == c->block;
     /* Kernels count on this for constants; only the ternary types have another. */
-    bool centred = encoding->offsets == STORED_CONSTANT && (has_constant_offset(c) || c->bits > 2);
+    bool centred = encoding->offsets == STORED_CONSTANT && (!is_plain(c) || c->bits > 2);
     return c->bits == encoding->bits && c->value_bits == value_bits && block_fits &&
            c->scaling == encoding->scaling && c->sub_block == encoding->sub_block &&
-           (!has_constant_offset(c) || encoding->offsets == STORED_CONSTANT) &&
+           (is_plain(c) ||
+            (encoding->scales == fixed_scales(c) && encoding->offsets == fixed_offsets(c))) &&
            (!centred || encoding->constant_offset == 1 << (value_bits - 1));
 }
 

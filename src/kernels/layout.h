@@ -41,6 +41,15 @@ INLINE lowgemm_type type_of_storage(Storage storage) {
     return storage < STORED_F32 ? LOWGEMM_PACKED : (lowgemm_type)(storage - STORED_F32);
 }
 
+/* How a class that is not plain stores its numbers. Its loops then need no branch for them. */
+INLINE Storage fixed_scales(const Class *c) {
+    return has_table(c) && c->value_bits == 5 ? STORED_EXPONENT : STORED_F16;
+}
+
+INLINE Storage fixed_offsets(const Class *c) {
+    return has_minimum(c) ? STORED_F16 : STORED_CONSTANT;
+}
+
 /* What a format says about its weights. */
 typedef struct {
     int bits;

@@ -7,7 +7,7 @@
 
 /* Each case is a constant, so that microkernels which no class uses are never compiled. */
 INLINE Microkernel *microkernel_for(const Class *c, Storage offsets) {
-    if (has_constant_offset(c) || has_minimum(c) || offsets == STORED_CONSTANT)
+    if (!is_plain(c) || offsets == STORED_CONSTANT)
         return microkernel_of(slab_kind(c, STORED_CONSTANT));
     if (offsets == STORED_PACKED) return microkernel_of(slab_kind(c, STORED_PACKED));
     return microkernel_of(slab_kind(c, STORED_F32));

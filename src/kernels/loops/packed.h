@@ -25,8 +25,8 @@ INLINE SpanInfo span_info(const Class *c, const Layout *layout, size_t span) {
                      .shape = *shape_of_span(layout, span),
                      .block = (size_t)(c->block == LONG_BLOCK ? encoding->block : c->block),
                      .scale_shift = c->bits == 2 && c->block == 32 ? encoding->scale_shift : 0,
-                     .scales = encoding->scales,
-                     .offsets = encoding->offsets};
+                     .scales = is_plain(c) ? encoding->scales : fixed_scales(c),
+                     .offsets = is_plain(c) ? encoding->offsets : fixed_offsets(c)};
     if (has_table(c)) info.table = load_table(encoding->table);
     return info;
 }
@@ -93,9 +93,9 @@ INLINE vint packed_zero_point(const Class *c, const SpanInfo *info, Packed w, si
 
 INLINE void packed_offsets(const Class *c, const SpanInfo *info, const Packed *w, int vectors,
                            size_t block, vfloat *offsets) {
-    if (has_constant_offset(c) || (!has_minimum(c) && info->offsets == STORED_CONSTANT))
+    if (info->offsets == STORED_CONSTANT)
         UNROLLED(v, vectors) offsets[v] = info->constant_offset;
-    else if (!has_minimum(c) && info->offsets == STORED_PACKED)
+    else if (info->offsets == STORED_PACKED)
         UNROLLED(v, vectors) offsets[v] = to_float(packed_zero_point(c, info, w[v], block));
     else
         packed_numbers(info->offsets, w, vectors, info->shape.offsets_at, block, offsets);

@@ -80,20 +80,11 @@ static void run_passes(const Task *task, size_t panel_vectors, size_t row_bytes,
     }
 }
 
-INLINE void unpack_known_scales(const Class *c, SpanInfo info, Storage known, const Packed *w,
-                                int vectors, vfloat *scales) {
-    info.scales = known;
-    for (size_t b = 0; b < info.shape.blocks; b++, scales += vectors)
-        packed_scales(c, &info, w, vectors, b, scales);
-}
-
-/* Writes scales[block][vectors]. The usual kinds of storage get loops without a branch. */
+/* These two write [block][vectors]. */
 INLINE void unpack_scales(const Class *c, const SpanInfo *info, const Packed *w, int vectors,
                           vfloat *scales) {
-    if (info->scales == STORED_F16)
-        unpack_known_scales(c, *info, STORED_F16, w, vectors, scales);
-    else
-        unpack_known_scales(c, *info, info->scales, w, vectors, scales);
+    for (size_t b = 0; b < info->shape.blocks; b++, scales += vectors)
+        packed_scales(c, info, w, vectors, b, scales);
 }
 
 INLINE void unpack_offsets(const Class *c, const SpanInfo *info, const Packed *w, int vectors,

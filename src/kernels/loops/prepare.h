@@ -184,7 +184,8 @@ static void quantize_span(const float *x, size_t block, bool two_terms, Int8Span
         quantize_blocks(x, 16, 16, two_terms, spans);
     else if (block == 32)
         quantize_blocks(x, 32, 32, two_terms, spans);
-    else if (block == SPAN)
+    else if (block == SPAN &&
+             LANES > 4) /* narrow vectors make each copy long, and it saves little */
         quantize_blocks(x, SPAN, 32, two_terms, spans);
     else
         quantize_blocks(x, block, 32, two_terms, spans);

@@ -18,8 +18,7 @@ INLINE bool folds_sub_scales(const Class *c, Kind kind) {
 /* The integer that a signed form takes from each of a block's values, in every lane. */
 INLINE vint zero_of_block(const Class *c, Form form, const SpanInfo *info, Packed w, size_t block) {
     if (has_minimum(c)) return splat_int(0);
-    if (has_constant_offset(c) || info->offsets == STORED_CONSTANT)
-        return round_to_int(info->constant_offset);
+    if (info->offsets == STORED_CONSTANT) return round_to_int(info->constant_offset);
     if (form == SIGNED_BYTES && c->value_bits == 8) return splat_int(128);
     return info->offsets == STORED_PACKED ? packed_zero_point(c, info, w, block) : splat_int(0);
 }
@@ -98,7 +97,7 @@ INLINE void unpack_numbers(const Class *c, Kind kind, const SpanInfo *info, cons
 
 INLINE void unpack(const Class *c, const Pass *pass, Slab *slab) {
     const SpanInfo info = span_info(c, pass->layout, pass->span);
-    const Kind kind = slab_kind(c, has_constant_offset(c) ? STORED_CONSTANT : info.offsets);
+    const Kind kind = slab_kind(c, info.offsets);
     unpack_numbers(c, kind, &info, pass->weights, slab);
     ROLLED for (int v = 0; v < pass->vectors; v++) {
         const Packed w = pass->weights[v];
