@@ -27,11 +27,10 @@ function(lowgemm_tier name)
       if(CMAKE_C_COMPILER_ID STREQUAL GNU)
         # These two move a tile's additions away from their products, which then spill.
         target_compile_options(lowgemm_${name} PRIVATE -fno-tree-reassoc -fno-tree-ter)
-        # These take a quarter of the build's time, and find nothing in loops unrolled by hand.
-        target_compile_options(lowgemm_${name} PRIVATE -fno-tree-pre -fno-tree-vrp -fno-gcse
-          -fno-tree-dominator-opts -fno-thread-jumps -fno-rerun-cse-after-loop -fno-schedule-insns2
-          -fno-expensive-optimizations -fno-code-hoisting -fno-tree-tail-merge -fno-crossjumping
-          -fno-tree-slsr -fno-tree-bit-ccp -fno-dse -fno-store-merging -fno-ipa-icf)
+        # These cost build time, and find nothing in loops that are unrolled by hand.
+        target_compile_options(lowgemm_${name} PRIVATE -fno-expensive-optimizations -fno-tree-pre
+          -fno-code-hoisting -fno-tree-tail-merge -fno-crossjumping -fno-tree-slsr -fno-tree-bit-ccp
+          -fno-dse -fno-store-merging -fno-ipa-icf -fno-schedule-insns2)
         if(name MATCHES vnni)
           # And this gives each of vpdpbusd's sums a second register, where it lives through a loop.
           target_compile_options(lowgemm_${name} PRIVATE -fno-tree-coalesce-vars)

@@ -32,7 +32,8 @@ INLINE void unpack_bytes(const Class *c, const Pass *pass, ByteSlab *slab) {
             vint values[8];
             const uint8_t *lines = packed_lines(c, &info, w, 32 * chunk);
             UNROLLED(quad, 8) values[quad] = packed_values(c, &info, lines, quad);
-            UNROLLED(quad, 8) (slab->values + 8 * chunk)[quad][v] = values[quad];
+            vint *to = (vint *)(slab->values + 8 * chunk) + v;
+            UNROLLED(quad, 8) to[quad * FP32_VECTORS] = values[quad];
         }
     }
 }

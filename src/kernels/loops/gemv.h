@@ -232,14 +232,15 @@ static void start_streams(const Task *task, Shape shape) {
 static void gemv_kernel(const Task *task) {
     const Shape first = GEMV_SHAPES[gemv_shape_for(task->rows, task->strips)];
     const size_t streams = (size_t)strips_of(first), stride = task->strips * STRIP;
-    const size_t step = (size_t)first.rows >= task->rows ? staggered(task->strips, streams)
-                                                         : MAX_TILE_VECTORS / VECTORS_PER_STRIP;
+    const size_t step = (size_t)first.rows >= task->rows  ? staggered(task->strips, streams)
+                        : task->rows % (size_t)first.rows ? MAX_TILE_VECTORS / VECTORS_PER_STRIP
+                                                          : streams;
     for (size_t strip = 0; strip < task->strips; strip += step) {
         Task turn = *task;
         turn.packed += strip * task->layout->strip_bytes;
         turn.strips = smaller(step, task->strips - strip);
         turn.totals += strip * STRIP;
-        start_streams(&turn, first);
+        if (strip == 0 || streams > 1) start_streams(&turn, first); /* one stream just runs on */
         for (size_t left = task->rows; left; left -= turn.rows) {
             const size_t index = gemv_shape_for(left, turn.strips);
             turn.rows = smaller(left, (size_t)GEMV_SHAPES[index].rows);

@@ -53,7 +53,8 @@ static void unpack_lut_slab(const Pass *pass, LutSlab *slab) {
             vint indexes[4];
             derive_indexes(load_int(a.span + 4 * a.column + at),
                            load_int(b.span + 4 * b.column + at), indexes);
-            UNROLLED(i, 4) (slab->indexes + 4 * line)[i][p] = indexes[i];
+            vint *to = (vint *)(slab->indexes + 4 * line) + p;
+            UNROLLED(i, 4) to[i * LUT_PAIRS] = indexes[i];
         }
     }
 }

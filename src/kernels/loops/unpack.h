@@ -38,8 +38,7 @@ INLINE vint fold_values(const Class *c, Kind kind, vint values, vint zero, vint 
 /* Unpacks `count` quads of `lines` from `quad` on, which share a sub-scale if there is one. Returns
  * their excess: see finish_slab_quads(). */
 INLINE vint unpack_quads(const Class *c, Kind kind, const SpanInfo *info, const uint8_t *lines,
-                         int quad, int count, vint zero, vint sub_scale, vint (*to)[PANEL_VECTORS],
-                         int v) {
+                         int quad, int count, vint zero, vint sub_scale, vint *to) {
     const int halves = value_halves(kind.form);
     vint quads[16];
     UNROLLED(i, count) {
@@ -51,32 +50,39 @@ INLINE vint unpack_quads(const Class *c, Kind kind, const SpanInfo *info, const 
         }
     }
     const vint excess = finish_slab_quads(kind.form, quads, count * halves);
-    UNROLLED(i, count * halves) to[quad * halves + i][v] = quads[i];
+    UNROLLED(i, count * halves) to[(quad * halves + i) * PANEL_VECTORS] = quads[i];
     return excess;
 }
 
-/* One block of one vector of columns: k in [first, end). */
-INLINE void unpack_block(const Class *c, Kind kind, const SpanInfo *info, Packed w, size_t block,
-                         size_t first, size_t end, Slab *slab, int v) {
+/* The values of vector `v` of the panel, with their blocks' starts and their runs' multipliers. */
+INLINE void unpack_vector(const Class *c, Kind kind, const SpanInfo *info, Packed w, int v,
+                          Slab *slab) {
     const int step = c->block == 16 ? 16 : 32, group = c->sub_block ? c->sub_block : step;
-    vint zero = twice_in_lane(zero_of_block(c, kind.form, info, w, block)), start = splat_int(0);
-    if (kind.form != WORDS) zero |= zero << 8;
-    do {
-        UNROLLED(i, step / group) {
-            const size_t sub = first / (size_t)group + (size_t)i;
-            const vint sub_scale = c->sub_block ? packed_sub_scale(c, info, w, sub) : splat_int(1);
-            vint excess = unpack_quads(c, kind, info, packed_lines(c, info, w, first),
-                                       i * group / 4, group / 4, zero, sub_scale,
-                                       slab->values + first / 4 * value_halves(kind.form), v);
-            if (c->sub_block && kind.run) {
-                slab->multipliers[sub][v] = multiplier_of(kind, sub_scale);
-                excess *= sub_scale;
+    const uint8_t *lines = packed_lines(c, info, w, 0);
+    const uint8_t *end = packed_lines(c, info, w, info->shape.k);
+    vint *to = (vint *)slab->values + v;
+    for (size_t block = 0, sub = 0; lines < end; block++) {
+        vint zero = twice_in_lane(zero_of_block(c, kind.form, info, w, block));
+        if (kind.form != WORDS) zero |= zero << 8;
+        vint start = splat_int(0);
+        size_t steps = info->block / (size_t)step;
+        do {
+            UNROLLED(i, step / group) {
+                const vint sub_scale = c->sub_block ? packed_sub_scale(c, info, w, sub) : zero;
+                vint excess = unpack_quads(c, kind, info, lines, i * group / 4, group / 4, zero,
+                                           sub_scale, to);
+                if (c->sub_block && kind.run) {
+                    slab->multipliers[sub][v] = multiplier_of(kind, sub_scale);
+                    excess *= sub_scale;
+                }
+                start -= excess;
+                sub++;
             }
-            start -= excess;
-        }
-        first += (size_t)step;
-    } while (c->block != step && first < end);
-    if (kind.form == SIGNED_BYTES) slab->starts[block][v] = start;
+            lines += step * c->bits * STRIP / 8;
+            to += step / 4 * value_halves(kind.form) * PANEL_VECTORS;
+        } while (c->block != step && --steps && lines < end);
+        if (kind.form == SIGNED_BYTES) slab->starts[block][v] = start;
+    }
 }
 
 INLINE void unpack_numbers(const Class *c, Kind kind, const SpanInfo *info, const Packed *w,
@@ -99,12 +105,8 @@ INLINE void unpack(const Class *c, const Pass *pass, Slab *slab) {
     const SpanInfo info = span_info(c, pass->layout, pass->span);
     const Kind kind = slab_kind(c, info.offsets);
     unpack_numbers(c, kind, &info, pass->weights, slab);
-    ROLLED for (int v = 0; v < pass->vectors; v++) {
-        const Packed w = pass->weights[v];
-        for (size_t block = 0, first = 0; block < info.shape.blocks; block++, first += info.block)
-            unpack_block(c, kind, &info, w, block, first, smaller(first + info.block, info.shape.k),
-                         slab, v);
-    }
+    ROLLED for (int v = 0; v < pass->vectors; v++)
+        unpack_vector(c, kind, &info, pass->weights[v], v, slab);
 }
 
 #endif
