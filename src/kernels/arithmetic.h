@@ -104,7 +104,7 @@ typedef struct {
     _Alignas(LINE) int8_t halves[2][SPAN];
 } SplitRow;
 
-/* ---- Each tier's primitives.h defines these. ---- */
+/* ---- Each tier's primitives.h defines these, and FOR_EACH_KIND: see kinds.h. ---- */
 
 INLINE Kind slab_kind(const Class *c, Storage offsets);
 INLINE Kind gemv_kind(const Class *c, Shape shape);

@@ -4,6 +4,8 @@
 
 #include "kernels/arm/common.h"
 
+#define FOR_EACH_KIND(X) SIGNED_BYTE_KINDS(X)
+
 INLINE Kind slab_kind(const Class *c, Storage offsets) {
     return folded_kind(c, SIGNED_BYTES, offsets);
 }

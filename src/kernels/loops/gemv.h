@@ -65,17 +65,15 @@ INLINE void add_packed_quads(const Class *c, Kind kind, Shape shape, const Strea
 
 INLINE void add_packed_step(const Class *c, Kind kind, Shape shape, const Streams *s, size_t step,
                             IntTile dots) {
-    if (!kind.run) {
-        add_packed_quads(c, kind, shape, s, step, 0, step_k(kind) / 4, dots, NULL);
-        return;
-    }
-    const int tiles = kind.form == NIBBLE_RUNS ? 2 : 1;
-    UNROLLED(run, step_k(kind) / kind.run) {
+    const int run_k = kind.run ? kind.run : step_k(kind), tiles = kind.form == NIBBLE_RUNS ? 2 : 1;
+    UNROLLED(run, step_k(kind) / run_k) {
         const size_t sub = sub_block_of_run(kind, step, run);
         IntTile sums[2];
-        UNROLLED(half, tiles) start_runs(kind, shape, s->x, sub, sums[half]);
-        add_packed_quads(c, kind, shape, s, step, run * kind.run / 4, kind.run / 4, sums[0],
-                         sums[1]);
+        if (kind.run)
+            UNROLLED(half, tiles) start_runs(kind, shape, s->x, sub, sums[half]);
+        add_packed_quads(c, kind, shape, s, step, run * run_k / 4, run_k / 4,
+                         kind.run ? sums[0] : dots, sums[1]);
+        if (!kind.run) return;
         UNROLLED(v, shape.vectors) {
             const vint sub_scale =
                 c->sub_block ? packed_sub_scale(c, &s->info, s->w[v], sub) : splat_int(1);

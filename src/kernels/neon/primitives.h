@@ -7,6 +7,8 @@
 #include "kernels/arm/common.h"
 #include "kernels/loops/broadcast_quads.h"
 
+#define FOR_EACH_KIND(X) SIGNED_BYTE_KINDS(X) RUN_KINDS(X)
+
 INLINE Kind slab_kind(const Class *c, Storage offsets) {
     return c->value_bits == 8 ? folded_kind(c, SIGNED_BYTES, offsets) : stored_kind(c, RUNS);
 }

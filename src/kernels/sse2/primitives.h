@@ -39,6 +39,8 @@ INLINE vint twice_in_lane(vint v) {
     return (v & 0xffff) | v << 16;
 }
 
+#define FOR_EACH_KIND(X) WORD_KINDS(X)
+
 INLINE Kind slab_kind(const Class *c, Storage offsets) {
     return folded_kind(c, WORDS, offsets);
 }

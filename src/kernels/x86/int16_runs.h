@@ -43,6 +43,8 @@ static void start_centred_runs(Int8Span *span, size_t block) {
     if (block == 32) start_runs_of(32, 16, span);
 }
 
+#define FOR_EACH_KIND(X) WORD_KINDS(X) RUN_KINDS(X)
+
 INLINE Kind slab_kind(const Class *c, Storage offsets) {
     return c->value_bits == 8 ? folded_kind(c, WORDS, offsets) : run_kind(c);
 }

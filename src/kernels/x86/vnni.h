@@ -27,6 +27,8 @@ static void start_centred_runs(Int8Span *span, size_t block) {
                   dot_words(load_u16(span->sums_of_16 + sub), splat_int((uint16_t)-32)));
 }
 
+#define FOR_EACH_KIND(X) SIGNED_BYTE_KINDS(X)
+
 INLINE Kind slab_kind(const Class *c, Storage offsets) {
     return folded_kind(c, SIGNED_BYTES, offsets);
 }
