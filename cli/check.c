@@ -163,7 +163,7 @@ static void check_matrix(Check *check, const Format *format, const Shape *shape,
     ((const size_t[]){__VA_ARGS__})[random_below(random, COUNT(((size_t[]){__VA_ARGS__})))]
 
 /* Sizes lie around those at which the kernels change: the columns of a strip, a panel and a task,
- * the k of a span, and the rows that stream or fill a tile or a task. */
+ * the k of a span, and the rows that gemv takes or that fill a tile or a task. */
 static Shape draw_shape(size_t round, Random *random) {
     Shape shape = {
         .fill = FILL_ODD, .distinct_rows = 3, .small_batches = {1, 2, 3, 4, 5, 6, 7, 8, 9}};
@@ -203,8 +203,8 @@ static Shape draw_shape(size_t round, Random *random) {
 static const Shape QUICK_SHAPES[] = {
     /* Every height of tile, and tails in N and K. */
     {67, 61, FILL_ODD, 3, {1, 2, 3, 4, 5, 6, 7, 8}, 25},
-    /* The largest sums, over more than a span, in each tier's widest and tallest tiles: those that
-     * stream up to 24 rows, and those for more. */
+    /* The largest sums, over more than a span, in each tier's widest and tallest tiles: gemv's, which
+     * take up to 24 rows, and the microkernels'. */
     {64, 260, FILL_EXTREME, 4, {1, 4, 6, 8}, 25},
 };
 

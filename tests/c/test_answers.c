@@ -3,7 +3,7 @@
 #include "bound.h"
 #include "cases.h"
 
-/* More than one strip, so that one row streams on every tier; and more rows than any streams. */
+/* More than one strip, so that one row takes a wide tile; and more rows than gemv ever takes. */
 enum { COLUMNS = 17, MANY_ROWS = 33 };
 static const size_t ROW_COUNTS[] = {1, MANY_ROWS};
 
