@@ -68,6 +68,7 @@ def test_the_whole_table_was_read():
     assert len(KNOWN) == SOURCE.read_text().count('{"') > 0
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("known", KNOWN, ids=lambda known: known.type)
 def test_ggml_gives_the_known_weights(known):
     assert ggml.block(known.type) == (known.weights, known.bytes)

@@ -43,7 +43,7 @@ INLINE vfloat add_block_to(vfloat total, Correction correction, vint dot, vint s
 typedef struct {
     bool held;
     vfloat (*registers)[MAX_TILE_VECTORS];
-    float *at;
+    float *memory;
     size_t stride;
 } Totals;
 
@@ -58,16 +58,16 @@ INLINE void add_block(Kind kind, Shape shape, const Int8Span *x, size_t block, I
     UNROLLED(r, shape.rows) {
         const BlockTotals a = totals_of_block(&x[r], (size_t)kind.block, block);
         UNROLLED(v, shape.vectors) {
-            float *at = totals.at + (size_t)r * totals.stride + (size_t)v * LANES;
+            const size_t at = (size_t)r * totals.stride + (size_t)v * LANES;
             vint dot = dots[r][v];
             KEEP(dot);
-            const vfloat total =
-                add_block_to(held ? totals.registers[r][v] : load_float(at), kind.correction, dot,
-                             has_sides(kind) ? sides[r][v] : dot, w->scales[v], w->offsets[v], a);
+            const vfloat total = add_block_to(
+                held ? totals.registers[r][v] : load_float(totals.memory + at), kind.correction,
+                dot, has_sides(kind) ? sides[r][v] : dot, w->scales[v], w->offsets[v], a);
             if (held)
                 totals.registers[r][v] = total;
             else
-                store_float(at, total);
+                store_float(totals.memory + at, total);
         }
     }
 }
