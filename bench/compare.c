@@ -85,11 +85,14 @@ static double speed_over_base(const Build *build, size_t rounds) {
 /* Turns are short, so that neighbouring ones meet the machine in the same state. */
 static double seconds_a_call(const Product *product) {
     const double start = seconds_now();
-    double elapsed = 0;
+    double elapsed;
     size_t calls = 0;
-    for (; elapsed < SHORTEST_TURN; elapsed = seconds_now() - start, calls++)
+    do {
         require(workload_run(&current->workload, product,
                              current->next_copy++ % current->workload.copies.count));
+        calls++;
+        elapsed = seconds_now() - start;
+    } while (elapsed < SHORTEST_TURN);
     return elapsed / (double)calls;
 }
 

@@ -203,8 +203,8 @@ static Shape draw_shape(size_t round, Random *random) {
 static const Shape QUICK_SHAPES[] = {
     /* Every height of tile, and tails in N and K. */
     {67, 61, FILL_ODD, 3, {1, 2, 3, 4, 5, 6, 7, 8}, 25},
-    /* The largest sums, over more than a span, in each tier's widest and tallest tiles: gemv's, which
-     * take up to 24 rows, and the microkernels'. */
+    /* The largest sums, over more than a span, in each tier's widest and tallest tiles: gemv's,
+     * which take up to 24 rows, and the microkernels'. */
     {64, 260, FILL_EXTREME, 4, {1, 4, 6, 8}, 25},
 };
 
