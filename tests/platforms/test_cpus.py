@@ -78,19 +78,26 @@ def test_emulated_cpu(cpu, checks, assert_same_bits):
         assert_same_bits(checked, *cpu.options)
 
 
-@pytest.mark.parametrize("build", X86)
-def test_avxvnni_by_trapping(build, native, assert_same_bits, tmp_path):
+def test_avxvnni_by_trapping(native, assert_same_bits, tmp_path):
     if "avx2" not in native.hashes:
         pytest.skip("the rest of the avxvnni tier needs a real AVX2 CPU")
-    program = link_command_with(
-        build, tmp_path / "lowgemm", "avxvnni_trap.c", "lowgemm_cpu_features"
-    )
-    output = run(program, "check", "--quick", "--isa", "avxvnni").stdout
-    checked = read_check(output)
-    assert checked.tier == "avxvnni"
-    assert_same_bits(checked)
-    trapped = int(re.search(r"emulated (\d+)", output)[1]) > 0
-    assert trapped == ("avxvnni" not in native.hashes)
+
+    def check(build):
+        folder = tmp_path / build
+        folder.mkdir()
+        program = link_command_with(
+            build, folder / "lowgemm", "avxvnni_trap.c", "lowgemm_cpu_features"
+        )
+        return run(program, "check", "--quick", "--isa", "avxvnni").stdout
+
+    with ThreadPoolExecutor() as pool:
+        outputs = list(pool.map(check, X86))
+    for output in outputs:
+        checked = read_check(output)
+        assert checked.tier == "avxvnni"
+        assert_same_bits(checked)
+        trapped = int(re.search(r"emulated (\d+)", output)[1]) > 0
+        assert trapped == ("avxvnni" not in native.hashes)
 
 
 def test_clang_build_on_this_cpu(native, assert_same_bits):
