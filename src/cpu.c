@@ -75,11 +75,18 @@ unsigned lowgemm_cpu_features(void) {
     return lowgemm_x86_features(&words);
 }
 
-bool lowgemm_is_amd(void) {
-    static _Atomic unsigned known;
-    unsigned vendor = atomic_load(&known), unused;
-    if (!vendor && __get_cpuid(0, &unused, &vendor, &unused, &unused)) atomic_store(&known, vendor);
-    return vendor == signature_AMD_ebx;
+/* AMD's own prefetchers are up to a third faster if ours do little more than put their reads in
+ * order. Its cores with AVX-512 need the least help. */
+size_t lowgemm_streaming_lead(void) {
+    static _Atomic size_t known;
+    size_t lead = atomic_load(&known);
+    if (lead) return lead;
+    unsigned vendor = 0, unused;
+    __get_cpuid(0, &unused, &vendor, &unused, &unused);
+    lead = USUAL_LEAD;
+    if (vendor == signature_AMD_ebx) lead = lowgemm_cpu_features() & CPU_AVX512 ? 512 : 2048;
+    atomic_store(&known, lead);
+    return lead;
 }
 
 #elif defined(__aarch64__) && defined(__linux__)
@@ -117,7 +124,7 @@ unsigned lowgemm_cpu_features(void) {
 #endif
 
 #if !defined(__x86_64__) || !defined(__GNUC__)
-bool lowgemm_is_amd(void) {
-    return false;
+size_t lowgemm_streaming_lead(void) {
+    return USUAL_LEAD;
 }
 #endif

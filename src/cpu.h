@@ -33,8 +33,9 @@ unsigned lowgemm_arm_features(uint64_t hwcap, uint64_t hwcap2);
 
 unsigned lowgemm_cpu_features(void);
 
-/* For tuning only. */
-bool lowgemm_is_amd(void);
+/* The bytes by which prefetches run ahead of a loop: usually, and where memory is its limit. */
+enum { USUAL_LEAD = 4096 };
+size_t lowgemm_streaming_lead(void);
 
 /* One core's L2 cache, or a usual size where the system does not say. */
 size_t lowgemm_l2_bytes(void);

@@ -86,11 +86,6 @@ INLINE int step_of(const Class *c) {
     return c->bits == 2 && c->block == LONG_BLOCK ? 64 : 32;
 }
 
-/* Codes of 3, 5 and 6 bits are stored as a low and a high bit field. */
-INLINE int low_bits_of(int bits) {
-    return bits == 8 ? 8 : bits >= 4 ? 4 : 2;
-}
-
 INLINE bool serves_lut(const Class *c) {
     return c->bits == 2 && c->scaling == ZERO_POINT && c->block != 16;
 }

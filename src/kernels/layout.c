@@ -45,18 +45,14 @@ bool lowgemm_plan_layout(const Encoding *encoding, size_t n, size_t k, Layout *l
     return true;
 }
 
-INLINE uint32_t read_field(const uint8_t *lines, int quad, int width) {
-    return load_raw(lines, (size_t)(quad * width / 8) * STRIP, 4) >> (quad * width % 8) &
-           field_mask(width);
-}
-
 INLINE void read_codes(const Class *c, const uint8_t *lines, uint8_t *codes, size_t count) {
-    int low = low_bits_of(c->bits);
     for (size_t k = 0; k < count; k += 32, lines += (size_t)c->bits * LINE)
         for (int quad = 0; quad < 8; quad++) {
-            uint32_t word = read_field(lines, quad, low);
-            if (c->bits > low)
-                word |= read_field(lines + (size_t)low * LINE, quad, c->bits - low) << low;
+            const QuadField f = field_of(c->bits, quad);
+            uint32_t word = load_raw(lines + f.at, 0, 4) >> f.shift & field_mask(f.width);
+            if (f.width < c->bits)
+                word |= (load_raw(lines + f.at + LINE, 0, 4) & field_mask(c->bits - f.width))
+                        << f.width;
             store_raw(codes + k, (size_t)quad, 4, word);
         }
 }

@@ -13,7 +13,7 @@
  *     4 bits, line 0:   | k0 k4 | k1 k5 | k2 k6 | k3 k7 |   next column ...
  *
  * So a shift and a mask give a vector with one column in each 32-bit lane and four consecutive k
- * in the lane's bytes. Codes of 3, 5 and 6 bits have their low bits' lines, then their high bits'.
+ * in the lane's bytes. A code of 3, 5 or 6 bits that does not fit goes on in the next line's byte.
  */
 #ifndef LOWGEMM_LAYOUT_H
 #define LOWGEMM_LAYOUT_H
@@ -86,6 +86,17 @@ INLINE size_t span_start(const Layout *layout, size_t strip, size_t span) {
 /* The lowest `width` bits of each of a column's four bytes. */
 INLINE uint32_t field_mask(int width) {
     return 0x01010101U * ((1U << width) - 1);
+}
+
+/* Where the codes of a quad start, and how many of their bits are in that line. */
+typedef struct {
+    size_t at;
+    int shift, width;
+} QuadField;
+
+INLINE QuadField field_of(int bits, int quad) {
+    const int shift = quad * bits % 8;
+    return (QuadField){(size_t)(quad * bits / 8) * LINE, shift, shift + bits > 8 ? 8 - shift : bits};
 }
 
 /* The span's k without the padding. */

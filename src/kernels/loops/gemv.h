@@ -178,11 +178,10 @@ static size_t gemv_shape_for(size_t rows, size_t strips) {
     return i;
 }
 
-/* How far ahead of itself each of a tile's streams asks for memory. Where memory is the limit,
- * AMD's own prefetchers are a third faster if ours only put their reads in order. */
+/* How far ahead of itself each of a tile's streams asks for memory. */
 static size_t lead_of(const Layout *layout, Shape shape) {
     const bool bound = 8 * shape.rows <= MEMORY_BOUND_ROWS * layout->encoding.bits;
-    return (bound && lowgemm_is_amd() ? 512 : 4096) / (size_t)strips_of(shape);
+    return (bound ? lowgemm_streaming_lead() : USUAL_LEAD) / (size_t)strips_of(shape);
 }
 
 /* Runs one shape over a task. The task is cut into as many regions as the tile has strips, so that

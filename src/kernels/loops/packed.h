@@ -31,14 +31,6 @@ INLINE SpanInfo span_info(const Class *c, const Layout *layout, size_t span) {
     return info;
 }
 
-/* Quad `quad` of a field of `width` bits, moved to bit `to` of each byte. */
-INLINE vint field_at(const uint8_t *lines, int quad, int width, int to) {
-    vint line = load_int(lines + (size_t)(quad * width / 8) * LINE);
-    int from = quad * width % 8;
-    if (width == 8) return line;
-    return (from >= to ? line >> (from - to) : line << (to - from)) & field_mask(width) << to;
-}
-
 /* Where the codes from `k` on lie. That must be the first k of a line. */
 INLINE const uint8_t *packed_lines(const Class *c, const SpanInfo *info, Packed w, size_t k) {
     return w.span + 4 * w.column + info->shape.codes_at + k * (size_t)(c->bits * STRIP / 8);
@@ -46,9 +38,11 @@ INLINE const uint8_t *packed_lines(const Class *c, const SpanInfo *info, Packed 
 
 /* The unsigned values of the `quad`th four k in `lines`. */
 INLINE vint packed_values(const Class *c, const SpanInfo *info, const uint8_t *lines, int quad) {
-    int low = low_bits_of(c->bits);
-    vint codes = field_at(lines, quad, low, 0);
-    if (c->bits > low) codes |= field_at(lines + (size_t)low * LINE, quad, c->bits - low, low);
+    const QuadField f = field_of(c->bits, quad);
+    vint codes = load_int(lines + f.at);
+    if (c->bits < 8) codes = codes >> f.shift & field_mask(f.width);
+    if (f.width < c->bits)
+        codes |= load_int(lines + f.at + LINE) << f.width & (field_mask(c->bits) - field_mask(f.width));
     return has_table(c) ? shuffle_bytes(info->table, codes) : codes;
 }
 

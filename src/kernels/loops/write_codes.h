@@ -17,22 +17,16 @@ INLINE void transpose_quads(const Span *columns, size_t first, vint *quads) {
     UNROLLED(i, LANES) quads[first + (size_t)i] = rows[i];
 }
 
-/* Stores bits [from, from + width) of a chunk's eight quads in `width` lines. */
-INLINE void write_field(const vint *quads, int from, int width, uint8_t *lines) {
-    const int per_line = 8 / width;
-    UNROLLED(line, width) {
-        vint word = splat_int(0);
-        UNROLLED(i, per_line)
-            word |= (quads[line * per_line + i] >> from & field_mask(width)) << i * width;
-        store_int(lines + (size_t)line * LINE, word);
-    }
-}
-
 INLINE void write_chunks(int bits, const vint *quads, size_t chunks, uint8_t *lines) {
-    const int low = low_bits_of(bits);
     for (; chunks; chunks--, quads += 8, lines += (size_t)bits * LINE) {
-        write_field(quads, 0, low, lines);
-        if (bits > low) write_field(quads, low, bits - low, lines + (size_t)low * LINE);
+        vint line = splat_int(0);
+        UNROLLED(quad, 8) {
+            const QuadField f = field_of(bits, quad);
+            line |= (quads[quad] & field_mask(f.width)) << f.shift;
+            if (f.shift + bits < 8) continue;
+            store_int(lines + f.at, line);
+            line = f.width < bits ? quads[quad] >> f.width & field_mask(bits - f.width) : splat_int(0);
+        }
     }
 }
 

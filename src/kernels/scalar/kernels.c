@@ -22,24 +22,20 @@ static float multiply_add(bool fused, float a, float b, float c) {
 
 /* ---- Packing ---- */
 
-static void write_field(const uint8_t *codes, int from, int width, uint8_t *lines) {
-    for (int quad = 0; quad < 8; quad++) {
-        size_t word = (size_t)(quad * width / 8) * STRIP;
-        uint32_t field = load_raw(codes, (size_t)quad, 4) >> from & field_mask(width);
-        store_raw(lines, word, 4, load_raw(lines, word, 4) | field << quad * width % 8);
-    }
+static void write_quad(uint32_t codes, int bits, int quad, uint8_t *lines) {
+    const QuadField f = field_of(bits, quad);
+    const uint32_t earlier = f.shift ? load_raw(lines + f.at, 0, 4) : 0;
+    store_raw(lines + f.at, 0, 4, earlier | (codes & field_mask(f.width)) << f.shift);
+    if (f.width < bits)
+        store_raw(lines + f.at + LINE, 0, 4, codes >> f.width & field_mask(bits - f.width));
 }
 
 static void write_codes(const Span columns[STRIP], int bits, size_t chunks, uint8_t *lines) {
-    int low = low_bits_of(bits);
-    memset(lines, 0, chunks * (size_t)bits * LINE);
     for (size_t chunk = 0; chunk < chunks; chunk++, lines += (size_t)bits * LINE)
-        for (size_t column = 0; column < STRIP; column++) {
-            const uint8_t *codes = columns[column].codes + 32 * chunk;
-            write_field(codes, 0, low, lines + 4 * column);
-            if (bits > low)
-                write_field(codes, low, bits - low, lines + (size_t)low * LINE + 4 * column);
-        }
+        for (size_t column = 0; column < STRIP; column++)
+            for (int quad = 0; quad < 8; quad++)
+                write_quad(load_raw(columns[column].codes + 32 * chunk, (size_t)quad, 4), bits,
+                           quad, lines + 4 * column);
 }
 
 /* ---- Preparing ---- */
