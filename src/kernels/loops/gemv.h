@@ -24,14 +24,59 @@ INLINE int lines_of_step(const Class *c, Kind kind) {
     return step_k(kind) * c->bits / 32 + 1;
 }
 
-/* Adds quads [first, first + count) of a step. NIBBLE_RUNS sums its halves apart. The prefetches
- * are spread over the quads, since a burst would fill the miss buffers and stall. */
+/* One quad of one vector, or a half of it, as add_products() takes it. */
+INLINE vint packed_operand(const Class *c, Form form, const Streams *s, const uint8_t *lines,
+                           int quad, int half) {
+    const vint stored = packed_values(c, &s->info, lines, quad);
+    return arrange_values(form, form == SIGNED_BYTES ? stored ^ 0x80808080 : stored, half);
+}
+
+/* NIBBLE_RUNS sums its halves apart. */
+typedef struct {
+    vint (*halves[2])[MAX_TILE_VECTORS];
+} Sums;
+
+/* A lone row is held in registers, and the vectors pass by it one at a time. */
+INLINE void add_quad_to_row(const Class *c, Kind kind, Shape shape, const Streams *s,
+                            const uint8_t **lines, const int8_t *codes, int quad, Sums sums) {
+    vint x[2], values;
+    UNROLLED(half, activation_halves(kind.form))
+        x[half] = splat_quad(kind.form, codes + half * SPAN, quad);
+    UNROLLED(v, shape.vectors)
+        UNROLLED(half, activation_halves(kind.form)) {
+            if (half < value_halves(kind.form))
+                values = packed_operand(c, kind.form, s, lines[v], quad, half);
+            if (half == 0 && kind.form == NIBBLE_RUNS) KEEP(values); /* loaded once */
+            sums.halves[half][0][v] = add_products(kind, sums.halves[half][0][v], values, x[half]);
+        }
+}
+
+/* With more rows, it is the vectors that are held. */
+INLINE void add_quad_to_rows(const Class *c, Kind kind, Shape shape, const Streams *s,
+                             const uint8_t **lines, const int8_t *codes, int quad, Sums sums) {
+    vint values[MAX_TILE_VECTORS];
+    UNROLLED(half, activation_halves(kind.form)) {
+        UNROLLED(v, shape.vectors)
+            if (half < value_halves(kind.form)) {
+                values[v] = packed_operand(c, kind.form, s, lines[v], quad, half);
+                KEEP(values[v]); /* loaded once */
+            }
+        vint(*to)[MAX_TILE_VECTORS] = sums.halves[half];
+        UNROLLED(r, shape.rows) {
+            const vint x =
+                splat_quad(kind.form, codes + (r * s->codes.row_bytes + half * SPAN), quad);
+            UNROLLED(v, shape.vectors) to[r][v] = add_products(kind, to[r][v], values[v], x);
+        }
+    }
+}
+
+/* Adds quads [first, first + count) of a step. The prefetches are spread over the quads, since a
+ * burst would fill the miss buffers and stall. */
 INLINE void add_packed_quads(const Class *c, Kind kind, Shape shape, const Streams *s, size_t step,
-                             int first, int count, IntTile sums, IntTile high_sums) {
+                             int first, int count, Sums sums) {
     const int strips = strips_of(shape), quads = step_k(kind) / 4;
     const int prefetches = lines_of_step(c, kind) * strips;
     const size_t k = step * (size_t)step_k(kind);
-    const int8_t *codes = s->codes.codes + k;
     const uint8_t *lines[MAX_TILE_VECTORS], *ahead[MAX_TILE_VECTORS];
     UNROLLED(v, shape.vectors) lines[v] = packed_lines(c, &s->info, s->w[v], k);
     UNROLLED(i, strips)
@@ -43,23 +88,10 @@ INLINE void add_packed_quads(const Class *c, Kind kind, Shape shape, const Strea
             if (line < (quad + 1) * prefetches / quads)
                 __builtin_prefetch(ahead[line % strips] + line / strips * LINE);
         }
-        vint values[MAX_TILE_VECTORS];
-        UNROLLED(half, activation_halves(kind.form)) {
-            UNROLLED(v, shape.vectors)
-                if (half < value_halves(kind.form)) {
-                    vint stored = packed_values(c, &s->info, lines[v], quad);
-                    if (kind.form == SIGNED_BYTES) stored ^= 0x80808080;
-                    values[v] = arrange_values(kind.form, stored, half);
-                    if (shape.rows > 1 || kind.form == NIBBLE_RUNS)
-                        KEEP(values[v]); /* loaded once */
-                }
-            vint(*to)[MAX_TILE_VECTORS] = half && kind.form == NIBBLE_RUNS ? high_sums : sums;
-            UNROLLED(r, shape.rows) {
-                const vint x =
-                    splat_quad(kind.form, codes + (r * s->codes.row_bytes + half * SPAN), quad);
-                UNROLLED(v, shape.vectors) to[r][v] = add_products(kind, to[r][v], values[v], x);
-            }
-        }
+        if (shape.rows == 1)
+            add_quad_to_row(c, kind, shape, s, lines, s->codes.codes + k, quad, sums);
+        else
+            add_quad_to_rows(c, kind, shape, s, lines, s->codes.codes + k, quad, sums);
     }
 }
 
@@ -72,7 +104,7 @@ INLINE void add_packed_step(const Class *c, Kind kind, Shape shape, const Stream
         if (kind.run)
             UNROLLED(half, tiles) start_runs(kind, shape, s->x, sub, sums[half]);
         add_packed_quads(c, kind, shape, s, step, run * run_k / 4, run_k / 4,
-                         kind.run ? sums[0] : dots, sums[1]);
+                         kind.run ? (Sums){{sums[0], sums[tiles - 1]}} : (Sums){{dots, dots}});
         if (!kind.run) return;
         UNROLLED(v, shape.vectors) {
             const vint sub_scale =
@@ -132,20 +164,20 @@ INLINE void gemv(const Class *c, Shape shape, const Task *task, const Packed *fi
                                (uint32_t)layout->full.k};
     FloatTile totals;
     TILE(r, v, shape) totals[r][v] = splat(0);
-    /* Vectors of one strip lie a constant distance apart, which spares registers. */
-    UNROLLED(v, shape.vectors) {
-        const int in_strip = v % VECTORS_PER_STRIP;
-        w[v] = first[v - in_strip];
-        if (shape.vectors >= VECTORS_PER_STRIP) w[v].column = 0;
-        w[v].column += (size_t)in_strip * LANES;
-    }
+    const uint8_t *strips[MAX_TILE_VECTORS];
+    UNROLLED(i, strips_of(shape)) strips[i] = first[i * VECTORS_PER_STRIP].span;
+    const size_t column = shape.vectors < VECTORS_PER_STRIP ? first->column : 0;
     for (size_t span = 0; span < layout->spans; span++) {
+        /* Vectors of one strip lie a constant distance apart, which spares registers. */
+        UNROLLED(v, shape.vectors)
+            w[v] = (Packed){strips[v / VECTORS_PER_STRIP],
+                            column + (size_t)(v % VECTORS_PER_STRIP) * LANES};
         SplitRow split[GEMV_ROWS];
         if (span + 1 == layout->spans) s.info.shape = layout->last;
         s.x = (const Int8Span *)(const void *)(task->prepared + span * task->span_stride);
         s.codes = codes_of(kind.form, shape.rows, s.x, split);
         add_packed_span(c, kind, shape, &s, totals);
-        UNROLLED(v, shape.vectors) w[v].span += s.info.shape.bytes;
+        UNROLLED(i, strips_of(shape)) strips[i] += s.info.shape.bytes;
     }
     TILE(r, v, shape) tile[r * shape.vectors + v] = totals[r][v];
 }

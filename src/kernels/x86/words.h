@@ -17,9 +17,10 @@ INLINE Codes codes_of(Form form, int rows, const Int8Span *x, SplitRow *split) {
             store_int(halves[0] + k, (vint)((vsigned_words)((vwords)codes << 8) >> 8));
             store_int(halves[1] + k, (vint)((vsigned_words)codes >> 8));
         } else {
-            const vsigned_bytes low = (((vsigned_bytes)codes & 15) ^ 8) - 8;
-            store_int(halves[0] + k, (vint)low);
-            store_int(halves[1] + k, (vint)(((vsigned_bytes)codes >> 4) - (low < 0)));
+            /* pavgb gives (x + 128 + 8) / 2, where an addition of bytes would overflow. */
+            const vint half = (vint)X86(avg_epu8)((Ints)(codes ^ 0x80808080), X86(set1_epi8)(7));
+            store_int(halves[0] + k, (vint)((((vbytes)codes & 15) ^ 8) - 8));
+            store_int(halves[1] + k, (vint)((vbytes)(half >> 3 & field_mask(5)) - 8));
         }
     }
     return (Codes){(const int8_t *)split, sizeof *split};

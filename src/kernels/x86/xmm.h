@@ -21,15 +21,15 @@ INLINE vint load_u16(const void *from) {
     return (vint)_mm_unpacklo_epi16(_mm_loadl_epi64(from), _mm_setzero_si128());
 }
 
-/* As float_from_f16(). A subnormal is its value plus the smallest normal one, less that again. */
+/* As float_from_f16(). Read as if it were normal, a subnormal comes out as half of itself plus
+ * 2^-15. Undoing that lowers just those numbers. */
 INLINE vfloat load_f16(const void *from) {
-    vint half = load_u16(from), magnitude = half & 0x7fff,
-         bits = (magnitude << 13) + ((127 - 15) << 23);
-    vint subnormal = (vint)((vsigned)magnitude < 0x400),
-         special = (vint)((vsigned)magnitude >= 0x7c00);
-    bits += (subnormal & 1 << 23) | (special & (127 - 15) << 23);
-    vfloat value = (vfloat)bits - (vfloat)(subnormal & bits_of_float(0x1p-14f));
-    return (vfloat)((vint)value | (half ^ magnitude) << 16);
+    const vint half = (vint)_mm_unpacklo_epi16(_mm_setzero_si128(), _mm_loadl_epi64(from));
+    const vint magnitude = half & MAGNITUDE_BITS;
+    const vint special = (vint)((vsigned)magnitude > 0x7bffffff) & INFINITY_BITS;
+    const vfloat normal = (vfloat)((magnitude >> 3) + ((127 - 15) << 23));
+    const vint value = (vint)_mm_min_ps((Floats)(normal + normal - 0x1p-14f), (Floats)normal);
+    return (vfloat)(value | special | (half ^ magnitude));
 }
 
 INLINE vint load_table(const void *from) {
