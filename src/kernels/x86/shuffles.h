@@ -49,7 +49,15 @@ INLINE vint word_of_lanes(vint v, int word) {
 }
 
 INLINE vint add_byte_products(vint sums, vint unsigned_bytes, vint signed_bytes) {
-    vwords words = (vwords)sums + multiply_bytes(unsigned_bytes, signed_bytes);
+    vwords words = multiply_bytes(unsigned_bytes, signed_bytes);
+#ifndef __AVX__
+    /* In place after a run's first quad, or GCC moves the sums from register to register. */
+    if (!__builtin_constant_p(sums[0])) {
+        __asm__ volatile("paddw %1, %0" : "+x"(sums) : "x"(words));
+        return sums;
+    }
+#endif
+    words += (vwords)sums;
     KEEP(words);
     return (vint)words;
 }
