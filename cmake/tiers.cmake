@@ -27,13 +27,11 @@ function(lowgemm_tier name)
       if(CMAKE_C_COMPILER_ID STREQUAL GNU)
         # These two move a tile's additions away from their products, which then spill.
         target_compile_options(lowgemm_${name} PRIVATE -fno-tree-reassoc -fno-tree-ter)
-        # These cost build time, and find nothing in loops that are unrolled by hand.
+        # These cost build time, and find nothing in loops that are unrolled by hand. The so-called
+        # expensive optimizations must stay: they are what puts vzeroupper before a return.
         target_compile_options(lowgemm_${name} PRIVATE -fno-tree-pre -fno-code-hoisting
           -fno-tree-tail-merge -fno-crossjumping -fno-tree-slsr -fno-tree-bit-ccp -fno-dse
           -fno-store-merging -fno-ipa-icf -fno-schedule-insns2)
-        if(NOT name MATCHES avx512) # where it would keep pointers in mask registers
-          target_compile_options(lowgemm_${name} PRIVATE -fno-expensive-optimizations)
-        endif()
         if(name MATCHES vnni)
           # And this gives each of vpdpbusd's sums a second register, where it lives through a loop.
           target_compile_options(lowgemm_${name} PRIVATE -fno-tree-coalesce-vars)

@@ -1,7 +1,11 @@
 /* Detection, on made-up feature words. Bit numbers are from Intel's manual and Linux's hwcap.h. */
+#include "cases.h"
 #include "cpu.h"
-#include "harness.h"
 #include "tiers.h"
+
+#if defined(__x86_64__) && defined(__GNUC__)
+#include <cpuid.h>
+#endif
 
 enum {
     UP_TO_SSE41 = CPU_SSE2 | CPU_SSE41,
@@ -81,4 +85,34 @@ TEST(the_choice_is_the_best_built_tier_within_the_features_and_the_cap) {
         assert_ok(lowgemm_choose_tier(features, NULL, &chosen));
         assert_string_equal(chosen->name, best);
     }
+}
+
+/* While the upper halves of the AVX registers are in use, the caller's SSE code runs slower. */
+static bool upper_halves_in_use(void) {
+#if defined(__x86_64__) && defined(__GNUC__)
+    unsigned features = 0, in_use, unused;
+    __get_cpuid_count(13, 1, &features, &unused, &unused, &unused);
+    if (features & 4) {
+        __asm__ volatile("xgetbv" : "=a"(in_use), "=d"(unused) : "c"(1));
+        return in_use & 0x44;
+    }
+#endif
+    skip_because("this CPU does not tell which registers are in use");
+}
+
+static void check_upper_halves(const Case *c) {
+    for (size_t rows = 1; rows <= 33; rows += 32) {
+        const lowgemm_input x = random_input(c, rows);
+        const lowgemm_output y = new_output(c, rows);
+        const lowgemm_stages plan = plan_of(c, &x, 1);
+        void *scratch = buffer(plan.scratch_bytes);
+        assert_ok(lowgemm_prepare(c->weights, &x, scratch, plan.scratch_bytes, 0, 1));
+        assert_true(!upper_halves_in_use());
+        assert_ok(lowgemm_multiply(c->weights, scratch, plan.scratch_bytes, &y, 0, 1));
+        assert_true(!upper_halves_in_use());
+    }
+}
+
+TIER_TEST(no_stage_leaves_the_upper_halves_of_the_registers_in_use) {
+    in_each_mode(case_of(format_named("Q4_0"), 32, 256, FILL_RANDOM), check_upper_halves);
 }
