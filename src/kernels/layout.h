@@ -96,7 +96,8 @@ typedef struct {
 
 INLINE QuadField field_of(int bits, int quad) {
     const int shift = quad * bits % 8;
-    return (QuadField){(size_t)(quad * bits / 8) * LINE, shift, shift + bits > 8 ? 8 - shift : bits};
+    return (QuadField){(size_t)(quad * bits / 8) * LINE, shift,
+                       shift + bits > 8 ? 8 - shift : bits};
 }
 
 /* The span's k without the padding. */

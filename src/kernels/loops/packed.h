@@ -42,7 +42,8 @@ INLINE vint packed_values(const Class *c, const SpanInfo *info, const uint8_t *l
     vint codes = load_int(lines + f.at);
     if (c->bits < 8) codes = codes >> f.shift & field_mask(f.width);
     if (f.width < c->bits)
-        codes |= load_int(lines + f.at + LINE) << f.width & (field_mask(c->bits) - field_mask(f.width));
+        codes |=
+            load_int(lines + f.at + LINE) << f.width & (field_mask(c->bits) - field_mask(f.width));
     return has_table(c) ? shuffle_bytes(info->table, codes) : codes;
 }
 

@@ -25,7 +25,8 @@ INLINE void write_chunks(int bits, const vint *quads, size_t chunks, uint8_t *li
             line |= (quads[quad] & field_mask(f.width)) << f.shift;
             if (f.shift + bits < 8) continue;
             store_int(lines + f.at, line);
-            line = f.width < bits ? quads[quad] >> f.width & field_mask(bits - f.width) : splat_int(0);
+            line =
+                f.width < bits ? quads[quad] >> f.width & field_mask(bits - f.width) : splat_int(0);
         }
     }
 }
