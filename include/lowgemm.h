@@ -6,7 +6,7 @@
  *   are not written. Setting one that the library lacks is UNSUPPORTED.
  * - Strides count elements, and 0 means that the rows are dense.
  * - Weight sources and scratch need no alignment; other buffers need their element's.
- * - Every function may be called from any number of threads at once. */
+ * - Every function may be called from any number of threads at once, on stacks of 64 KiB. */
 #ifndef LOWGEMM_H
 #define LOWGEMM_H
 
@@ -132,6 +132,42 @@ LOWGEMM_API lowgemm_status lowgemm_from_ggml(const char *type, const void *data,
 /* The supported GGUF type names by index, then NULL. */
 LOWGEMM_API const char *lowgemm_ggml_type(size_t index);
 
+/* The arguments of lowgemm_from_ggml(). */
+typedef struct lowgemm_ggml {
+    size_t struct_size;
+    size_t n, k;
+    const char *type;
+    const void *data;
+    size_t data_bytes;
+} lowgemm_ggml;
+
+/* Any source: set exactly one. */
+typedef struct lowgemm_source {
+    size_t struct_size;
+    const lowgemm_nbits *nbits;
+    const lowgemm_xnnpack *xnnpack;
+    const lowgemm_matrix *matrix;
+    const lowgemm_ggml *ggml;
+} lowgemm_source;
+
+/* Packing into the caller's memory, on the caller's threads.
+ *
+ *   1. lowgemm_packed_bytes() gives the size. It reads no tensor and needs none: it only sees
+ *      whether `zero_points` and `g_idx`, or their lengths, are set.
+ *   2. lowgemm_pack() for every part in [0, parts), in any order and on any threads. A part is a
+ *      run of rows, and any count of parts gives the same bytes. The memory needs at least that
+ *      size and a float's alignment, though 64 bytes are faster, and must not overlap the source.
+ *   3. Once all of those have returned, lowgemm_adopt() gives weights that read the memory in
+ *      place. It must outlive them, and lowgemm_free() leaves it alone.
+ *
+ * The bytes hold no pointers, so they may be copied or mapped before they are adopted. Their layout
+ * is private: those of another version of it are UNSUPPORTED. */
+LOWGEMM_API lowgemm_status lowgemm_packed_bytes(const lowgemm_source *source, size_t *bytes);
+LOWGEMM_API lowgemm_status lowgemm_pack(const lowgemm_source *source, void *memory,
+                                        size_t memory_bytes, size_t part, size_t parts);
+LOWGEMM_API lowgemm_status lowgemm_adopt(const void *memory, size_t memory_bytes,
+                                         lowgemm_weights **weights);
+
 /* Accepts NULL. */
 LOWGEMM_API void lowgemm_free(lowgemm_weights *weights);
 
@@ -149,6 +185,14 @@ LOWGEMM_API lowgemm_status lowgemm_describe(const lowgemm_weights *weights, lowg
 /* Writes float [n][k], the values that the source format's own reference gives. */
 LOWGEMM_API lowgemm_status lowgemm_dequantize(const lowgemm_weights *weights, float *values,
                                               size_t values_bytes);
+
+/* The same for rows [first, first + rows) alone. */
+LOWGEMM_API lowgemm_status lowgemm_dequantize_rows(const lowgemm_weights *weights, size_t first,
+                                                   size_t rows, float *values, size_t values_bytes);
+
+/* Writes those rows' blocks again, for weights of a GGUF type; others are UNSUPPORTED. */
+LOWGEMM_API lowgemm_status lowgemm_to_ggml(const lowgemm_weights *weights, size_t first,
+                                           size_t rows, void *data, size_t data_bytes);
 
 /* Export, for weights that have a MatMulNBits form without g_idx; others are UNSUPPORTED.
  * The first call fills in the shape, types and byte lengths, with null pointers. The second writes
@@ -187,12 +231,12 @@ typedef struct lowgemm_output {
 } lowgemm_output;
 
 /* Multiplies on at most `threads` OpenMP threads; 0 means lowgemm_default_threads().
- * An output that overlaps the input or the bias is refused. A stack of 64 KiB is enough. */
+ * An output that overlaps the input or the bias is refused. */
 LOWGEMM_API lowgemm_status lowgemm_matmul(const lowgemm_weights *weights, const lowgemm_input *x,
                                           const lowgemm_output *y, size_t threads);
 
-/* The same work in stages, for hosts with their own threads. Stages allocate nothing, start no
- * threads and run on a stack of 64 KiB.
+/* The same work in stages, for hosts with their own threads. Stages allocate nothing and start no
+ * threads.
  *
  *   1. lowgemm_plan() gives the scratch size, and good part counts for `threads` (0: the default).
  *      It uses only x's rows and compute. The size is a constant plus a fixed amount for each row.

@@ -30,6 +30,13 @@ static inline lowgemm_status check_pointer(const char *name, const void *pointer
     return pointer ? LOWGEMM_OK : FAIL(LOWGEMM_INVALID, "%s: expected a pointer, got NULL", name);
 }
 
+static inline lowgemm_status check_part(size_t part, size_t parts) {
+    if (parts == 0) return FAIL(LOWGEMM_INVALID, "parts: expected at least 1, got 0");
+    if (part >= parts)
+        return FAIL(LOWGEMM_INVALID, "part: expected 0 to %zu, got %zu", parts - 1, part);
+    return LOWGEMM_OK;
+}
+
 lowgemm_status lowgemm_check_shape(size_t n, size_t k);
 lowgemm_status lowgemm_check_float_type(const char *name, lowgemm_type type);
 

@@ -113,6 +113,11 @@ static inline void store_number(void *array, size_t index, lowgemm_type type, fl
     store_raw(array, index, size_of_type(type), bits);
 }
 
+static inline size_t part_start(size_t count, size_t part, size_t parts) {
+    if (parts == 1) return part * count;
+    return count / parts * part + smaller(part, count % parts);
+}
+
 /* Field `index` of an array of 2-, 4- or 8-bit fields, the first in the lowest bits. */
 static inline uint8_t load_field(const uint8_t *fields, size_t index, size_t bits) {
     return (uint8_t)(fields[index * bits / 8] >> (index * bits % 8) & ((1U << bits) - 1));

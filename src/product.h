@@ -57,11 +57,6 @@ uint64_t lowgemm_work(const Product *product);
 size_t lowgemm_prepare_parts(const Product *product, size_t threads);
 size_t lowgemm_multiply_parts(const Product *product, size_t threads);
 
-static inline size_t part_start(size_t count, size_t part, size_t parts) {
-    if (parts == 1) return part * count;
-    return count / parts * part + smaller(part, count % parts);
-}
-
 /* The product's rows are those of x and y from `first_row` on. */
 void lowgemm_prepare_part(const Product *product, const lowgemm_input *x, size_t first_row,
                           uint8_t *prepared, size_t part, size_t parts);

@@ -32,13 +32,6 @@ static lowgemm_status check_scratch(const void *scratch, size_t given, size_t ne
     return check_pointer("scratch", scratch);
 }
 
-static lowgemm_status check_part(size_t part, size_t parts) {
-    if (parts == 0) return FAIL(LOWGEMM_INVALID, "parts: expected at least 1, got 0");
-    if (part >= parts)
-        return FAIL(LOWGEMM_INVALID, "part: expected 0 to %zu, got %zu", parts - 1, part);
-    return LOWGEMM_OK;
-}
-
 lowgemm_status lowgemm_plan(const lowgemm_weights *weights, const lowgemm_input *x, size_t threads,
                             lowgemm_stages *stages) {
     Product product;

@@ -34,6 +34,8 @@ static const Field XNNPACK_FIELDS[] = {FIELD(lowgemm_xnnpack, scales_bytes),
 static const Field MATRIX_FIELDS[] = {FIELD(lowgemm_matrix, data_bytes),
                                       FIELD(lowgemm_matrix, stride), FIELD(lowgemm_matrix, type),
                                       FIELD(lowgemm_matrix, asymmetric), END_OF_FIELDS};
+static const Field GGML_FIELDS[] = {FIELD(lowgemm_ggml, data_bytes), END_OF_FIELDS};
+static const Field SOURCE_FIELDS[] = {FIELD(lowgemm_source, ggml), END_OF_FIELDS};
 static const Field INFO_FIELDS[] = {FIELD(lowgemm_info, n),
                                     FIELD(lowgemm_info, k),
                                     FIELD(lowgemm_info, bits),
@@ -62,6 +64,8 @@ static const Field STAGES_FIELDS[] = {FIELD(lowgemm_stages, scratch_bytes),
     lowgemm_nbits: NBITS_FIELDS,          \
     lowgemm_xnnpack: XNNPACK_FIELDS,      \
     lowgemm_matrix: MATRIX_FIELDS,        \
+    lowgemm_ggml: GGML_FIELDS,            \
+    lowgemm_source: SOURCE_FIELDS,        \
     lowgemm_info: INFO_FIELDS,            \
     lowgemm_input: INPUT_FIELDS,          \
     lowgemm_output: OUTPUT_FIELDS,        \

@@ -5,14 +5,8 @@
 #include "float_state.h"
 #include "structs.h"
 
-#include <stdlib.h>
-
 const char *lowgemm_version(void) {
     return LOWGEMM_VERSION;
-}
-
-void lowgemm_free(lowgemm_weights *weights) {
-    free(weights);
 }
 
 const char *lowgemm_class_of(const lowgemm_weights *weights) {
@@ -51,14 +45,29 @@ static void dequantize_column(const lowgemm_weights *weights, size_t column, flo
     }
 }
 
+lowgemm_status lowgemm_check_rows(const lowgemm_weights *weights, size_t first, size_t rows) {
+    TRY(check_pointer("weights", weights));
+    const size_t n = weights->layout.n;
+    if (first > n || rows > n - first)
+        return FAIL(LOWGEMM_INVALID, "first, rows: expected rows below %zu, got %zu from %zu on", n,
+                    rows, first);
+    return LOWGEMM_OK;
+}
+
+lowgemm_status lowgemm_dequantize_rows(const lowgemm_weights *weights, size_t first, size_t rows,
+                                       float *values, size_t values_bytes) {
+    TRY(lowgemm_check_rows(weights, first, rows));
+    const size_t k = weights->layout.k;
+    TRY(lowgemm_check_buffer("values", values, values_bytes, (uint64_t)rows * k * sizeof *values));
+    FloatState caller = enter_default_float_state();
+    for (size_t row = 0; row < rows; row++)
+        dequantize_column(weights, first + row, values + row * k);
+    restore_float_state(caller);
+    return LOWGEMM_OK;
+}
+
 lowgemm_status lowgemm_dequantize(const lowgemm_weights *weights, float *values,
                                   size_t values_bytes) {
     TRY(check_pointer("weights", weights));
-    size_t n = weights->layout.n, k = weights->layout.k;
-    TRY(lowgemm_check_buffer("values", values, values_bytes, (uint64_t)n * k * sizeof *values));
-    FloatState caller = enter_default_float_state();
-    for (size_t column = 0; column < n; column++)
-        dequantize_column(weights, column, values + column * k);
-    restore_float_state(caller);
-    return LOWGEMM_OK;
+    return lowgemm_dequantize_rows(weights, 0, weights->layout.n, values, values_bytes);
 }

@@ -50,6 +50,19 @@ INLINE void unpack_layers(const uint8_t *restrict bytes, size_t bits, size_t wid
             }
 }
 
+/* The ways back, into bytes that start out as zeros. */
+static inline void add_field(uint8_t *fields, size_t index, size_t bits, uint32_t value) {
+    fields[index * bits / 8] |= (uint8_t)((value & ((1U << bits) - 1)) << (index * bits % 8));
+}
+
+INLINE void pack_layers(const uint8_t *restrict codes, size_t bits, size_t width, size_t count,
+                        int shift, uint8_t *restrict bytes) {
+    for (size_t group = 0; group < count; group += width * 8 / bits, bytes += width)
+        for (size_t layer = 0; layer < 8 / bits; layer++)
+            for (size_t i = 0; i < width; i++)
+                add_field(bytes + i, layer, bits, codes[group + layer * width + i] >> shift);
+}
+
 /* Packing reads a strip's 16 rows in turn, which the hardware does not foresee. This asks for the
  * same bytes of the next strip. */
 INLINE void prefetch_next_strip(const uint8_t *bytes, size_t count, size_t row_bytes) {

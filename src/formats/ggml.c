@@ -1,8 +1,9 @@
-/* Rows of GGUF blocks, of any type in the list. */
+/* Rows of GGUF blocks, of any type in the list: reading them, and writing them again. */
 #include "formats/ggml.h"
 
 #include "errors.h"
-#include "weights.h"
+#include "pack.h"
+#include "structs.h"
 
 #define GGML_TYPE_ROW(name) {#name, &lowgemm_ggml_##name},
 static const struct {
@@ -14,8 +15,10 @@ const char *lowgemm_ggml_type(size_t index) {
     return index < sizeof TYPES / sizeof *TYPES ? TYPES[index].name : NULL;
 }
 
-static size_t weights_per_block(const GgmlType *type) {
-    return (size_t)type->encoding.block << type->encoding.scale_shift;
+const char *lowgemm_ggml_name(const GgmlType *type) {
+    size_t index = 0;
+    while (TYPES[index].type != type) index++;
+    return TYPES[index].name;
 }
 
 GgmlBlockInfo lowgemm_ggml_block(size_t index) {
@@ -25,6 +28,10 @@ GgmlBlockInfo lowgemm_ggml_block(size_t index) {
                            .scale_offset = type->scale_at,
                            .scale_count = type->encoding.offsets == STORED_CONSTANT ? 1 : 2,
                            .scale_bytes = stored_size(type->encoding.scales)};
+}
+
+static size_t bytes_of(const GgmlType *type, size_t weights) {
+    return weights / weights_per_block(type) * type->block_bytes;
 }
 
 typedef struct {
@@ -50,7 +57,7 @@ static void decode(const void *context, size_t column, size_t first, size_t coun
     type.decode(block, blocks, span);
 }
 
-static lowgemm_status find_type(const char *name, const GgmlType **type) {
+lowgemm_status lowgemm_find_ggml_type(const char *name, const GgmlType **type) {
     TRY(check_pointer("type", name));
     for (size_t i = 0; lowgemm_ggml_type(i); i++)
         if (lowgemm_same_name(TYPES[i].name, name)) {
@@ -62,20 +69,51 @@ static lowgemm_status find_type(const char *name, const GgmlType **type) {
     return LOWGEMM_UNSUPPORTED;
 }
 
-lowgemm_status lowgemm_from_ggml(const char *type, const void *data, size_t data_bytes, size_t n,
-                                 size_t k, lowgemm_weights **weights) {
-    Rows rows = {.data = data};
-    TRY(find_type(type, &rows.type));
-    TRY(lowgemm_check_shape(n, k));
-    size_t block = weights_per_block(rows.type);
-    if (k % block)
-        return FAIL(LOWGEMM_INVALID, "k: expected a multiple of %zu for %s, got %zu", block, type,
-                    k);
-    rows.row_bytes = k / block * rows.type->block_bytes;
-    rows.span_bytes = SPAN / block * rows.type->block_bytes;
-    TRY(lowgemm_check_buffer("data", data, data_bytes, (uint64_t)n * rows.row_bytes));
-    return lowgemm_pack(
-        &(Source){
-            .encoding = rows.type->encoding, .n = n, .k = k, .decode = decode, .context = &rows},
-        weights);
+lowgemm_status lowgemm_read_ggml(const lowgemm_ggml *source, Request request) {
+    lowgemm_ggml own;
+    const GgmlType *type;
+    TRY(READ_STRUCT("source", source, &own));
+    TRY(lowgemm_find_ggml_type(own.type, &type));
+    TRY(lowgemm_check_shape(own.n, own.k));
+    if (own.k % weights_per_block(type))
+        return FAIL(LOWGEMM_INVALID, "k: expected a multiple of %zu for %s, got %zu",
+                    weights_per_block(type), own.type, own.k);
+    const Rows rows = {type, own.data, bytes_of(type, own.k), bytes_of(type, SPAN)};
+    if (request.job != MEASURE)
+        TRY(lowgemm_check_buffer("data", own.data, own.data_bytes,
+                                 (uint64_t)own.n * rows.row_bytes));
+    const Contents contents = {
+        .encoding = type->encoding, .ggml_type = type, .n = own.n, .k = own.k};
+    return lowgemm_serve(&(Source){.contents = contents, .decode = decode, .context = &rows},
+                         request);
+}
+
+/* Into bytes that start out as zeros. */
+static void encode(const GgmlType *type, const Span *span, size_t count, uint8_t *block) {
+    const size_t step = weights_per_block(type);
+    for (size_t b = 0; b * step < count; b++, block += type->block_bytes) {
+        store_raw(block + type->scale_at, 0, stored_size(type->encoding.scales), span->scales[b]);
+        if (type->encoding.offsets != STORED_CONSTANT)
+            store_raw(block + type->scale_at, 1, 2, span->offsets[b]);
+        type->encode(span->codes + b * step, span, block);
+    }
+}
+
+lowgemm_status lowgemm_to_ggml(const lowgemm_weights *weights, size_t first, size_t rows,
+                               void *data, size_t data_bytes) {
+    TRY(lowgemm_check_rows(weights, first, rows));
+    const GgmlType *type = weights->ggml_type;
+    const Layout *layout = &weights->layout;
+    if (!type) return FAIL(LOWGEMM_UNSUPPORTED, "weights: they were not packed from a GGUF type");
+    TRY(lowgemm_check_buffer("data", data, data_bytes, (uint64_t)rows * bytes_of(type, layout->k)));
+    uint8_t *block = data;
+    for (size_t row = first; row < first + rows; row++)
+        for (size_t span = 0; span < layout->spans; span++) {
+            const size_t count = real_k_of_span(layout, span), bytes = bytes_of(type, count);
+            Span unpacked;
+            lowgemm_read_span(layout, weights->packed, row, span, &unpacked);
+            encode(type, &unpacked, count, memset(block, 0, bytes));
+            block += bytes;
+        }
+    return LOWGEMM_OK;
 }

@@ -18,7 +18,16 @@ typedef struct {
     /* Writes the codes of a span's blocks, and their sub-scales and sub-minimums. A block of
      * 256 is a span by itself. */
     void (*decode)(const uint8_t *restrict block, size_t blocks, Span *restrict span);
+    /* The way back for one block, whose bytes are zero but for its scale and offset. */
+    void (*encode)(const uint8_t *codes, const Span *span, uint8_t *block);
 } GgmlType;
+
+static inline size_t weights_per_block(const GgmlType *type) {
+    return (size_t)type->encoding.block << type->encoding.scale_shift;
+}
+
+lowgemm_status lowgemm_find_ggml_type(const char *name, const GgmlType **type);
+const char *lowgemm_ggml_name(const GgmlType *type);
 
 #define DECLARE_GGML_TYPE(name) extern const GgmlType lowgemm_ggml_##name;
 FOR_EACH_GGML_TYPE(DECLARE_GGML_TYPE)

@@ -25,10 +25,24 @@ INLINE void unpack_five_bits(const uint8_t *restrict bytes, uint8_t *restrict co
     }
 }
 
+INLINE void pack_nibbles(const uint8_t *codes, uint8_t *nibbles) {
+    pack_layers(codes, 4, 16, 32, 0, nibbles);
+}
+
+static void pack_five_bits(const uint8_t *codes, uint8_t *bytes) {
+    pack_layers(codes, 1, 1, 32, 4, bytes);
+    pack_nibbles(codes, bytes + 4);
+}
+
 /* scale 2, nibbles 16 */
 static void decode_q4_0(const uint8_t *restrict block, size_t blocks, Span *restrict span) {
     for (size_t b = 0; b < blocks; b++, block += 18)
         unpack_nibbles(block + 2, span->codes + 32 * b);
+}
+
+static void encode_q4_0(const uint8_t *codes, const Span *span, uint8_t *block) {
+    (void)span;
+    pack_nibbles(codes, block + 2);
 }
 
 /* scale 2, minimum 2, nibbles 16 */
@@ -37,16 +51,31 @@ static void decode_q4_1(const uint8_t *restrict block, size_t blocks, Span *rest
         unpack_nibbles(block + 4, span->codes + 32 * b);
 }
 
+static void encode_q4_1(const uint8_t *codes, const Span *span, uint8_t *block) {
+    (void)span;
+    pack_nibbles(codes, block + 4);
+}
+
 /* scale 2, fifth bits 4, nibbles 16 */
 static void decode_q5_0(const uint8_t *restrict block, size_t blocks, Span *restrict span) {
     for (size_t b = 0; b < blocks; b++, block += 22)
         unpack_five_bits(block + 2, span->codes + 32 * b);
 }
 
+static void encode_q5_0(const uint8_t *codes, const Span *span, uint8_t *block) {
+    (void)span;
+    pack_five_bits(codes, block + 2);
+}
+
 /* scale 2, minimum 2, fifth bits 4, nibbles 16 */
 static void decode_q5_1(const uint8_t *restrict block, size_t blocks, Span *restrict span) {
     for (size_t b = 0; b < blocks; b++, block += 24)
         unpack_five_bits(block + 4, span->codes + 32 * b);
+}
+
+static void encode_q5_1(const uint8_t *codes, const Span *span, uint8_t *block) {
+    (void)span;
+    pack_five_bits(codes, block + 4);
 }
 
 /* scale 2, signed bytes 32 */
@@ -57,36 +86,51 @@ static void decode_q8_0(const uint8_t *restrict block, size_t blocks, Span *rest
     }
 }
 
+static void encode_q8_0(const uint8_t *codes, const Span *span, uint8_t *block) {
+    (void)span;
+    flip_signs(memcpy(block + 2, codes, 32), 8, 32);
+}
+
 /* exponent 1, nibbles 16 */
 static void decode_mxfp4(const uint8_t *restrict block, size_t blocks, Span *restrict span) {
     for (size_t b = 0; b < blocks; b++, block += 17)
         unpack_nibbles(block + 1, span->codes + 32 * b);
 }
 
+static void encode_mxfp4(const uint8_t *codes, const Span *span, uint8_t *block) {
+    (void)span;
+    pack_nibbles(codes, block + 1);
+}
+
 const GgmlType lowgemm_ggml_Q4_0 = {
     {.bits = 4, .scaling = ZERO_POINT, .block = 32, .scales = STORED_F16, .constant_offset = 8},
     .block_bytes = 18,
-    .decode = decode_q4_0};
+    .decode = decode_q4_0,
+    .encode = encode_q4_0};
 
 const GgmlType lowgemm_ggml_Q4_1 = {
     {.bits = 4, .scaling = MINIMUM, .block = 32, .scales = STORED_F16, .offsets = STORED_F16},
     .block_bytes = 20,
-    .decode = decode_q4_1};
+    .decode = decode_q4_1,
+    .encode = encode_q4_1};
 
 const GgmlType lowgemm_ggml_Q5_0 = {
     {.bits = 5, .scaling = ZERO_POINT, .block = 32, .scales = STORED_F16, .constant_offset = 16},
     .block_bytes = 22,
-    .decode = decode_q5_0};
+    .decode = decode_q5_0,
+    .encode = encode_q5_0};
 
 const GgmlType lowgemm_ggml_Q5_1 = {
     {.bits = 5, .scaling = MINIMUM, .block = 32, .scales = STORED_F16, .offsets = STORED_F16},
     .block_bytes = 24,
-    .decode = decode_q5_1};
+    .decode = decode_q5_1,
+    .encode = encode_q5_1};
 
 const GgmlType lowgemm_ggml_Q8_0 = {
     {.bits = 8, .scaling = ZERO_POINT, .block = 32, .scales = STORED_F16, .constant_offset = 128},
     .block_bytes = 34,
-    .decode = decode_q8_0};
+    .decode = decode_q8_0,
+    .encode = encode_q8_0};
 
 const GgmlType lowgemm_ggml_IQ4_NL = {{.bits = 4,
                                        .scaling = ZERO_POINT,
@@ -95,7 +139,8 @@ const GgmlType lowgemm_ggml_IQ4_NL = {{.bits = 4,
                                        .constant_offset = 128,
                                        .table = lowgemm_iq4_values},
                                       .block_bytes = 18,
-                                      .decode = decode_q4_0};
+                                      .decode = decode_q4_0,
+                                      .encode = encode_q4_0};
 
 const GgmlType lowgemm_ggml_MXFP4 = {{.bits = 4,
                                       .scaling = ZERO_POINT,
@@ -104,4 +149,5 @@ const GgmlType lowgemm_ggml_MXFP4 = {{.bits = 4,
                                       .constant_offset = 16,
                                       .table = FP4_VALUES},
                                      .block_bytes = 17,
-                                     .decode = decode_mxfp4};
+                                     .decode = decode_mxfp4,
+                                     .encode = encode_mxfp4};

@@ -17,6 +17,17 @@ INLINE void unpack_trits(const uint8_t *restrict bytes, size_t digits, size_t st
         }
 }
 
+/* Several bytes can stand for the same digits. This is the smallest, which ggml's quantizer writes.
+ */
+static void pack_trits(const uint8_t *codes, size_t digits, size_t count, uint8_t *bytes) {
+    for (size_t i = 0; i < count; i++) {
+        size_t number = 0;
+        for (size_t digit = 0; digit < 5; digit++)
+            number = 3 * number + (digit < digits ? codes[digit * count + i] : 0);
+        bytes[i] = (uint8_t)divide_up(number * 256, 243);
+    }
+}
+
 /* five digits a byte 32 and 16, four digits a byte 4, scale 2 */
 static void decode_tq1_0(const uint8_t *restrict block, size_t blocks, Span *restrict span) {
     (void)blocks;
@@ -30,10 +41,22 @@ static void decode_tq1_0(const uint8_t *restrict block, size_t blocks, Span *res
     unpack_trits(last, 1, 0, span->codes + 240);
 }
 
+static void encode_tq1_0(const uint8_t *codes, const Span *span, uint8_t *block) {
+    (void)span;
+    pack_trits(codes, 5, 32, block);
+    pack_trits(codes + 160, 5, 16, block + 32);
+    pack_trits(codes + 240, 4, 4, block + 48);
+}
+
 /* codes 64, scale 2 */
 static void decode_tq2_0(const uint8_t *restrict block, size_t blocks, Span *restrict span) {
     (void)blocks;
     unpack_layers(block, 2, 32, 256, 0, span->codes);
+}
+
+static void encode_tq2_0(const uint8_t *codes, const Span *span, uint8_t *block) {
+    (void)span;
+    pack_layers(codes, 2, 32, 256, 0, block);
 }
 
 /* scale 2, codes 16 */
@@ -43,17 +66,24 @@ static void decode_q2_0(const uint8_t *restrict block, size_t blocks, Span *rest
     unpack_adjacent(bytes, 2, 64 * blocks, span->codes);
 }
 
+static void encode_q2_0(const uint8_t *codes, const Span *span, uint8_t *block) {
+    (void)span;
+    pack_layers(codes, 2, 1, 64, 0, block + 2);
+}
+
 const GgmlType lowgemm_ggml_TQ1_0 = {
     {.bits = 2, .scaling = ZERO_POINT, .block = 256, .scales = STORED_F16, .constant_offset = 1},
     .block_bytes = 54,
     .scale_at = 52,
-    .decode = decode_tq1_0};
+    .decode = decode_tq1_0,
+    .encode = encode_tq1_0};
 
 const GgmlType lowgemm_ggml_TQ2_0 = {
     {.bits = 2, .scaling = ZERO_POINT, .block = 256, .scales = STORED_F16, .constant_offset = 1},
     .block_bytes = 66,
     .scale_at = 64,
-    .decode = decode_tq2_0};
+    .decode = decode_tq2_0,
+    .encode = encode_tq2_0};
 
 /* Its 64 weights are two blocks here, because ggml quantizes its activations in blocks of 32. */
 const GgmlType lowgemm_ggml_Q2_0 = {{.bits = 2,
@@ -63,4 +93,5 @@ const GgmlType lowgemm_ggml_Q2_0 = {{.bits = 2,
                                      .scales = STORED_F16,
                                      .constant_offset = 1},
                                     .block_bytes = 18,
-                                    .decode = decode_q2_0};
+                                    .decode = decode_q2_0,
+                                    .encode = encode_q2_0};

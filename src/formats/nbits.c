@@ -3,8 +3,8 @@
 
 #include "errors.h"
 #include "formats/fields.h"
+#include "pack.h"
 #include "structs.h"
-#include "weights.h"
 
 #include <stdlib.h>
 
@@ -29,6 +29,7 @@ typedef struct {
     const lowgemm_nbits *tensors;
     NbitsRow row;
     size_t blocks, blocks_per_span;
+    bool gathers; /* groups that are already in order need no gather */
 } Reader;
 
 static void load_all(const uint8_t *numbers, Storage storage, size_t first, size_t count,
@@ -42,13 +43,13 @@ static void load_all(const uint8_t *numbers, Storage storage, size_t first, size
 static void decode(const void *context, size_t column, size_t first, size_t count, Span *span) {
     const Reader *reader = context;
     const lowgemm_nbits *tensors = reader->tensors;
-    const Encoding encoding = reader->source.encoding;
+    const Encoding encoding = reader->source.contents.encoding;
     size_t bits = (size_t)encoding.bits;
 
     const uint8_t *codes = (const uint8_t *)tensors->codes + column * reader->row.codes;
     const uint32_t *order = reader->source.order;
     prefetch_next_strip(codes + first * bits / 8, count * bits / 8, reader->row.codes);
-    if (order)
+    if (reader->gathers)
         for (size_t i = 0; i < count; i++)
             span->codes[i] = load_field(codes, order[first + i], bits);
     else
@@ -89,28 +90,29 @@ static lowgemm_status order_by_block(const void *g_idx, size_t k, size_t block, 
     return LOWGEMM_OK;
 }
 
-static lowgemm_status pack_reordered(Reader *reader, lowgemm_weights **weights) {
-    size_t k = reader->source.k, block = (size_t)reader->source.encoding.block;
+static lowgemm_status pack_reordered(Reader *reader, Request request) {
+    size_t k = reader->source.contents.k, block = (size_t)reader->source.contents.encoding.block;
     uint32_t *order = malloc((k + divide_up(k, block)) * sizeof *order);
     if (!order) return FAIL(LOWGEMM_NO_MEMORY, "g_idx: no memory to sort %zu entries", k);
     lowgemm_status status = order_by_block(reader->tensors->g_idx, k, block, order, order + k);
     if (status == LOWGEMM_OK) {
-        /* Groups that are already in order need no gather. */
-        for (size_t i = 0; i < k && !reader->source.order; i++)
-            if (order[i] != i) reader->source.order = order;
-        status = lowgemm_pack(&reader->source, weights);
+        for (size_t i = 0; i < k; i++) reader->gathers |= order[i] != i;
+        reader->source.order = order;
+        status = lowgemm_serve(&reader->source, request);
     }
     free(order);
     return status;
 }
 
-static lowgemm_status pack_tensors(const lowgemm_nbits *source, lowgemm_weights **weights) {
-    TRY(check_pointer("weights", weights));
+static lowgemm_status read_tensors(const lowgemm_nbits *source, Request request) {
     TRY(lowgemm_check_shape(source->n, source->k));
+    const bool reordered = source->g_idx || source->g_idx_bytes;
     Reader reader = {
-        .source = {.n = source->n, .k = source->k, .decode = decode, .context = &reader},
+        .source = {.contents = {.n = source->n, .k = source->k, .has_order = reordered},
+                   .decode = decode,
+                   .context = &reader},
         .tensors = source};
-    Encoding *encoding = &reader.source.encoding;
+    Encoding *encoding = &reader.source.contents.encoding;
     TRY(lowgemm_nbits_encoding(source->bits, source->block_size, encoding));
     TRY(lowgemm_check_float_type("scale_type", source->scale_type));
     encoding->scales = storage_of_type(source->scale_type);
@@ -122,6 +124,7 @@ static lowgemm_status pack_tensors(const lowgemm_nbits *source, lowgemm_weights 
                         (int)source->zero_point_type);
         encoding->offsets = storage_of_type(source->zero_point_type);
     }
+    if (request.job == MEASURE) return lowgemm_serve(&reader.source, request);
 
     reader.row = nbits_row(encoding, source->k);
     reader.blocks = divide_up(source->k, (size_t)encoding->block);
@@ -132,14 +135,13 @@ static lowgemm_status pack_tensors(const lowgemm_nbits *source, lowgemm_weights 
                              n * reader.row.scales));
     TRY(lowgemm_check_buffer("zero_points", source->zero_points, source->zero_points_bytes,
                              n * reader.row.zero_points));
-    bool reordered = source->g_idx || source->g_idx_bytes;
     TRY(lowgemm_check_buffer("g_idx", source->g_idx, source->g_idx_bytes,
                              reordered ? source->k * sizeof(int32_t) : 0));
-    return source->g_idx ? pack_reordered(&reader, weights) : lowgemm_pack(&reader.source, weights);
+    return reordered ? pack_reordered(&reader, request) : lowgemm_serve(&reader.source, request);
 }
 
-lowgemm_status lowgemm_from_nbits(const lowgemm_nbits *source, lowgemm_weights **weights) {
+lowgemm_status lowgemm_read_nbits(const lowgemm_nbits *source, Request request) {
     lowgemm_nbits own;
     TRY(READ_STRUCT("source", source, &own));
-    return pack_tensors(&own, weights);
+    return read_tensors(&own, request);
 }

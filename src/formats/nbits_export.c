@@ -1,5 +1,6 @@
 /* Writes packed weights back as the tensors of MatMulNBits. */
 #include "errors.h"
+#include "formats/fields.h"
 #include "formats/nbits.h"
 #include "structs.h"
 #include "weights.h"
@@ -44,10 +45,6 @@ lowgemm_status lowgemm_nbits_layout(const lowgemm_weights *weights, lowgemm_nbit
                          .scale_type = type_of_storage(encoding.scales),
                          .zero_point_type = type_of_storage(encoding.offsets)};
     return WRITE_STRUCT("layout", layout, &own);
-}
-
-static void add_field(uint8_t *fields, size_t index, size_t bits, uint32_t value) {
-    fields[index * bits / 8] |= (uint8_t)(value << (index * bits % 8));
 }
 
 /* The row's codes and packed zero points start out as zeros. */

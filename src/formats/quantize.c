@@ -4,8 +4,8 @@
  * plain round-to-nearest grid, so the result is never worse than that. */
 #include "errors.h"
 #include "formats/nbits.h"
+#include "pack.h"
 #include "structs.h"
-#include "weights.h"
 
 #include <float.h>
 
@@ -134,12 +134,13 @@ static void decode(const void *context, size_t column, size_t first, size_t coun
 }
 
 /* By their bits, which leaves the floating-point state alone. */
-static lowgemm_status check_finite(const lowgemm_matrix *matrix) {
+static lowgemm_status check_finite(const void *context, size_t first, size_t end) {
+    const lowgemm_matrix *matrix = &((const Reader *)context)->matrix;
     size_t size = size_of_type(matrix->type);
     uint32_t exponent = matrix->type == LOWGEMM_F32   ? INFINITY_BITS
                         : matrix->type == LOWGEMM_F16 ? 0x7c00
                                                       : 0x7f80;
-    for (size_t n = 0; n < matrix->n; n++) {
+    for (size_t n = first; n < end; n++) {
         const void *row = row_of(matrix, n);
         for (size_t k = 0; k < matrix->k; k++)
             if ((load_raw(row, k, size) & exponent) == exponent)
@@ -149,31 +150,28 @@ static lowgemm_status check_finite(const lowgemm_matrix *matrix) {
     return LOWGEMM_OK;
 }
 
-static lowgemm_status pack_matrix(const lowgemm_matrix *source, lowgemm_weights **weights) {
-    Reader reader = {.matrix = *source};
+static lowgemm_status check_data(lowgemm_matrix *matrix) {
     size_t extent;
-    TRY(lowgemm_check_shape(source->n, source->k));
-    TRY(lowgemm_nbits_encoding(source->bits, source->block_size, &reader.encoding));
-    TRY(lowgemm_check_float_type("type", source->type));
-    TRY(lowgemm_check_stride("stride", &reader.matrix.stride, source->n, source->k,
-                             size_of_type(source->type), &extent));
-    if (source->data_bytes < extent)
+    TRY(lowgemm_check_stride("stride", &matrix->stride, matrix->n, matrix->k,
+                             size_of_type(matrix->type), &extent));
+    if (matrix->data_bytes < extent)
         return FAIL(LOWGEMM_INVALID, "data_bytes: expected at least %zu, got %zu", extent,
-                    source->data_bytes);
-    TRY(check_pointer("data", source->data));
-    TRY(check_pointer("weights", weights));
-    TRY(check_finite(&reader.matrix));
-    if (source->asymmetric) reader.encoding.offsets = STORED_PACKED;
-    return lowgemm_pack(&(Source){.encoding = reader.encoding,
-                                  .n = source->n,
-                                  .k = source->k,
-                                  .decode = decode,
-                                  .context = &reader},
-                        weights);
+                    matrix->data_bytes);
+    return check_pointer("data", matrix->data);
 }
 
-lowgemm_status lowgemm_quantize(const lowgemm_matrix *source, lowgemm_weights **weights) {
-    lowgemm_matrix own;
-    TRY(READ_STRUCT("source", source, &own));
-    return pack_matrix(&own, weights);
+lowgemm_status lowgemm_read_matrix(const lowgemm_matrix *source, Request request) {
+    Reader reader;
+    lowgemm_matrix *matrix = &reader.matrix;
+    TRY(READ_STRUCT("source", source, matrix));
+    TRY(lowgemm_check_shape(matrix->n, matrix->k));
+    TRY(lowgemm_nbits_encoding(matrix->bits, matrix->block_size, &reader.encoding));
+    TRY(lowgemm_check_float_type("type", matrix->type));
+    if (request.job != MEASURE) TRY(check_data(matrix));
+    if (matrix->asymmetric) reader.encoding.offsets = STORED_PACKED;
+    const Contents contents = {.encoding = reader.encoding, .n = matrix->n, .k = matrix->k};
+    return lowgemm_serve(
+        &(Source){
+            .contents = contents, .check = check_finite, .decode = decode, .context = &reader},
+        request);
 }

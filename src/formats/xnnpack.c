@@ -2,8 +2,8 @@
  * with the same scale. */
 #include "errors.h"
 #include "formats/fields.h"
+#include "pack.h"
 #include "structs.h"
-#include "weights.h"
 
 typedef struct {
     const lowgemm_xnnpack *tensors;
@@ -33,7 +33,7 @@ static size_t longest_dividing_block(size_t block_size) {
     return block;
 }
 
-static lowgemm_status pack_tensors(const lowgemm_xnnpack *source, lowgemm_weights **weights) {
+static lowgemm_status read_tensors(const lowgemm_xnnpack *source, Request request) {
     TRY(lowgemm_check_shape(source->n, source->k));
     TRY(lowgemm_check_float_type("scale_type", source->scale_type));
     size_t k = source->k, bits = source->bits ? source->bits : 4;
@@ -55,23 +55,25 @@ static lowgemm_status pack_tensors(const lowgemm_xnnpack *source, lowgemm_weight
                      .scale_block = scale_block,
                      .scales_per_row = k / scale_block,
                      .block = scale_block == k ? SPAN : longest_dividing_block(scale_block)};
-    uint64_t n = source->n;
-    TRY(lowgemm_check_buffer("codes", source->codes, source->codes_bytes, n * reader.row_bytes));
-    TRY(lowgemm_check_buffer("scales", source->scales, source->scales_bytes,
-                             n * reader.scales_per_row * size_of_type(source->scale_type)));
+    if (request.job != MEASURE) {
+        uint64_t n = source->n;
+        TRY(lowgemm_check_buffer("codes", source->codes, source->codes_bytes,
+                                 n * reader.row_bytes));
+        TRY(lowgemm_check_buffer("scales", source->scales, source->scales_bytes,
+                                 n * reader.scales_per_row * size_of_type(source->scale_type)));
+    }
     Encoding encoding = {.bits = (int)bits,
                          .scaling = ZERO_POINT,
                          .block = (int)reader.block,
                          .scales = storage_of_type(source->scale_type),
                          .constant_offset = (int)centre};
-    return lowgemm_pack(
-        &(Source){
-            .encoding = encoding, .n = source->n, .k = k, .decode = decode, .context = &reader},
-        weights);
+    const Contents contents = {.encoding = encoding, .n = source->n, .k = k};
+    return lowgemm_serve(&(Source){.contents = contents, .decode = decode, .context = &reader},
+                         request);
 }
 
-lowgemm_status lowgemm_from_xnnpack(const lowgemm_xnnpack *source, lowgemm_weights **weights) {
+lowgemm_status lowgemm_read_xnnpack(const lowgemm_xnnpack *source, Request request) {
     lowgemm_xnnpack own;
     TRY(READ_STRUCT("source", source, &own));
-    return pack_tensors(&own, weights);
+    return read_tensors(&own, request);
 }
