@@ -119,14 +119,19 @@ void source_make(Source *source, const Format *format, size_t n, size_t k, Fill 
         make_tensors(source, fill, random);
 }
 
-lowgemm_status source_pack(const Source *source, lowgemm_weights **weights) {
+void source_describe(const Source *source, Description *to) {
     const Format *format = source->format;
-    if (format->family == FAMILY_GGML)
-        return lowgemm_from_ggml(format->name, source->codes.data, source->codes.bytes, source->n,
-                                 source->k, weights);
+    to->any = (lowgemm_source){.struct_size = sizeof to->any};
+    if (format->family == FAMILY_GGML) {
+        to->any.ggml = &to->ggml;
+        to->ggml = (lowgemm_ggml){sizeof to->ggml, source->n,          source->k,
+                                  format->name,    source->codes.data, source->codes.bytes};
+        return;
+    }
     if (format->family == FAMILY_XNNPACK) {
-        lowgemm_xnnpack xnnpack = {
-            .struct_size = sizeof xnnpack,
+        to->any.xnnpack = &to->xnnpack;
+        to->xnnpack = (lowgemm_xnnpack){
+            .struct_size = sizeof to->xnnpack,
             .n = source->n,
             .k = source->k,
             .bits = format->bits,
@@ -138,10 +143,11 @@ lowgemm_status source_pack(const Source *source, lowgemm_weights **weights) {
             .scales_bytes = source->scales.bytes,
             .scale_type = format->scale_type,
         };
-        return lowgemm_from_xnnpack(&xnnpack, weights);
+        return;
     }
-    lowgemm_nbits nbits = {
-        .struct_size = sizeof nbits,
+    to->any.nbits = &to->nbits;
+    to->nbits = (lowgemm_nbits){
+        .struct_size = sizeof to->nbits,
         .n = source->n,
         .k = source->k,
         .bits = format->bits,
@@ -157,7 +163,15 @@ lowgemm_status source_pack(const Source *source, lowgemm_weights **weights) {
         .scale_type = format->scale_type,
         .zero_point_type = format->zero_point_type,
     };
-    return lowgemm_from_nbits(&nbits, weights);
+}
+
+lowgemm_status source_pack(const Source *source, lowgemm_weights **weights) {
+    Description d;
+    source_describe(source, &d);
+    if (d.any.nbits) return lowgemm_from_nbits(&d.nbits, weights);
+    if (d.any.xnnpack) return lowgemm_from_xnnpack(&d.xnnpack, weights);
+    return lowgemm_from_ggml(d.ggml.type, d.ggml.data, d.ggml.data_bytes, source->n, source->k,
+                             weights);
 }
 
 size_t source_bytes(const Source *source) {

@@ -28,6 +28,16 @@ typedef struct {
 /* `k` must be a multiple of format->k_multiple. */
 void source_make(Source *source, const Format *format, size_t n, size_t k, Fill fill,
                  Random *random);
+
+/* A source as the library takes it. `any` points to one of the others. */
+typedef struct {
+    lowgemm_source any;
+    lowgemm_ggml ggml;
+    lowgemm_nbits nbits;
+    lowgemm_xnnpack xnnpack;
+} Description;
+
+void source_describe(const Source *source, Description *to);
 lowgemm_status source_pack(const Source *source, lowgemm_weights **weights);
 size_t source_bytes(const Source *source);
 void source_free(Source *source);

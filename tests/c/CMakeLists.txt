@@ -29,6 +29,7 @@ foreach(source ${sources})
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
 target_link_libraries(test_threads PRIVATE Threads::Threads OpenMP::OpenMP_C)
+target_link_libraries(test_memory PRIVATE Threads::Threads)
 target_link_libraries(test_values PRIVATE OpenMP::OpenMP_C)
 target_link_options(test_failure PRIVATE LINKER:--wrap=malloc,--wrap=free)
 

@@ -167,3 +167,51 @@ TEST(the_quantizer_takes_any_type_stride_alignment_and_finite_size) {
                 release(0);
             }
 }
+
+TIER_TEST(any_rows_read_back_as_they_do_among_all) {
+    for (size_t i = 0; typical_format(i); i++) {
+        const Case c = case_of(typical_format(i), 37, 300, FILL_ODD);
+        const size_t row_bytes = c.k * sizeof(float);
+        float *all = floats(c.n * c.k, 0), *some = buffer(20 * row_bytes);
+        assert_ok(lowgemm_dequantize(c.weights, all, c.n * row_bytes));
+        assert_invalid(lowgemm_dequantize_rows(c.weights, 18, 20, some, 20 * row_bytes), "rows");
+        assert_invalid(lowgemm_dequantize_rows(c.weights, SIZE_MAX, 2, some, 2 * row_bytes),
+                       "rows");
+        assert_invalid(lowgemm_dequantize_rows(c.weights, 0, 19, some, 20 * row_bytes),
+                       "values_bytes");
+        assert_ok(lowgemm_dequantize_rows(c.weights, 37, 0, NULL, 0));
+        assert_untouched(some, 20 * row_bytes);
+        assert_ok(lowgemm_dequantize_rows(c.weights, 17, 20, some, 20 * row_bytes));
+        assert_same_bytes(some, all + 17 * c.k, 20 * row_bytes);
+        release(0);
+    }
+}
+
+/* TQ1_0 has several bytes for the same digits, so random ones come back as others of their kind. */
+TIER_TEST(gguf_blocks_come_back_byte_for_byte) {
+    for (size_t i = 0; lowgemm_ggml_type(i); i++) {
+        const char *type = lowgemm_ggml_type(i);
+        const Case c = case_of(format_named(type), 37, 300, FILL_ODD);
+        const size_t bytes = c.source->codes.bytes, row_bytes = bytes / c.n;
+        uint8_t *all = buffer(bytes), *some = buffer(20 * row_bytes);
+        assert_ok(lowgemm_to_ggml(c.weights, 0, c.n, all, bytes));
+        if (strcmp(type, "TQ1_0") != 0) assert_same_bytes(all, c.source->codes.data, bytes);
+        assert_invalid(lowgemm_to_ggml(c.weights, 18, 20, some, 20 * row_bytes), "rows");
+        assert_invalid(lowgemm_to_ggml(c.weights, 0, 19, some, 20 * row_bytes), "data_bytes");
+        assert_untouched(some, 20 * row_bytes);
+        assert_ok(lowgemm_to_ggml(c.weights, 17, 20, some, 20 * row_bytes));
+        assert_same_bytes(some, all + 17 * row_bytes, 20 * row_bytes);
+
+        lowgemm_weights *weights = NULL;
+        assert_ok(lowgemm_from_ggml(type, all, bytes, c.n, c.k, &weights));
+        const Case again = case_with(weights);
+        const lowgemm_input x = random_input(&c, 1);
+        assert_same_bytes(product(&again, &x, 1), product(&c, &x, 1), c.n * sizeof(float));
+        release(0);
+    }
+}
+
+TEST(other_weights_have_no_gguf_blocks) {
+    const Case c = case_of(format_named("nbits4-32"), 1, 32, FILL_RANDOM);
+    assert_refused(lowgemm_to_ggml(c.weights, 0, 1, buffer(18), 18), LOWGEMM_UNSUPPORTED, "GGUF");
+}

@@ -1,5 +1,5 @@
 /* What the library allocates, and what it does when it can't. The linker sends malloc() and free()
- * here, and the library uses no other allocator. */
+ * here, and the library uses no other allocator, but for the arenas of large weights. */
 #include "cases.h"
 
 void *__real_malloc(size_t bytes);
