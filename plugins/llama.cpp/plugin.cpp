@@ -2,52 +2,15 @@
 // device would split the graph at every product and set two thread pools against each other.
 #include "adapter.hpp"
 
+#include "ggml-cpu.h"
+
 #include <dlfcn.h>
 
 #include <string>
 
-// The host defines these too, but hides them when its CPU backend is itself loaded at run time.
-ggml::cpu::tensor_traits::~tensor_traits() = default;
-ggml::cpu::extra_buffer_type::~extra_buffer_type() = default;
-
 namespace {
 
-class Hooks final : public ggml::cpu::extra_buffer_type, public ggml::cpu::tensor_traits {
-  public:
-    explicit Hooks(Barrier host_barrier) : barrier(host_barrier) {}
-
-    // The host asks twice: with a weight that has no data yet, to choose its buffer, and then for
-    // every node of a graph that reads one of our tensors.
-    bool supports_op(ggml_backend_dev_t, const ggml_tensor *op) override {
-        if (is_product_we_run(op)) return true;
-        for (const ggml_tensor *source : op->src) {
-            if (!is_ours(source)) continue;
-            if (!source->data) return false;
-            if (host_can_read(source)) continue;
-            GGML_LOG_ERROR("lowgemm: %s needs the original bytes of %s; load the model with mmap\n",
-                           ggml_op_desc(op), source->name);
-            return false;
-        }
-        return true;
-    }
-
-    tensor_traits *get_tensor_traits(const ggml_tensor *op) override {
-        return packed_matrices(op->src[0]) && is_product_we_run(op) ? this : nullptr;
-    }
-
-    bool work_size(int threads, const ggml_tensor *op, size_t &size) override {
-        size = product_work_bytes(op, threads);
-        return true;
-    }
-
-    bool compute_forward(ggml_compute_params *params, ggml_tensor *op) override {
-        compute_product(*params, op, barrier);
-        return true;
-    }
-
-  private:
-    Barrier barrier;
-};
+Host joined_host = {};
 
 bool step_aside(const std::string &reason) {
     GGML_LOG_WARN("lowgemm: stepping aside: %s\n", reason.c_str());
@@ -73,11 +36,25 @@ template <class Function> Function *cpu_function(ggml_backend_reg_t cpu, const c
     return library ? reinterpret_cast<Function *>(dlsym(library, name)) : nullptr;
 }
 
+template <class Function> Function *offered(ggml_backend_reg_t cpu, const char *name) {
+    return reinterpret_cast<Function *>(ggml_backend_reg_get_proc_address(cpu, name));
+}
+
+bool has_feature(ggml_backend_reg_t cpu, const std::string &name) {
+    const auto list =
+        offered<ggml_backend_feature *(ggml_backend_reg_t)>(cpu, "ggml_backend_get_features");
+    for (auto *feature = list ? list(cpu) : nullptr; feature && feature->name; feature++)
+        if (feature->name == name) return true;
+    return false;
+}
+
 // The host hands its loader a copy of the list, which it makes once.
 bool loader_sees_us(ggml_backend_reg_t cpu) {
-    const auto list = reinterpret_cast<ggml_backend_dev_get_extra_bufts_t>(
-        ggml_backend_reg_get_proc_address(cpu, "ggml_backend_dev_get_extra_bufts"));
-    return list && *list(buffer_type()->device) == buffer_type();
+    const auto list = offered<ggml_backend_buffer_type_t *(ggml_backend_dev_t)>(
+        cpu, "ggml_backend_dev_get_extra_bufts");
+    for (auto *type = list ? list(buffer_type()->device) : nullptr; type && *type; type++)
+        if (*type == buffer_type()) return true;
+    return false;
 }
 
 bool join_host() {
@@ -88,8 +65,8 @@ bool join_host() {
                           " (" BUILT_FOR_COMMIT "); run make llama-plugin LLAMA_CPP=<its source>");
     const char *tier = nullptr;
     if (lowgemm_isa(&tier) != LOWGEMM_OK) return step_aside(lowgemm_last_error());
-    size_t threads = 0;
-    if (lowgemm_default_threads(&threads) != LOWGEMM_OK)
+    joined_host.packing_threads = 1;
+    if (lowgemm_default_threads(&joined_host.packing_threads) != LOWGEMM_OK)
         GGML_LOG_WARN("lowgemm: packing on one thread: %s\n", lowgemm_last_error());
 
     ggml_backend_reg_t cpu = ggml_backend_reg_by_name("CPU");
@@ -100,18 +77,28 @@ bool join_host() {
         ggml_backend_buft_get_device(buffer_type()) != buffer_type()->device)
         return step_aside("the host's backend interface is not the one in its source's headers");
 
-    const auto barrier = cpu_function<decltype(ggml_barrier)>(cpu, "ggml_barrier");
+    joined_host.barrier = cpu_function<decltype(ggml_barrier)>(cpu, "ggml_barrier");
+    joined_host.is_numa = offered<decltype(ggml_is_numa)>(cpu, "ggml_backend_cpu_is_numa");
+    joined_host.set_threads =
+        offered<decltype(ggml_backend_cpu_set_n_threads)>(cpu, "ggml_backend_set_n_threads");
     const auto extra_types = cpu_function<decltype(ggml_backend_cpu_get_extra_buffer_types)>(
         cpu, "_Z39ggml_backend_cpu_get_extra_buffer_typesv");
-    if (!barrier || !extra_types)
+    if (!joined_host.barrier || !joined_host.is_numa || !joined_host.set_threads || !extra_types)
         return step_aside("the host's CPU backend is not a shared library with visible symbols");
 
-    buffer_type()->context = static_cast<ggml::cpu::extra_buffer_type *>(new Hooks(barrier));
-    extra_types().insert(extra_types().begin(), buffer_type()); // ahead of the host's repacking
-    return loader_sees_us(cpu) || step_aside("the plug-in must be loaded before the first model");
+    buffer_type()->context = new_hooks();
+    insert_among(extra_types(), has_feature(cpu, "SME"));
+    if (!loader_sees_us(cpu))
+        return step_aside("the plug-in must be loaded before the first model");
+    warn_of_gpus();
+    return true;
 }
 
 } // namespace
+
+const Host &host() {
+    return joined_host;
+}
 
 // The host skips a backend that scores 0. It may ask many times.
 extern "C" __attribute__((visibility("default"))) int ggml_backend_score() {

@@ -5,12 +5,10 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cstring>
+#include <cmath>
 #include <new>
 
 namespace {
-
-constexpr size_t CACHE_LINE = 64;
 
 // The rows that one matrix multiplies.
 struct Group {
@@ -52,11 +50,6 @@ class Arena {
     size_t left;
 };
 
-// The stages fail only on bad arguments, which would be a fault in this file.
-void expect(lowgemm_status status) {
-    if (status != LOWGEMM_OK) GGML_ABORT("lowgemm: %s", lowgemm_last_error());
-}
-
 lowgemm_input describe_input(const ggml_tensor *op, size_t rows) {
     const ggml_type type = op->src[1]->type;
     lowgemm_input x = {};
@@ -68,17 +61,12 @@ lowgemm_input describe_input(const ggml_tensor *op, size_t rows) {
     return x;
 }
 
-lowgemm_stages plan(const ggml_tensor *op, size_t rows, int threads) {
+lowgemm_stages plan(const ggml_tensor *op, const Matrices &matrices, size_t rows, int threads) {
     const lowgemm_input x = describe_input(op, rows);
     lowgemm_stages stages = {};
     stages.struct_size = sizeof stages;
-    expect(lowgemm_plan(packed_matrices(op->src[0])->front().get(), &x, threads, &stages));
+    expect(lowgemm_plan(matrices.front().get(), &x, threads, &stages));
     return stages;
-}
-
-char *address(const ggml_tensor *tensor, int64_t i0, int64_t i1, int64_t i2, int64_t i3) {
-    const size_t *nb = tensor->nb;
-    return static_cast<char *>(tensor->data) + i0 * nb[0] + i1 * nb[1] + i2 * nb[2] + i3 * nb[3];
 }
 
 // Calls visit(matrix, input row, output row). A matrix of -1 marks an expert slot that is unused.
@@ -97,8 +85,8 @@ template <class Visit> void for_each_row(const ggml_tensor *op, Visit visit) {
     }
 }
 
-void fill_schedule(Schedule &schedule, Arena &arena, const ggml_tensor *op, int threads) {
-    const Matrices &matrices = *packed_matrices(op->src[0]);
+void fill_schedule(Schedule &schedule, Arena &arena, const ggml_tensor *op,
+                   const Matrices &matrices, int threads) {
     const size_t rows = ggml_nrows(op);
     auto *inputs = arena.take<const void *>(rows);
     auto *outputs = arena.take<void *>(rows);
@@ -107,19 +95,23 @@ void fill_schedule(Schedule &schedule, Arena &arena, const ggml_tensor *op, int 
 
     std::fill_n(places, matrices.size(), 0);
     for_each_row(op, [&](int64_t matrix, const void *, void *output) {
-        GGML_ASSERT(matrix < static_cast<int64_t>(matrices.size()));
-        if (matrix >= 0)
+        if (static_cast<size_t>(matrix) < matrices.size()) {
             places[matrix]++;
-        else
-            std::memset(output, 0, op->ne[0] * sizeof(float));
+            return;
+        }
+        if (matrix >= 0) GGML_LOG_ERROR("lowgemm: %s has no such expert\n", op->src[0]->name);
+        std::fill_n(static_cast<float *>(output), op->ne[0], matrix < 0 ? 0 : NAN);
     });
 
     for (size_t matrix = 0, first = 0; matrix < matrices.size(); matrix++) {
         const size_t count = places[matrix];
         if (count == 0) continue;
         Group &group = schedule.groups[schedule.group_count++];
-        group = {
-            matrices[matrix].get(), describe_input(op, count), {}, plan(op, count, threads), {}};
+        group = {matrices[matrix].get(),
+                 describe_input(op, count),
+                 {},
+                 plan(op, matrices, count, threads),
+                 {}};
         group.x.row_list = inputs + first;
         group.y.struct_size = sizeof group.y;
         group.y.row_list = outputs + first;
@@ -129,11 +121,11 @@ void fill_schedule(Schedule &schedule, Arena &arena, const ggml_tensor *op, int 
     }
 
     for_each_row(op, [&](int64_t matrix, const void *input, void *output) {
-        if (matrix < 0) return;
+        if (static_cast<size_t>(matrix) >= matrices.size()) return;
         inputs[places[matrix]] = input;
         outputs[places[matrix]++] = output;
     });
-    schedule.prepare_together = plan(op, rows, threads).prepare_parts > 1;
+    schedule.prepare_together = plan(op, matrices, rows, threads).prepare_parts > 1;
 }
 
 // Claims one stage's parts, numbered through all the groups, until none is left.
@@ -166,39 +158,50 @@ void multiply(Schedule &schedule) {
               });
 }
 
+// With --numa, each thread keeps to the rows that it packed, which lie on its node.
+void multiply_own_share(const Schedule &schedule, int thread, int threads) {
+    for (const Group *group = schedule.groups; group < schedule.groups + schedule.group_count;
+         group++)
+        expect(lowgemm_multiply(group->weights, group->scratch, group->stages.scratch_bytes,
+                                &group->y, thread, threads));
+}
+
 } // namespace
 
 bool is_product_we_run(const ggml_tensor *op) {
     if (op->op != GGML_OP_MUL_MAT && op->op != GGML_OP_MUL_MAT_ID) return false;
-    const ggml_tensor *w = op->src[0], *x = op->src[1];
+    const ggml_tensor *x = op->src[1];
     const bool floats =
         x->type == GGML_TYPE_F32 || x->type == GGML_TYPE_F16 || x->type == GGML_TYPE_BF16;
-    return is_ours(w) && is_packable(w) && floats && x->nb[0] == ggml_type_size(x->type) &&
+    return floats && x->nb[0] == ggml_type_size(x->type) &&
            (!x->buffer || ggml_backend_buffer_is_host(x->buffer)) && op->type == GGML_TYPE_F32;
 }
 
-size_t product_work_bytes(const ggml_tensor *op, int threads) {
-    const size_t matrices = packed_matrices(op->src[0])->size();
-    const size_t rows = ggml_nrows(op), groups = std::min(rows, matrices);
+size_t product_work_bytes(const ggml_tensor *op, const Matrices &matrices, int threads) {
+    const size_t rows = ggml_nrows(op), groups = std::min(rows, matrices.size());
     // The routing is not known yet. Each further group adds at most one row's scratch.
     return Arena::bytes_for<Schedule>(1) + 2 * Arena::bytes_for<void *>(rows) +
-           Arena::bytes_for<size_t>(matrices) + Arena::bytes_for<Group>(groups) +
-           plan(op, rows, threads).scratch_bytes +
-           groups * Arena::bytes_for<char>(plan(op, 1, threads).scratch_bytes);
+           Arena::bytes_for<size_t>(matrices.size()) + Arena::bytes_for<Group>(groups) +
+           plan(op, matrices, rows, threads).scratch_bytes +
+           groups * Arena::bytes_for<char>(plan(op, matrices, 1, threads).scratch_bytes);
 }
 
-void compute_product(const ggml_compute_params &params, const ggml_tensor *op, Barrier barrier) {
+void compute_product(const ggml_compute_params &params, const ggml_tensor *op,
+                     const Matrices &matrices) {
     Arena arena(params);
     Schedule *schedule = arena.take<Schedule>(1);
     if (params.ith == 0) {
-        fill_schedule(*new (schedule) Schedule(), arena, op, params.nth);
+        fill_schedule(*new (schedule) Schedule(), arena, op, matrices, params.nth);
         // A few rows take less time to prepare than a second barrier would.
         if (!schedule->prepare_together) prepare(*schedule);
     }
-    barrier(params.threadpool);
+    host().barrier(params.threadpool);
     if (schedule->prepare_together) {
         prepare(*schedule);
-        barrier(params.threadpool);
+        host().barrier(params.threadpool);
     }
-    multiply(*schedule);
+    if (host().is_numa())
+        multiply_own_share(*schedule, params.ith, params.nth);
+    else
+        multiply(*schedule);
 }

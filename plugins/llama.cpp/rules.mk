@@ -68,7 +68,11 @@ build/llama/logits: tests/llama/logits.cpp llama-host
 	@$(CMAKE_CXX_COMPILER_LAUNCHER) $(CXX) $(LLAMA_CXXFLAGS) -Werror -c $< -o $@.o
 	@$(CXX) $@.o -pthread -Lbuild/llama/bin -lllama -lggml -Wl,-rpath,'$$ORIGIN/bin' -o $@
 
-test-llama: llama-plugin build/llama/logits python gguf-models
+build/llama/hardware.so: tests/llama/hardware.cpp llama-host
+	@$(CMAKE_CXX_COMPILER_LAUNCHER) $(CXX) $(LLAMA_CXXFLAGS) -Werror -fPIC -c $< -o $@.o
+	@$(CXX) -shared $@.o -Lbuild/llama/bin -lggml -lggml-cpu -lggml-base -Wl,-rpath,'$$ORIGIN/bin' -o $@
+
+test-llama: llama-plugin build/llama/logits build/llama/hardware.so python gguf-models
 	GGUF_MODELS=$(GGUF_MODELS) LLAMA_SOURCE=$(LLAMA_SOURCE) PYTHONPATH=build/python \
 	    $(PYTHON) -m pytest -q tests/llama
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import itertools
 
 import numpy as np
 
@@ -49,9 +50,9 @@ def extra_buffer_types():
 @functools.cache
 def our_buffer_type():
     assert ggml.backend_load(bytes(PLUGIN))
-    first = extra_buffer_types()[0]
-    assert ctypes.string_at(ggml.backend_buft_name(first)) == b"CPU_LOWGEMM"
-    return first
+    types = itertools.takewhile(bool, extra_buffer_types())
+    [ours] = (t for t in types if ctypes.string_at(ggml.backend_buft_name(t)) == b"CPU_LOWGEMM")
+    return ours
 
 
 class Graph:
@@ -91,9 +92,17 @@ class Graph:
         self.place(whole, ggml.backend_cpu_buffer_type(), owner)
         array = array[(None,) * (4 - array.ndim)]
         offset = array.ctypes.data - owner.ctypes.data
-        view = self.op("view_4d", whole, *array.shape[::-1], *array.strides[2::-1], offset)
+        return self.view("view_4d", whole, *array.shape[::-1], *array.strides[2::-1], offset)
+
+    def view(self, name, *arguments):
+        view = self.op(name, *arguments)
         ggml.backend_view_init(view)
         return view
+
+    def read(self, tensor, offset=0, size=None):
+        data = np.empty(size or ggml.nbytes(tensor), np.uint8)
+        ggml.backend_tensor_get(tensor, data, offset, data.size)
+        return data
 
     def supports(self, node):
         return ggml.backend_dev_supports_op(cpu(), node)
@@ -103,12 +112,16 @@ class Graph:
         assert self.supports(node)
         rows = np.full(ggml.nelements(node), np.nan, np.float32).reshape(ggml.nrows(node), -1)
         self.place(node, ggml.backend_cpu_buffer_type(), rows)
-        graph = self.op("new_graph")
-        ggml.build_forward_expand(graph, node)
+        self.run(node, threads=threads)
+        ggml.backend_tensor_get(node, rows, 0, rows.nbytes)
+        return rows
+
+    def run(self, *nodes, threads=2):
+        graph = self.op("new_graph_custom", 64, 0)
+        for node in nodes:
+            ggml.build_forward_expand(graph, node)
         backend = ggml.backend_cpu_init()
         ggml.backend_cpu_set_n_threads(backend, threads)
         status = ggml.backend_graph_compute(backend, graph)
         ggml.backend_free(backend)
         assert not (status or 0) & 0xFFFFFFFF
-        ggml.backend_tensor_get(node, rows, 0, rows.nbytes)
-        return rows

@@ -1,12 +1,14 @@
 // Usage: logits MODEL OUTPUT LOAD_MODE THREADS CONTEXTS [LORA]
 // Runs a fixed prompt and then single tokens through each of several contexts at once. Writes
 // floats: for each context and token, the logits and then the hidden state that they came from.
+// Then prints its own status and mappings, with the model still loaded.
 #include "llama-cpp.h"
 
 #include <cstdio>
 #include <cstdlib>
 #include <fstream>
 #include <future>
+#include <iostream>
 #include <string>
 #include <vector>
 
@@ -73,4 +75,6 @@ int main(int argc, char **argv) {
                      static_cast<std::streamsize>(rows.size() * sizeof(float)));
     }
     require(output.flush().good(), "write the output");
+    for (const char *file : {"/proc/self/status", "/proc/self/maps"})
+        std::cout << std::ifstream(file).rdbuf();
 }

@@ -21,6 +21,7 @@ from bench.report import ROOT
 DENSE = Shape(layers=2, width=256, hidden=512, heads=4, kv_heads=2, vocabulary=1000)
 SHAPES = {"tied": DENSE, "untied": replace(DENSE, tied=False), "experts": replace(DENSE, experts=6)}
 TOKENS = 48
+NUMA = {"LD_PRELOAD": str(ROOT / "build/llama/hardware.so"), "HARDWARE": "NUMA"}
 
 
 def environment(name):
@@ -32,9 +33,16 @@ class Result:
     logits: np.ndarray
     hidden: np.ndarray
     log: str
+    status: str
 
     def lines(self):
         return re.findall(r"lowgemm: (.*)", self.log)
+
+    def memory(self, field):
+        return 1024 * int(re.search(rf"{field}:\s*(\d+)", self.status)[1])
+
+    def mappings(self):
+        return len(re.findall(r"^[0-9a-f]+-[0-9a-f]+ ", self.status, re.MULTILINE))
 
 
 def evaluate(model, plugin=PLUGIN, load_mode="mmap", threads=2, contexts=1, lora=None, **variables):
@@ -43,13 +51,15 @@ def evaluate(model, plugin=PLUGIN, load_mode="mmap", threads=2, contexts=1, lora
     variables |= {"GGML_BACKEND_PATH": str(plugin)} if plugin else {}
     process = subprocess.run(
         [ROOT / "build/llama/logits", *arguments],
-        env={"OMP_WAIT_POLICY": "passive"} | variables,
+        env={"OMP_WAIT_POLICY": "passive", "LOWGEMM_FIRST": "1"} | variables,
         capture_output=True,
         text=True,
     )
     assert process.returncode == 0, process.stderr[-2000:]
     rows = np.fromfile(output, np.float32).reshape(contexts * TOKENS, -1)
-    return Result(rows[:, : DENSE.vocabulary], rows[:, DENSE.vocabulary :], process.stderr)
+    return Result(
+        rows[:, : DENSE.vocabulary], rows[:, DENSE.vocabulary :], process.stderr, process.stdout
+    )
 
 
 def matrices(model):
@@ -107,8 +117,8 @@ def test_logits(make_model, kind, file_type):
 @pytest.mark.parametrize("kind", ["tied", "experts"])
 @pytest.mark.parametrize(
     "options",
-    [{"load_mode": "none"}, {"threads": 1}, {"threads": 5}, {"contexts": 3}],
-    ids=["no mmap", "one thread", "five threads", "three contexts at once"],
+    [{"load_mode": "none"}, {"threads": 1}, {"threads": 5}, {"contexts": 3}, NUMA | {"threads": 3}],
+    ids=["no mmap", "one thread", "five threads", "three contexts at once", "numa"],
 )
 def test_settings_change_no_bit(make_model, kind, options):
     usual, other = evaluate(make_model(kind)), evaluate(make_model(kind), **options)
@@ -220,3 +230,43 @@ def test_memory_stays_near_the_file_size(tmp_path):
     model = tmp_path / "model.gguf"
     random_model(model, replace(llama_cpp.LLAMA_1B, layers=6, vocabulary=32000), "Q4_K_M")
     assert 0.95 < llama_cpp.loading(model, plugin=True)["memory"] < 1.15
+
+
+@pytest.mark.parametrize("load_mode", ["mmap", "none"])
+def test_a_tied_embedding_is_held_once(make_model, load_mode):
+    log = evaluate(make_model("tied"), load_mode=load_mode).log
+    held = sum(map(float, re.findall(r"CPU(?:_LOWGEMM)? model buffer size = *([\d.]+)", log)))
+    assert held == pytest.approx(make_model("tied").stat().st_size / 2**20, abs=0.03)
+
+
+@pytest.mark.parametrize("load_mode", ["mlock", "mmap+mlock"])
+def test_mlock_covers_the_packed_weights(make_model, load_mode):
+    model = make_model("experts")
+    size = model.stat().st_size
+    ours = evaluate(model, load_mode=load_mode)
+    if "failed to mlock" in ours.log or "could not lock" in ours.log:
+        pytest.skip("this user may lock too little memory")
+    least = {"mlock": 0.95, "mmap+mlock": 1.05}[load_mode]  # the host also locks its mapping
+    assert ours.memory("VmLck") > least * size
+    assert evaluate(model).memory("VmLck") == 0
+
+
+def test_forty_thousand_experts_take_few_mappings_and_addresses(tmp_path):
+    shape = replace(DENSE, layers=27, hidden=256, experts=500, tied=False)
+    block = np.frombuffer(np.float16(0.002).tobytes() + bytes(range(7, 247, 15)), np.uint8)
+
+    @functools.cache
+    def rows(*dimensions):
+        return np.tile(block, (*dimensions[:-1], dimensions[-1] // 32))
+
+    model, q4_0 = tmp_path / "model.gguf", gguf.GGMLQuantizationType.Q4_0
+    write_model(model, shape, ((name, rows(*nk), q4_0) for name, nk in shape.matrices().items()))
+    try:
+        size, ours = model.stat().st_size, evaluate(model)
+    finally:
+        model.unlink()
+    assert f"took {27 * 8 + 1} tensors" in ours.log
+    assert np.isfinite(ours.logits).all()
+    assert ours.mappings() < 1000
+    assert ours.memory("VmSize") - size < 1.2 * size + 2**28  # the rest is the host's own
+    assert ours.memory("RssAnon") < 1.1 * size

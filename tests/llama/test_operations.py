@@ -1,41 +1,12 @@
-"""Single ggml operations on weights in the plug-in's buffer."""
-
-import ctypes
+"""Products with weights in the plug-in's buffer."""
 
 import ml_dtypes
 import numpy as np
 import pytest
-from graphs import Graph, ggml, our_buffer_type
+from graphs import ggml
+from tensors import K, N, assert_product, blocks, map_file, normal
 
-import lowgemm
 from bench.peers import ggml as reference
-
-N, K = 50, 512
-
-
-@pytest.fixture
-def graph():
-    graph = Graph()
-    yield graph
-    graph.close()
-
-
-def normal(*shape, dtype=np.float32):
-    return np.random.default_rng(shape).standard_normal(shape).astype(dtype)
-
-
-def blocks(type_name, *batch, n=N):
-    return reference.quantize(normal(*batch, n, K).reshape(-1, K), type_name).reshape(*batch, n, -1)
-
-
-def assert_product(rows, x, data, type_name):
-    """The rows are near float64's product, and have exactly the bits of lowgemm's own."""
-    x = x.reshape(-1, K).astype(np.float32)
-    exact = x.astype(np.float64) @ reference.dequantize(data, type_name, K).T
-    rows = rows.reshape(exact.shape)
-    assert np.linalg.norm(rows - exact) <= 0.012 * np.linalg.norm(exact)
-    ours = lowgemm.matmul(x, lowgemm.from_ggml(data, type_name, n=len(data), k=K), threads=1)
-    np.testing.assert_array_equal(rows, ours)
 
 
 def assert_host_product(graph, weights, x, data):
@@ -43,11 +14,6 @@ def assert_host_product(graph, weights, x, data):
     graph.place(plain, ggml.backend_cpu_buffer_type(), data)
     ours, hosts = (graph.compute(graph.op("mul_mat", w, graph.input(x))) for w in (weights, plain))
     np.testing.assert_array_equal(ours, hosts)
-
-
-def map_file(folder, data):
-    (folder / "file").write_bytes(bytes(96) + data.tobytes())
-    return np.memmap(folder / "file", mode="r", offset=96)
 
 
 def multiply(graph, type_name, data, x, threads=2):
@@ -115,6 +81,16 @@ def test_experts(graph, type_name, route, shared_input):
         assert_product(rows[ids == expert], x[ids == expert], data[expert], type_name)
 
 
+def test_an_expert_that_does_not_exist_gives_nan_and_an_error(graph, capfd):
+    data, x, ids = blocks("Q4_0", 3), normal(1, 1, K), np.array([[3, 1]], np.int32)
+    weights = graph.weights("Q4_0", (3, N, K), data)
+    ggml.log_set(None, None)
+    rows = graph.compute(graph.op("mul_mat_id", weights, graph.input(x), graph.input(ids)))
+    assert np.isnan(rows[0]).all()
+    assert_product(rows[1], x, data[1], "Q4_0")
+    assert "no such expert" in capfd.readouterr().err
+
+
 def test_nan_stays_in_its_row(graph):
     data, x = blocks("Q4_K"), normal(3, K)
     x[1, 7] = np.nan
@@ -146,46 +122,3 @@ def test_weights_that_cannot_be_packed_stay_with_the_host(graph, mapped, tmp_pat
     weights = graph.weights("Q8_0", x.shape, map_file(tmp_path, data) if mapped else data)
     assert_host_product(graph, weights, x, data)
     assert "to the host" in capfd.readouterr().err
-
-
-@pytest.mark.parametrize(
-    ("type_name", "operation", "taken"),
-    [
-        ("Q4_0", "mul_mat", True),
-        ("Q4_0", "get_rows", False),
-        ("IQ3_S", "mul_mat", False),
-        ("float16", "mul_mat", False),
-        ("float32", "add", False),
-    ],
-)
-def test_the_loader_is_offered_only_products_of_our_types(graph, type_name, operation, taken):
-    weights = graph.tensor(type_name, (N, K))
-    # As llama.cpp's loader asks: `buffer`, the second word of a tensor, is set and `data` is not.
-    graph.buffers.append(ggml.backend_buft_alloc_buffer(our_buffer_type(), 0))
-    ctypes.c_void_p.from_address(weights + 8).value = graph.buffers[-1]
-    other = graph.tensor(*(("int32", (3,)) if operation == "get_rows" else ("float32", (N, K))))
-    assert graph.supports(graph.op(operation, weights, other)) == taken
-
-
-def test_the_host_runs_other_operations_on_mapped_weights(graph, tmp_path):
-    data, x = blocks("Q6_K"), normal(3, K)
-    weights = graph.weights("Q6_K", (N, K), map_file(tmp_path, data))  # unmapped again by now
-    values = reference.dequantize(data, "Q6_K", K)
-
-    ids = np.array([7, 0, N - 1], np.int32)
-    rows = graph.compute(graph.op("get_rows", weights, graph.input(ids)))
-    np.testing.assert_array_equal(rows, values[ids])
-
-    view = graph.op("view_2d", weights, K, 10, data[0].nbytes, data[:5].nbytes)
-    ggml.backend_view_init(view)
-    rows = graph.compute(graph.op("mul_mat", view, graph.input(x)))
-    np.testing.assert_allclose(rows, x @ values[5:15].T, atol=1)
-
-    assert_product(graph.compute(graph.op("mul_mat", weights, graph.input(x))), x, data, "Q6_K")
-
-
-def test_other_operations_are_refused_once_the_bytes_are_gone(graph, capfd):
-    weights = graph.weights("Q6_K", (N, K), blocks("Q6_K"))
-    ggml.log_set(None, None)
-    assert not graph.supports(graph.op("get_rows", weights, graph.tensor("int32", (3,))))
-    assert "GET_ROWS needs the original bytes" in capfd.readouterr().err
