@@ -54,8 +54,8 @@ void pack_share(ggml_tensor *, const ggml_tensor *, int thread, int threads, voi
     const lowgemm_source source = source_of(matrix);
     for (size_t i = 0; i < matrix_count(job.tensor); i++) {
         matrix.data = job.blocks + i * matrix.data_bytes;
-        expect(lowgemm_pack(&source, aligned(job.memory) + i * stride, stride,
-                            (thread + i * turn) % threads, threads));
+        expect(lowgemm_pack(&source, job.memory + i * stride, stride, (thread + i * turn) % threads,
+                            threads));
     }
 }
 
@@ -87,7 +87,7 @@ size_t packed_bytes(const ggml_tensor &tensor) {
 }
 
 void pack(const ggml_tensor &tensor, const char *blocks, char *memory, size_t threads) {
-    Job job = {tensor, blocks, memory};
+    Job job = {tensor, blocks, aligned(memory)};
     threads = std::min<size_t>(threads, GGML_MAX_N_THREADS);
     if (threads == 1 || ggml_nbytes(&tensor) < FEWEST_BYTES_FOR_THREADS ||
         !pack_on_host_threads(job, threads))

@@ -177,11 +177,13 @@ const Matrices *Weight::matrices_of(const ggml_tensor &use) {
         if (!bytes || view_bytes > VIEW_BUDGET * slot_bytes(shape)) return nullptr;
         GGML_LOG_INFO("lowgemm: packing a view of %s as well, %.2f MiB\n", shape.name,
                       static_cast<double>(bytes) / (1 << 20));
-        View view = {use, allocate(bytes), {}};
+        found = views.try_emplace(key).first;
+        View &view = found->second;
+        view.shape = use;
+        view.memory = allocate(bytes);
         pack_view(view, host().packing_threads);
         view.matrices = adopt(use, view.memory.get());
         view_bytes += bytes;
-        found = views.emplace(key, std::move(view)).first;
     }
     return found->second.matrices.empty() ? nullptr : &found->second.matrices;
 }

@@ -1,4 +1,4 @@
-/* The packed layout, which is the same for every tier. It is private and never written to disk.
+/* The packed layout, which is the same for every tier. It is private: see LAYOUT_VERSION.
  *
  * A weight row is an output column. Columns are cut into strips of 16, and K into spans: as many
  * whole blocks as fit in 256. A strip is one run of memory, span after span, and a span is
