@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "cpu_count.h"
 #include "workload.h"
 
 enum { MOST_UNCACHED_ROWS = 16 }; /* such batches mostly wait for memory in a real model */
@@ -137,6 +138,7 @@ static void bench_layer(Bench *bench, const Format *format, size_t n, size_t k, 
 static void set_defaults(Options *options) {
     size_t all;
     require(lowgemm_default_threads(&all));
+    if (all > lowgemm_allowed_cpus()) all = lowgemm_allowed_cpus();
     char threads[32];
     snprintf(threads, sizeof threads, "1,%zu", has_threads ? all : 1);
     bool quick = options->quick;
@@ -159,6 +161,10 @@ int run_bench(Options *options) {
         die("--n times --k must be at most 2^40");
     if (!has_threads && largest_of(&options->threads) > 1)
         fputs("--threads: this build has no OpenMP, so everything runs on one thread\n", stderr);
+    else if (largest_of(&options->threads) > lowgemm_allowed_cpus())
+        fprintf(stderr,
+                "--threads: a product uses at most %zu, the CPUs that this process may use\n",
+                lowgemm_allowed_cpus());
     Bench bench = {.options = options, .report.json = options->json};
     require(lowgemm_isa(&bench.tier));
     report_start(&bench.report, bench.tier, tiny_call_seconds());

@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "cpu_count.h"
 #include "data.h"
 #include "inspect.h"
 #include "options.h"
@@ -65,6 +66,7 @@ int run_info(Options *options) {
     require(lowgemm_default_threads(&threads));
     printf("lowgemm  %s\ncpu      %s\ntier     %s\nthreads  %zu\n", lowgemm_version(), cpu_name(),
            tier, threads);
+    printf("allowed  cores: %zu, CPUs: %zu\n", lowgemm_allowed_cores(), lowgemm_allowed_cpus());
     const Tier *chosen = print_tiers(tier);
     print_formats();
     print_tiles(chosen);

@@ -21,13 +21,14 @@ static const char usage[] =
     "  --dtype LIST     of X and Y: f32 (default), f16, bf16\n"
     "  --m LIST         rows of X; default 1,8,512\n"
     "  --n, --k LIST    outputs and inputs; default 4096\n"
-    "  --threads LIST   default: 1, and all\n"
+    "  --threads LIST   default: 1, and the default count\n"
     "  --rounds N       the best of so many counts; default 9\n"
     "  --cached         up to 16 rows, reuse one matrix instead of reading 256 MB of them\n"
     "  --json           print JSON\n"
     "\n"
     "A LIST is separated by commas; a list of names may be `all`.\n"
-    "LOWGEMM_ISA caps the tier, and LOWGEMM_THREADS sets the default thread count.\n";
+    "LOWGEMM_ISA caps the tier. LOWGEMM_THREADS, or else OMP_NUM_THREADS, sets the default\n"
+    "thread count.\n";
 
 static const struct {
     const char *name;

@@ -89,6 +89,7 @@ static size_t rows_per_batch(const Product *whole, size_t threads) {
 
 static lowgemm_status run(const Product *whole, const lowgemm_input *x, const lowgemm_output *y,
                           size_t threads) {
+    threads = threads > 1 && lowgemm_work(whole) >= WORK_PER_TEAM ? lowgemm_team_size(threads) : 1;
     size_t rows = rows_per_batch(whole, threads);
     Batch batch = {lowgemm_fewer_rows(whole, rows), x, y, 0, NULL};
     uint64_t bytes = lowgemm_prepared_bytes(&batch.product) + LINE;

@@ -7,8 +7,11 @@
 /* Replaces 0 with the default, and caps the count at what OpenMP can be trusted to start. */
 lowgemm_status lowgemm_resolve_threads(size_t *threads);
 
-/* The CPUs, rounded up, that the tightest quota on this process's cgroup (version 1 or 2) and its
- * ancestors allows; 0 for no quota. Reads `root`/proc/self/cgroup and `root`/sys/fs/cgroup. */
-size_t lowgemm_cgroup_cpus(const char *root);
+/* As many of those threads as the process has CPUs for. */
+size_t lowgemm_team_size(size_t threads);
+
+/* For tests of teams larger than the machine: this thread's products assume so many CPUs. 0
+ * restores the real count. */
+void lowgemm_force_cpus(size_t cpus);
 
 #endif

@@ -1,7 +1,7 @@
 /* What the library takes from its surroundings. It reads them once, so each case runs in a child of
  * a process that has not called it yet. */
 #include "cases.h"
-#include "threads.h"
+#include "cpu_count.h"
 
 #include <ftw.h>
 #include <sched.h>
@@ -51,6 +51,7 @@ static void check_thread_count(const void *argument) {
     size_t threads = 0;
     note("LOWGEMM_THREADS=%s", setting->text);
     setenv("LOWGEMM_THREADS", setting->text, 1);
+    setenv("OMP_NUM_THREADS", "5", 1); /* which yields to it */
     if (setting->threads) {
         assert_ok(lowgemm_default_threads(&threads));
     } else {
@@ -71,34 +72,56 @@ TEST(lowgemm_threads_sets_the_default_or_is_refused) {
     for (size_t i = 0; i < COUNT(settings); i++) in_child(check_thread_count, &settings[i]);
 }
 
+static void check_openmp_count(const void *argument) {
+    const Setting *setting = argument;
+    size_t threads = 0;
+    note("OMP_NUM_THREADS=%s", setting->text);
+    unsetenv("LOWGEMM_THREADS");
+    setenv("OMP_NUM_THREADS", setting->text, 1);
+    assert_ok(lowgemm_default_threads(&threads));
+    assert_int_equal(threads, setting->threads ? setting->threads : lowgemm_allowed_cores());
+}
+
+TEST(omp_num_threads_sets_the_default_or_is_ignored) {
+    static const Setting valid[] = {{"1", NULL, 1},     {" 37\r\n", NULL, 37},
+                                    {"37,2", NULL, 37}, {"1 , 8 ,2 ", NULL, 1},
+                                    {"+037", NULL, 37}, {"5000", NULL, 1024}};
+    static const char *const malformed[] = {
+        "",    " ",   "0",    "-37",  "all",  "37x",  "37.0",
+        "37,", ",37", "37,0", "37,x", "37 2", "37;2", "18446744073709551653"};
+    for (size_t i = 0; i < COUNT(valid); i++) in_child(check_openmp_count, &valid[i]);
+    for (size_t i = 0; i < COUNT(malformed); i++)
+        in_child(check_openmp_count, &(Setting){.text = malformed[i]});
+}
+
 static void check_affinity(const void *argument) {
-    const cpu_set_t *cpus = argument;
+    const CpuMask *cpus = argument;
     size_t threads = 0;
     size_t quota = lowgemm_cgroup_cpus("");
-    size_t count = (size_t)CPU_COUNT(cpus);
+    size_t count = lowgemm_cores_among("", cpus);
     unsetenv("LOWGEMM_THREADS");
-    assert_int_equal(sched_setaffinity(0, sizeof *cpus, cpus), 0);
+    unsetenv("OMP_NUM_THREADS");
+    assert_int_equal(sched_setaffinity(0, sizeof *cpus, cpus->sets), 0);
     assert_ok(lowgemm_default_threads(&threads));
     assert_int_equal(threads, quota && quota < count ? quota : count);
 }
 
 TEST(the_default_thread_count_honours_affinity) {
     cpu_set_t allowed;
-    cpu_set_t some;
-    CPU_ZERO(&some);
+    CpuMask some = {0};
     assert_int_equal(sched_getaffinity(0, sizeof allowed, &allowed), 0);
     if (CPU_COUNT(&allowed) < 2) skip_because("needs two CPUs");
-    for (int cpu = 0; CPU_COUNT(&some) < 2; cpu++) {
+    for (int cpu = 0; CPU_COUNT(some.sets) < 2; cpu++) {
         if (!CPU_ISSET(cpu, &allowed)) continue;
-        CPU_SET(cpu, &some);
+        CPU_SET(cpu, some.sets);
         in_child(check_affinity, &some);
     }
 }
 
-/* ---- cgroups, in a made-up root folder ---- */
+/* ---- cgroups and cores, in a made-up root folder ---- */
 
 typedef struct {
-    const char *path, *text; /* the path is below sys/fs/cgroup */
+    const char *path, *text;
 } File;
 
 static void write_file(const char *root, const char *folder, File file) {
@@ -167,4 +190,37 @@ TEST(missing_or_malformed_cgroup_files_mean_no_quota) {
     long_path[3] = '/';
     long_path[8999] = '\0';
     assert_cpus(2, long_path, {"cpu.max", "200000 100000\n"});
+}
+
+/* `siblings` has each CPU's list, or NULL where the file is missing. Bit i allows CPU first + i. */
+static size_t cores_in(size_t first, unsigned allowed, const char *const siblings[8]) {
+    char root[] = "sysfs-XXXXXX", path[64];
+    CpuMask mask = {0};
+    assert_non_null(mkdtemp(root));
+    for (size_t i = 0; i < 8; i++) {
+        snprintf(path, sizeof path, "cpu%zu/topology/thread_siblings_list", first + i);
+        if (siblings[i]) write_file(root, "sys/devices/system/cpu", (File){path, siblings[i]});
+        if (allowed >> i & 1) CPU_SET_S(first + i, sizeof mask, mask.sets);
+    }
+    size_t cores = lowgemm_cores_among(root, &mask);
+    assert_int_equal(nftw(root, remove_entry, 8, FTW_DEPTH | FTW_PHYS), 0);
+    return cores;
+}
+
+TEST(the_threads_of_one_core_count_once) {
+    const char *apart[8] = {"0,4\n", "1,5\n", "2,6\n", "3,7\n", "0,4\n", "1,5\n", "2,6\n", "3,7\n"};
+    assert_int_equal(cores_in(0, 0xff, apart), 4);
+    assert_int_equal(cores_in(0, 0xf0, apart), 4);
+    assert_int_equal(cores_in(0, 0x11, apart), 1);
+    assert_int_equal(cores_in(0, 0x31, apart), 2);
+    const char *hybrid[8] = {"0-1\n", "0-1\n", "2-3\n", "2-3\n", "4\n", "5\n", "6\n", "7\n"};
+    assert_int_equal(cores_in(0, 0xff, hybrid), 6);
+    assert_int_equal(cores_in(0, 0x06, hybrid), 2);
+    const char *four_way[8] = {"2000-2003", "2000-2003", "2000-2003", "2000-2003", "2004-2007"};
+    assert_int_equal(cores_in(2000, 0x1e, four_way), 2);
+}
+
+TEST(a_cpu_of_unknown_topology_counts_as_a_core) {
+    const char *odd[8] = {NULL, NULL, "", "none\n", "-1\n", "99999999999999999999\n"};
+    assert_int_equal(cores_in(0, 0x3f, odd), 6);
 }

@@ -1,6 +1,8 @@
 /* The library among other threads. This file also runs under ThreadSanitizer. Only the main
  * thread can end a test, so the others report and it asserts. */
 #include "cases.h"
+#include "cpu_count.h"
+#include "threads.h"
 
 #include <dirent.h>
 #include <limits.h>
@@ -108,8 +110,57 @@ TEST(threads_start_only_in_one_call_and_up_to_its_limit) {
     threaded_case();
     assert_true(threads_in_process() <= before);
     before = threads_in_process();
+    lowgemm_force_cpus(8);
     run_job(&job);
+    lowgemm_force_cpus(0);
     assert_in_range(threads_in_process(), before + 1, before + 2);
+}
+
+static void check_team_fits(const void *job_on_many_threads) {
+    Job job = *(const Job *)job_on_many_threads;
+    size_t before = threads_in_process();
+    cpu_set_t allowed, one;
+    assert_int_equal(sched_getaffinity(0, sizeof allowed, &allowed), 0);
+    CPU_ZERO(&one);
+    CPU_SET(sched_getcpu(), &one);
+    assert_int_equal(sched_setaffinity(0, sizeof one, &one), 0);
+    run_job(&job);
+    assert_int_equal(threads_in_process(), before);
+    /* Having been pinned once is no lasting limit. */
+    assert_int_equal(sched_setaffinity(0, sizeof allowed, &allowed), 0);
+    run_job(&job);
+    assert_done(&job);
+    size_t cpus = lowgemm_allowed_cpus();
+    assert_in_range(threads_in_process() - before, cpus > 1, cpus - 1);
+}
+
+TEST(no_more_threads_start_than_there_are_cpus) {
+    if (THREAD_SANITIZED) skip_because("ThreadSanitizer cannot start threads after a fork");
+    Case c = threaded_case();
+    Job job = job_of(&c, 17, 1000);
+    in_child(check_team_fits, &job);
+}
+
+TEST(a_plan_is_for_the_hosts_threads_however_many) {
+    Case c = case_of(format_named("Q4_0"), 4096, 256, FILL_RANDOM);
+    lowgemm_input x = input_of(&c, 512, NULL);
+    assert_true(plan_of(&c, &x, 129).multiply_parts >= 129);
+}
+
+TEST(teams_of_any_size_give_the_same_bits) {
+    static const size_t teams[] = {3, 8, 26, 65, 129}, rows[] = {1, 33, 600};
+    Case c = case_of(format_named("Q4_0"), 1000, 512, FILL_RANDOM);
+    for (size_t i = 0; i < COUNT(rows); i++) {
+        Job job = job_of(&c, rows[i], 1);
+        for (size_t j = 0; j < COUNT(teams); j++) {
+            job.threads = teams[j];
+            job.y = new_output(&c, rows[i]);
+            lowgemm_force_cpus(teams[j]);
+            run_job(&job);
+            lowgemm_force_cpus(0);
+            assert_done(&job);
+        }
+    }
 }
 
 static void check_shared_weights(const Case *c) {
@@ -253,7 +304,9 @@ static void check_slow_worker(size_t rows, size_t n, size_t k) {
     struct sigaction usual;
     sigaction(SIGSEGV, &(struct sigaction){.sa_handler = hold_first_writer}, &usual);
     assert_int_equal(mprotect(stall.y, stall.count * sizeof(float), PROT_READ), 0);
+    lowgemm_force_cpus(2);
     run_job(&job);
+    lowgemm_force_cpus(0);
     sigaction(SIGSEGV, &usual, NULL);
     assert_done(&job);
     expect(stall.written >= stall.count / 4 * 3, "M=%zu: the other worker did only %zu of %zu",

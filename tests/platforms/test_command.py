@@ -39,6 +39,12 @@ def test_binding_openmp_threads_keeps_the_default_count():
     assert default_threads(OMP_PROC_BIND="false") == default_threads()
     assert default_threads(OMP_PLACES="cores") == default_threads()
     assert default_threads(OMP_PLACES=f"{{{min(os.sched_getaffinity(0))}}}") == 1
+    assert default_threads(OMP_PLACES=",".join([f"{{{min(os.sched_getaffinity(0))}}}"] * 3)) == 1
+
+
+def test_the_default_count_follows_openmps_unless_ours_is_set():
+    assert default_threads(OMP_NUM_THREADS="5,2") == 5
+    assert default_threads(OMP_NUM_THREADS="5", LOWGEMM_THREADS="3") == 3
 
 
 # The bits of version 0.1.0. A new format adds cases to the full run and so changes its hashes,
