@@ -4,6 +4,7 @@
 #include <Python.h>
 
 #include "lowgemm.h"
+#include "signals.h"
 
 #define CAPSULE_NAME "lowgemm.weights"
 
@@ -222,8 +223,7 @@ static PyObject *matmul(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *result = NULL;
     if (lengths_fit(weights, &x, &input, &output, &bias)) {
         lowgemm_status status;
-        WITHOUT_GIL(status = lowgemm_matmul(weights, &x, &y, threads));
-        result = none_or_raise(status);
+        if (matmul_with_signals(weights, &x, &y, threads, &status)) result = none_or_raise(status);
     } else {
         PyErr_SetString(PyExc_ValueError, "x, out or bias: the length does not fit the weights");
     }

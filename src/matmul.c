@@ -1,4 +1,6 @@
 /* The one-call product: the two stages on OpenMP threads. */
+#include "matmul.h"
+
 #include "errors.h"
 #include "float_state.h"
 #include "product.h"
@@ -8,8 +10,11 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
-#if defined(_OPENMP) && defined(__GNUC__) && !defined(_WIN32)
+#ifdef _OPENMP
 #include <omp.h>
+#endif
+
+#if defined(_OPENMP) && defined(__GNUC__) && !defined(_WIN32)
 #include <pthread.h>
 
 /* A forked child would wait for ever on the idle threads that libgomp believes it still has. */
@@ -30,6 +35,7 @@ typedef struct {
     Product product;
     const lowgemm_input *x;
     const lowgemm_output *y;
+    const Stop *stop;
     size_t first_row;
     uint8_t *prepared;
 } Batch;
@@ -43,13 +49,25 @@ static void multiply(const Batch *batch, size_t part, size_t parts) {
                           parts);
 }
 
+/* Even a few rows take long with enough weights, so a stop cannot wait for the end of a batch. */
+static size_t multiply_parts_of(const Batch *batch, size_t threads) {
+    size_t parts = lowgemm_multiply_parts(&batch->product, threads);
+    if (!batch->stop) return parts;
+    return larger(parts, (size_t)(lowgemm_work(&batch->product) / WORK_PER_POLL));
+}
+
+static bool stop_wanted(const Batch *batch) {
+    return batch->stop && batch->stop->wanted(batch->stop->context);
+}
+
 #ifdef _OPENMP
 /* Each of OpenMP's barriers costs a system call, so threads take their parts from plain counters,
- * and a few rows are prepared before the team starts. */
-static void run_on_team(const Batch *batch, size_t threads) {
+ * and a few rows are prepared before the team starts. The others work on while the caller polls. */
+static bool run_on_team(const Batch *batch, size_t threads) {
     const size_t prepare_parts = lowgemm_prepare_parts(&batch->product, threads);
-    const size_t multiply_parts = lowgemm_multiply_parts(&batch->product, threads);
+    const size_t multiply_parts = multiply_parts_of(batch, threads);
     atomic_size_t to_prepare = 0, to_multiply = 0;
+    bool stopped = false;
     if (prepare_parts == 1) prepare(batch, 0, 1);
         /* Always the same team size: libgomp ends and starts threads whenever it changes. */
 #pragma omp parallel num_threads((int)threads)
@@ -59,23 +77,35 @@ static void run_on_team(const Batch *batch, size_t threads) {
             while ((part = to_prepare++) < prepare_parts) prepare(batch, part, prepare_parts);
 #pragma omp barrier
         }
-        while ((part = to_multiply++) < multiply_parts) multiply(batch, part, multiply_parts);
+        while ((part = to_multiply++) < multiply_parts) {
+            multiply(batch, part, multiply_parts);
+            if (batch->stop && omp_get_thread_num() == 0 && stop_wanted(batch)) {
+                stopped = true;
+                to_multiply = multiply_parts;
+            }
+        }
     }
+    return !stopped;
 }
 #endif
 
-static void run_batch(const Batch *batch, size_t threads) {
+/* False if it was stopped. */
+static bool run_batch(const Batch *batch, size_t threads) {
 #ifdef _OPENMP
     if (threads > 1 && lowgemm_work(&batch->product) >= WORK_PER_TEAM) {
         FloatState caller = enter_default_float_state(); /* libomp itself raises float flags */
-        run_on_team(batch, threads);
+        bool finished = run_on_team(batch, threads);
         restore_float_state(caller);
-        return;
+        return finished;
     }
 #endif
     (void)threads;
     prepare(batch, 0, 1);
-    multiply(batch, 0, 1);
+    for (size_t part = 0, parts = multiply_parts_of(batch, 1); part < parts; part++) {
+        multiply(batch, part, parts);
+        if (stop_wanted(batch)) return false;
+    }
+    return true;
 }
 
 /* Rows go in batches, which bounds the scratch and keeps it in cache between the stages. */
@@ -88,10 +118,10 @@ static size_t rows_per_batch(const Product *whole, size_t threads) {
 }
 
 static lowgemm_status run(const Product *whole, const lowgemm_input *x, const lowgemm_output *y,
-                          size_t threads) {
+                          size_t threads, const Stop *stop) {
     threads = threads > 1 && lowgemm_work(whole) >= WORK_PER_TEAM ? lowgemm_team_size(threads) : 1;
     size_t rows = rows_per_batch(whole, threads);
-    Batch batch = {lowgemm_fewer_rows(whole, rows), x, y, 0, NULL};
+    Batch batch = {lowgemm_fewer_rows(whole, rows), x, y, stop, 0, NULL};
     uint64_t bytes = lowgemm_prepared_bytes(&batch.product) + LINE;
     uint8_t *scratch = bytes <= PTRDIFF_MAX ? malloc((size_t)bytes) : NULL;
     if (!scratch)
@@ -100,7 +130,7 @@ static lowgemm_status run(const Product *whole, const lowgemm_input *x, const lo
     batch.prepared = scratch + gap_to(scratch, LINE);
     for (; batch.first_row < whole->rows; batch.first_row += rows) {
         batch.product = lowgemm_fewer_rows(whole, smaller(rows, whole->rows - batch.first_row));
-        run_batch(&batch, threads);
+        if (!run_batch(&batch, threads)) break;
     }
     free(scratch);
     return LOWGEMM_OK;
@@ -118,8 +148,8 @@ static lowgemm_status check_input_apart(const Product *product, const lowgemm_in
                                one_run(x->row_zero_points, x->rows * sizeof(int32_t)));
 }
 
-lowgemm_status lowgemm_matmul(const lowgemm_weights *weights, const lowgemm_input *x,
-                              const lowgemm_output *y, size_t threads) {
+lowgemm_status lowgemm_matmul_until(const lowgemm_weights *weights, const lowgemm_input *x,
+                                    const lowgemm_output *y, size_t threads, const Stop *stop) {
     Product product;
     lowgemm_input given, input;
     lowgemm_output output;
@@ -132,5 +162,10 @@ lowgemm_status lowgemm_matmul(const lowgemm_weights *weights, const lowgemm_inpu
                     input.row_list ? "x" : "y");
     TRY(check_input_apart(&product, &input, &output));
     TRY(lowgemm_resolve_threads(&threads));
-    return product.rows ? run(&product, &input, &output, threads) : LOWGEMM_OK;
+    return product.rows ? run(&product, &input, &output, threads, stop) : LOWGEMM_OK;
+}
+
+lowgemm_status lowgemm_matmul(const lowgemm_weights *weights, const lowgemm_input *x,
+                              const lowgemm_output *y, size_t threads) {
+    return lowgemm_matmul_until(weights, x, y, threads, NULL);
 }

@@ -2,6 +2,7 @@
  * thread can end a test, so the others report and it asserts. */
 #include "cases.h"
 #include "cpu_count.h"
+#include "matmul.h"
 #include "threads.h"
 
 #include <dirent.h>
@@ -270,6 +271,48 @@ TEST(a_forked_child_multiplies_on_threads) {
     multiply_and_fork_again(&job);
     in_child(multiply_and_fork_again, &job);
     multiply_in_child(&job);
+}
+
+/* ---- Stopping ---- */
+
+typedef struct {
+    pthread_t caller;
+    size_t polls, stop_at;
+    bool elsewhere;
+} Polls;
+
+static bool count_poll(void *context) {
+    Polls *polls = context;
+    polls->elsewhere |= !pthread_equal(pthread_self(), polls->caller);
+    return ++polls->polls == polls->stop_at;
+}
+
+/* Returns how many polls there were. */
+static size_t run_until(Job *job, size_t stop_at) {
+    Polls polls = {.caller = pthread_self(), .stop_at = stop_at};
+    job->y = new_output(job->c, job->x.rows);
+    job->status = lowgemm_matmul_until(job->c->weights, &job->x, &job->y, job->threads,
+                                       &(Stop){count_poll, &polls});
+    assert_true(!polls.elsewhere);
+    return polls.polls;
+}
+
+static void check_stop(size_t rows, size_t n, size_t k) {
+    Case c = case_of(format_named("nbits2-32-zp"), n, k, FILL_RANDOM);
+    Job job = job_of(&c, rows, 2);
+    run_until(&job, 0);
+    assert_done(&job);
+    assert_in_range(run_until(&job, 1), 0, 1);
+    job.threads = 1;
+    assert_true(run_until(&job, 0) >= 2);
+    assert_done(&job);
+    assert_int_equal(run_until(&job, 1), 1);
+    assert_true(isnan(((const float *)job.y.data)[rows * n - 1]));
+}
+
+TEST(a_long_product_can_be_stopped_and_otherwise_keeps_its_bits) {
+    check_stop(2000, 256, 256);
+    check_stop(32, 8200, 2048); /* one batch of rows */
 }
 
 /* ---- A slow worker ---- */

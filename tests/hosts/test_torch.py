@@ -94,6 +94,24 @@ print(*{{line.split()[-1] for line in open("/proc/self/maps") if "omp" in line.s
     assert len(runtimes) == 1
 
 
+def test_ctrl_c_comes_out_of_the_operator_as_itself():
+    """Left alone, this product would touch all 2 GiB of its output."""
+    code = """
+import resource, signal, torch, lowgemm.torch
+layer = lowgemm.torch.Linear(torch.nn.Linear(1024, 16384), compute="fp32")
+x = torch.ones(65536, 1024, dtype=torch.float16)
+layer(x[:1])
+before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+try:
+    signal.setitimer(signal.ITIMER_REAL, 0.05)
+    layer(x)
+except KeyboardInterrupt:
+    print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before < 2**20, layer(x[:1]).numel())
+"""
+    assert python(code) == ["True", "16384"]
+
+
 def test_torch_stays_optional():
     assert python("import lowgemm, sys; print('torch' in sys.modules)") == ["False"]
 

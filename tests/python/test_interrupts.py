@@ -1,0 +1,61 @@
+"""Signals during long calls. A test judges by how much was written, never by the clock."""
+
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+
+import lowgemm
+from samples import same_bits
+
+pytestmark = pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer signal")
+
+
+@contextmanager
+def alarms(handler):
+    before = signal.signal(signal.SIGALRM, lambda *_: handler())
+    signal.setitimer(signal.ITIMER_REAL, 0.02, 0.02)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)
+
+
+def ones(n, k):
+    codes = np.full(n * k // 4, 0xFF, np.uint8)
+    return lowgemm.from_nbits(codes, np.ones(n * k // 256, np.float16), k=k, bits=2, block_size=256)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize(("m", "n", "k"), [(8192, 4096, 4096), (128, 65536, 16384)])
+def test_ctrl_c_ends_a_product_before_its_end(m, n, k, threads):
+    w, x, out = ones(n, k), np.ones((m, k), np.float16), np.zeros((m, n), np.float16)
+
+    def once_begun():
+        if out[0, 0]:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt), alarms(once_begun):
+        lowgemm.matmul(x, w, compute="fp32", threads=threads, out=out)
+    assert out[-1, -1] == 0 and ((out == 0) | (out == k)).all()
+    assert (lowgemm.matmul(x[:2], w, compute="fp32", threads=threads) == k).all()
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_handler_that_returns_changes_no_bit_and_may_multiply(threads, rng):
+    w = lowgemm.quantize(rng.standard_normal((4000, 2048), np.float32))
+    x, inner = rng.standard_normal((2500, 2048), np.float32), []
+
+    def multiply(rows):
+        return lowgemm.matmul(rows, w, compute="fp32", threads=threads)
+
+    with ThreadPoolExecutor(1) as pool:  # where no handler runs, and the product is not cut up
+        expected = pool.submit(multiply, x).result()
+    with alarms(lambda: inner.append(multiply(x[:1]))):
+        y = multiply(x)
+    assert same_bits(y, expected)
+    assert all(same_bits(row, expected[:1]) for row in inner)
