@@ -31,9 +31,12 @@ endef
 python: venv
 	$(call stage_package,$(PYTHON))
 
-verify: python $(if $(findstring .gguf,$(MODEL))$(findstring .GGUF,$(MODEL)),llama-host)
+MODEL_PATH = $(patsubst ~/%,$(HOME)/%,$(MODEL))
+MODEL_IS_GGUF = $(and $(MODEL),$(shell head -c 4 "$(MODEL_PATH)" 2>/dev/null | grep -ax GGUF))
+
+verify: python $(if $(MODEL_IS_GGUF),llama-host)
 	@test -n "$(MODEL)" || { echo "Usage: make verify MODEL=model.gguf (or .onnx)" >&2; exit 2; }
-	@PYTHONPATH=build/python:. $(PYTHON) python/tools/verify.py "$(patsubst ~/%,$(HOME)/%,$(MODEL))"
+	@PYTHONPATH=build/python:. $(PYTHON) python/tools/verify.py "$(MODEL_PATH)"
 
 # $(CACHE)/models/minilm-{2,4,8}bit.onnx
 minilm-models: venv

@@ -34,12 +34,18 @@ def dtype_of(code: int) -> np.dtype[Any]:
     return np.dtype(next(name for name, value in _TYPES.items() if value == code))
 
 
+def brief(value: object) -> str:
+    """For messages: a misplaced argument may be a whole model."""
+    text = repr(value[:60] if isinstance(value, str | bytes | bytearray) else value)
+    return text if len(text) <= 60 else f"{text[:57]}..."
+
+
 def count(name: str, value: SupportsIndex, least: int = 1) -> int:
     """The C API reads 0 as "the default", so it must not get through by accident."""
     try:
         number = operator.index(value)
     except TypeError:
-        raise TypeError(f"{name}: expected an integer, got {value!r}") from None
+        raise TypeError(f"{name}: expected an integer, got {brief(value)}") from None
     if not least <= number <= sys.maxsize:
         limit = f"at least {least}" if number < least else f"at most {sys.maxsize}"
         raise ValueError(f"{name}: expected {limit}, got {number}")

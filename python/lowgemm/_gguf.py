@@ -1,18 +1,22 @@
 """Finds the quantized matrices of a GGUF model."""
 
 import re
+import struct
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import gguf
 import numpy as np
 
 from ._arguments import Array
-from ._layer import Contents, blaming
+from ._layer import Contents, aliases, blaming
 from ._pack import from_ggml
-from ._weights import Weights
+from ._weights import Weights, scaled
 
-_PART_NUMBER = re.compile(r"-\d{5}(-of-\d{5}\.gguf)$", re.IGNORECASE)
+_PART_NUMBER = re.compile(r"-\d{5}(-of-\d{5}(\.\w+)?)$", re.IGNORECASE)
+_SCALE_TYPES = ("F32", "F16", "BF16")
 
 
 @dataclass(frozen=True)
@@ -20,65 +24,131 @@ class GgufLayer:
     type: str
     data: Array  # mapped from the file: [n, bytes a row]
     k: int
+    scale: float = 1.0  # of the whole matrix
 
     def pack(self) -> Weights:
-        return from_ggml(self.data, self.type, n=len(self.data), k=self.k)
+        return scaled(from_ggml(self.data, self.type, n=len(self.data), k=self.k), self.scale)
+
+
+@dataclass(frozen=True)
+class _Refused:
+    reason: str
+
+    def pack(self) -> Weights:
+        raise ValueError(self.reason)
 
 
 class _Reader(gguf.GGUFReader):
-    """The reader slices its file for each token of a vocabulary, and np.memmap is slow at that."""
+    """Steps over the metadata's arrays. The reader would spend seconds on a vocabulary's words."""
 
-    def __setattr__(self, name: str, value: object) -> None:
-        super().__setattr__(name, np.asarray(value) if isinstance(value, np.memmap) else value)
+    def _get_field_parts(self, orig_offs: int, raw_type: int) -> Any:
+        if raw_type != gguf.GGUFValueType.ARRAY:
+            return super()._get_field_parts(orig_offs, raw_type)
+        order, data = "<" if self.endianess == gguf.GGUFEndian.LITTLE else ">", self.data.data
+        item_type, count = struct.unpack_from(f"{order}IQ", data, orig_offs)
+        end = int(orig_offs) + struct.calcsize("<IQ")
+        if item_type == gguf.GGUFValueType.STRING:
+            length_at = struct.Struct(f"{order}Q").unpack_from
+            for _ in range(count):
+                end += 8 + length_at(data, end)[0]
+        elif item_type in self.gguf_scalar_to_np:
+            end += count * np.dtype(self.gguf_scalar_to_np[item_type]).itemsize
+        else:
+            return super()._get_field_parts(orig_offs, raw_type)
+        if end > len(data):
+            raise ValueError("an array in the metadata ends after the file")
+        return end - int(orig_offs), [], [], [gguf.GGUFValueType.ARRAY]
 
 
 def read(path: Path) -> Contents:
+    parts = _open_all_parts(path)
+    if parts[0].get_field("prism.hadamard.version"):
+        warnings.warn(
+            f"{path}: this model stores matrices in a rotated basis (prism.hadamard), and lowgemm "
+            "does not apply the Hadamard transform that their inputs need",
+            stacklevel=4,
+        )
+    tensors = {tensor.name: tensor for part in parts for tensor in part.tensors}
     contents = Contents()
-    for tensor in _tensors_of_all_parts(path):
-        type_name = tensor.tensor_type.name
+    for name, tensor in tensors.items():
         block_size, _ = gguf.GGML_QUANT_SIZES[tensor.tensor_type]
         if block_size == 1:
-            contents.hints[tensor.name] = f"this tensor is {type_name}, which is not quantized"
-            continue
-        data = np.atleast_2d(tensor.data)
-        names = []
-        for expert in np.ndindex(data.shape[:-2]):  # a plain matrix has one, empty index
-            names.append(tensor.name + "".join(f"[{index}]" for index in expert))
-            contents.layers[names[-1]] = GgufLayer(type_name, data[expert], int(tensor.shape[0]))
-        if data.ndim > 2 and names:
-            contents.hints[tensor.name] = f"ask for one expert, from {names[0]} to {names[-1]}"
+            contents.hints[name] = (
+                f"this tensor is {tensor.tensor_type.name}, which is not quantized"
+            )
+        else:
+            _add_matrices(contents, tensor, tensors.get(name.removesuffix(".weight") + ".scale"))
     return contents
 
 
-def _tensors_of_all_parts(path: Path) -> list[gguf.ReaderTensor]:
-    reader = _open(path)
-    parts = _number(reader, gguf.Keys.Split.LLM_KV_SPLIT_COUNT)
-    if parts <= 1:
-        return reader.tensors
-    if not _PART_NUMBER.search(path.name):
+def _add_matrices(
+    contents: Contents, tensor: gguf.ReaderTensor, scale: gguf.ReaderTensor | None
+) -> None:
+    data = np.atleast_2d(np.asarray(tensor.data))  # np.memmap is slow to slice
+    # A plain matrix has one, empty index.
+    experts = {
+        tensor.name + "".join(f"[{index}]" for index in expert): data[expert]
+        for expert in np.ndindex(data.shape[:-2])
+    }
+    names = list(experts)
+    if data.ndim > 2 and names:
+        contents.hints[tensor.name] = f"ask for one expert, from {names[0]} to {names[-1]}"
+    try:
+        factors = [1.0] * len(names) if scale is None else _factors(scale, len(names))
+    except ValueError as error:
+        contents.layers |= dict.fromkeys(names, _Refused(str(error)))
+        return
+    type_name, k = tensor.tensor_type.name, int(tensor.shape[0])
+    for name, factor in zip(names, factors, strict=True):
+        contents.layers[name] = GgufLayer(type_name, experts[name], k, factor)
+
+
+def _factors(scale: gguf.ReaderTensor, matrices: int) -> list[float]:
+    """llama.cpp multiplies each matrix's product by one. Other shapes are an architecture's own."""
+    if scale.tensor_type.name not in _SCALE_TYPES or scale.n_elements != matrices:
         raise ValueError(
-            f"{path}: this is one of {parts} parts, and the others are found by a name "
-            f"like model-00001-of-{parts:05}.gguf"
+            f"cannot apply {scale.name}: expected one float for each matrix, {matrices} in all, "
+            f"got {scale.n_elements} of type {scale.tensor_type.name}"
         )
-    tensors = []
-    for number in range(1, parts + 1):
-        part = path.with_name(_PART_NUMBER.sub(rf"-{number:05}\1", path.name))
-        if not part.exists():
-            raise ValueError(f"{path}: part {number} of {parts} is missing: {part}")
-        tensors += (reader if part == path else _open(part)).tensors
+    return [float(factor) for factor in gguf.dequantize(scale.data, scale.tensor_type).flat]
+
+
+def _open_all_parts(path: Path) -> list[gguf.GGUFReader]:
+    reader = _open(path)
+    count = _number(reader, gguf.Keys.Split.LLM_KV_SPLIT_COUNT)
+    if count <= 1:
+        return [reader]
+    parts = [reader if part == path else _open(part) for part in _find_parts(path, count)]
     expected = _number(reader, gguf.Keys.Split.LLM_KV_SPLIT_TENSORS_COUNT)
-    found = len({tensor.name for tensor in tensors})
+    found = len({tensor.name for part in parts for tensor in part.tensors})
     if found != expected:
         raise ValueError(
             f"{path}: the parts are not of one model: expected {expected} tensors, found {found}"
         )
-    return tensors
+    return parts
+
+
+def _find_parts(path: Path, count: int) -> list[Path]:
+    problems = []
+    for alias in aliases(path):
+        if _PART_NUMBER.search(alias.name):
+            names = (_PART_NUMBER.sub(rf"-{i + 1:05}\1", alias.name) for i in range(count))
+            parts = [alias.with_name(name) for name in names]
+            missing = next((i for i, part in enumerate(parts) if not part.is_file()), None)
+            if missing is None:
+                return parts
+            problems.append(f"part {missing + 1} of {count} is missing: {parts[missing]}")
+    unnamed = (
+        f"this is one of {count} parts, and the others are found by a name "
+        f"like model-00001-of-{count:05}.gguf"
+    )
+    raise ValueError(f"{path}: {problems[0] if problems else unnamed}")
 
 
 def _open(path: Path) -> gguf.GGUFReader:
     # The reader trusts the file, so damage shows as whatever NumPy raises.
     cause = "truncated, not GGUF, or newer than the gguf package"
-    with blaming(f"{path}: {cause}", ValueError, LookupError, OverflowError):
+    with blaming(f"{path}: {cause}", ValueError, LookupError, OverflowError, struct.error):
         reader = _Reader(path)
     if reader.endianess != gguf.GGUFEndian.LITTLE:
         raise ValueError(f"{path}: big-endian GGUF files are not supported")

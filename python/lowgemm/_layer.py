@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Protocol
 
 from ._weights import Weights
@@ -28,3 +29,15 @@ def blaming(subject: str, *kinds: type[Exception]) -> Iterator[None]:
         yield
     except kinds as error:
         raise ValueError(f"{subject}: {error}") from error
+
+
+def aliases(path: Path) -> list[Path]:
+    """A file's path, then each one that its symbolic links lead through.
+
+    A model's other files lie beside one of them, and not always the last: in the Hugging Face
+    cache, that is a blob named by its hash.
+    """
+    paths = [path]
+    while paths[-1].is_symlink():
+        paths.append(paths[-1].parent / paths[-1].readlink())
+    return paths

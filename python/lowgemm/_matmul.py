@@ -7,7 +7,7 @@ import numpy as np
 import numpy.typing as npt
 
 from . import _core
-from ._arguments import Array, count, floats, is_ready, renamed, type_code
+from ._arguments import Array, brief, count, floats, is_ready, renamed, type_code
 from ._weights import Weights
 
 # The values of lowgemm_compute.
@@ -42,8 +42,10 @@ def matmul(
         bias: [N].
         compute: what happens to the activations: "int8", "int8_row", "lut", "int16" or "fp32".
         clamp: (min, max), applied to finite results. None leaves a side open.
-        threads: at most so many. By default LOWGEMM_THREADS, or the CPUs this process may use.
-        out: receives the result, and must have its shape and type.
+        threads: at most so many, and no more than the CPUs that this process may use. By default
+            LOWGEMM_THREADS, or else OMP_NUM_THREADS, or else the physical cores.
+        out: receives the result, and must have its shape and type. Ctrl-C can leave it partly
+            written.
     """
     if type(w) is not Weights:
         raise TypeError(f"w: expected lowgemm.Weights, got {type(w).__name__}")
@@ -59,14 +61,16 @@ def matmul(
     else:
         _check_out(out, shape, dtype)
         y = out if is_ready(out) else np.empty(shape, dtype)
-        if y is not out or rows is not x or added is not bias:
+        if y is not out or rows is not x or added is not bias or w._scale != 1:
             _check_apart(out, x=x, bias=bias)  # the library sees only the copies
 
     mode = 0 if compute == "int8" else mode_code(compute)
     most = 0 if threads is None else count("threads", threads)
     arguments = (w._handle, rows, y, rows.size // k, type_code(dtype), added, mode, most)
     try:
-        if clamp is None:
+        if w._scale != 1:
+            y[...] = _scaled_product(rows, w, added, mode, most, clamp)
+        elif clamp is None:
             _core.matmul(*arguments)
         else:
             _core.matmul(*arguments, True, *_clamp(clamp))
@@ -78,12 +82,36 @@ def matmul(
     return out
 
 
+def _scaled_product(
+    x: Array,
+    w: Weights,
+    bias: Array | None,
+    mode: int,
+    threads: int,
+    clamp: tuple[float | None, float | None] | None,
+) -> Array:
+    """A scale for the whole matrix comes before the bias, the clamp and the rounding to x's type."""
+    low, high = (-math.inf, math.inf) if clamp is None else _clamp(clamp)
+    if not low <= high:
+        raise ValueError(f"clamp: expected min <= max and no NaN, got {low:g} and {high:g}")
+    n, k = w._shape
+    rows, y = x.astype(np.float32, copy=False), np.empty((*x.shape[:-1], n), np.float32)
+    _core.matmul(w._handle, rows, y, rows.size // k, type_code(y.dtype), None, mode, threads)
+    with np.errstate(all="ignore"):
+        y *= w._scale
+        if bias is not None:
+            y += bias.reshape(n)
+        if clamp is not None:
+            np.clip(y, np.float32(low), np.float32(high), out=y, where=np.isfinite(y))
+        return y.astype(x.dtype, copy=False)
+
+
 def mode_code(compute: str) -> int:
     try:
         return _MODES[compute.lower()]
     except (KeyError, AttributeError):
         kind = ValueError if isinstance(compute, str) else TypeError
-        raise kind(f"compute: expected one of {', '.join(_MODES)}, got {compute!r}") from None
+        raise kind(f"compute: expected one of {', '.join(_MODES)}, got {brief(compute)}") from None
 
 
 def _bias(bias: npt.ArrayLike, n: int) -> Array:
@@ -98,7 +126,9 @@ def _clamp(clamp: tuple[float | None, float | None]) -> tuple[float, float]:
         low, high = clamp
         return _bound(low, -math.inf), _bound(high, math.inf)
     except (TypeError, ValueError):
-        raise TypeError(f"clamp: expected (min, max), numbers or None, got {clamp!r}") from None
+        raise TypeError(
+            f"clamp: expected (min, max), numbers or None, got {brief(clamp)}"
+        ) from None
 
 
 def _bound(value: SupportsFloat | None, default: float) -> float:

@@ -8,23 +8,25 @@ from typing import Any
 import onnx
 import onnx.inliner
 from google.protobuf.message import DecodeError
-from onnx.external_data_helper import ExternalDataInfo, uses_external_data
+from onnx.external_data_helper import uses_external_data
 
-from ._layer import Contents, blaming
+from ._layer import Contents, aliases, blaming
+from ._onnx_constants import Computed, Constant, evaluate, nodes_with_scopes, steps
+from ._onnx_tensors import external_file, locate
 from ._pack import from_nbits
 from ._weights import Weights
 
 # The inputs after A, named as from_nbits names them. The last one, the bias, is not a weight.
 _INPUTS = ("b", "scales", "zero_points", "g_idx")
 
-_Constants = dict[str, onnx.TensorProto]
+_Inputs = dict[str, Constant | None]  # None for one that is no constant
 
 
 @dataclass(frozen=True)
 class OnnxLayer:
     folder: Path
     attributes: dict[str, int]
-    inputs: dict[str, onnx.TensorProto | None]  # None where the graph computes it
+    inputs: _Inputs
 
     def arguments(self) -> dict[str, Any]:
         """Reads what from_nbits takes."""
@@ -37,11 +39,14 @@ class OnnxLayer:
             "bits": self.attributes.get("bits", 4),
             "block_size": self.attributes["block_size"],
         }
-        for role, tensor in self.inputs.items():
-            if tensor is None:
-                raise ValueError(f"{role} is computed by the graph, not stored in the model")
-            with blaming(role, onnx.checker.ValidationError, OSError):
-                arguments[role] = onnx.numpy_helper.to_array(tensor, str(self.folder))
+        for role, constant in self.inputs.items():
+            if constant is None:
+                raise ValueError(
+                    f"{role} is computed by the graph as it runs: "
+                    "it depends on an input, on control flow or on random numbers"
+                )
+            with blaming(role, ValueError, OSError):
+                arguments[role] = evaluate(constant, self.folder)
         return arguments
 
     def pack(self) -> Weights:
@@ -61,53 +66,51 @@ def read(path: Path) -> Contents:
     if model.functions:
         model = onnx.inliner.inline_local_functions(model)
 
+    nodes = list(_matmul_nodes(model))
+    with blaming(str(path), ValueError):
+        constants = [constant for _, inputs in nodes for constant in inputs.values()]
+        folder = _data_folder(path, [t for constant in constants for t in _stored(constant)])
+
     contents = Contents()
-    for node, constants in _matmul_nodes(model.graph, {}):
-        names = {role: name for role, name in zip(_INPUTS, node.input[1:], strict=False) if name}
-        if "b" not in names:
+    for node, inputs in nodes:
+        if "b" not in inputs:
             raise ValueError(f"{path}: the MatMulNBits node {node.name!r} has no weights")
-        layer = OnnxLayer(
-            path.parent,
-            {item.name: item.i for item in node.attribute if item.name != "accuracy_level"},
-            {role: constants.get(name) for role, name in names.items()},
-        )
-        for tensor in layer.inputs.values():
-            if tensor is not None and uses_external_data(tensor):
-                _check_external_data(path, tensor)
+        attributes = {item.name: item.i for item in node.attribute if item.name != "accuracy_level"}
+        layer = OnnxLayer(folder, attributes, inputs)
         # Nodes may share their weights, and sibling subgraphs may give one name to different ones.
-        key, repeat = names["b"], 1
+        key, repeat = node.input[1], 1
         while contents.layers.setdefault(key, layer) != layer:
             repeat += 1
-            key = f"{names['b']}#{repeat}"
+            key = f"{node.input[1]}#{repeat}"
+        for tensor in _stored(inputs["b"]):
+            contents.hints.setdefault(tensor.name, f"ask for {key}, which the graph makes from it")
     return contents
 
 
-def _matmul_nodes(
-    graph: onnx.GraphProto, outer: _Constants
-) -> Iterator[tuple[onnx.NodeProto, _Constants]]:
-    """Every MatMulNBits node in a graph and its subgraphs, with the constants that it can see."""
-    shadowed = {value.name for value in graph.input}
-    constants = {name: tensor for name, tensor in outer.items() if name not in shadowed}
-    constants |= {tensor.name: tensor for tensor in graph.initializer}
-    for node in graph.node:
+def _matmul_nodes(model: onnx.ModelProto) -> Iterator[tuple[onnx.NodeProto, _Inputs]]:
+    opsets = {item.domain: item.version for item in model.opset_import}
+    if "ai.onnx" in opsets:  # the default domain's other name
+        opsets[""] = opsets["ai.onnx"]
+    for node, scope in nodes_with_scopes(model.graph, opsets, {}):
         if (node.domain, node.op_type) == ("com.microsoft", "MatMulNBits"):
-            yield node, constants
-        for attribute in node.attribute:
-            if node.op_type == "Constant" and attribute.HasField("t"):
-                constants[node.output[0]] = attribute.t
-            for subgraph in [attribute.g] if attribute.HasField("g") else attribute.graphs:
-                yield from _matmul_nodes(subgraph, constants)
+            names = zip(_INPUTS, node.input[1:], strict=False)
+            yield node, {role: scope.get(name) for role, name in names if name}
 
 
-def _check_external_data(path: Path, tensor: onnx.TensorProto) -> None:
-    """An incomplete download should show when the model is opened, not at some later layer."""
-    info = ExternalDataInfo(tensor)
-    file = path.parent / info.location
-    if not file.is_file():
-        raise ValueError(f"{path}: its external data is missing: {file}")
-    needed, size = (info.offset or 0) + (info.length or 0), file.stat().st_size
-    if size < needed:
-        raise ValueError(
-            f"{path}: its external data is truncated: {file} has {size} bytes, "
-            f"and {tensor.name} ends at {needed}"
-        )
+def _stored(constant: Constant | None) -> list[onnx.TensorProto]:
+    sources = [] if constant is None else steps(constant)
+    return [step for step in sources if not isinstance(step, Computed)]
+
+
+def _data_folder(path: Path, tensors: list[onnx.TensorProto]) -> Path:
+    """The first that has all of the external data, among those that the model's links lead through.
+
+    An incomplete download should show when the model is opened, not at some later layer.
+    """
+    external = [tensor for tensor in tensors if uses_external_data(tensor)]
+    folders = [alias.parent for alias in aliases(path)]
+    complete = (f for f in folders if all(external_file(t, f).is_file() for t in external))
+    folder = next(complete, path.parent)
+    for tensor in external:
+        locate(tensor, folder)
+    return folder

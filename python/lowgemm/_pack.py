@@ -8,6 +8,7 @@ from ._arguments import (
     Array,
     Bytes,
     as_array,
+    brief,
     check_shape,
     count,
     floats,
@@ -33,7 +34,7 @@ def quantize(
     if values.ndim != 2 or values.size == 0:
         raise ValueError(f"matrix: expected shape (N, K), both at least 1, got {values.shape}")
     if symmetric not in (True, False):
-        raise TypeError(f"symmetric: expected True or False, got {symmetric!r}")
+        raise TypeError(f"symmetric: expected True or False, got {brief(symmetric)}")
     n, k = values.shape
     bits, block_size = count("bits", bits), count("block_size", block_size)
     try:
@@ -91,7 +92,7 @@ def from_nbits(
 def from_ggml(data: Bytes, type: str, n: int, k: int) -> Weights:
     """Pack `n` rows of `k` weights from the raw blocks of a GGUF type, such as "Q4_K"."""
     if not isinstance(type, str):
-        raise TypeError(f'type: expected a name such as "Q4_K", got {type!r}')
+        raise TypeError(f'type: expected a name such as "Q4_K", got {brief(type)}')
     n, k = count("n", n), count("k", k)
     blocks = packed("data", data, signed=True)
     # Swapping n and k keeps the byte count, so only the array's shape can show it.

@@ -16,7 +16,7 @@ class Weights:
     It comes from `quantize`, `load` or a `from_` function, and keeps nothing of its source.
     """
 
-    __slots__ = ("__weakref__", "_bits", "_handle", "_nbytes", "_shape")
+    __slots__ = ("__weakref__", "_bits", "_handle", "_nbytes", "_scale", "_shape")
     __module__ = "lowgemm"
 
     def __init__(self, handle: "_core.Handle") -> None:
@@ -26,6 +26,7 @@ class Weights:
             raise TypeError("Weights come from quantize, load or a from_ function") from None
         self._handle = handle
         self._shape = (n, k)
+        self._scale = 1.0
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -46,6 +47,9 @@ class Weights:
         """The matrix [N, K], with the values that its format's own reference gives."""
         values = np.empty(self._shape, np.float32)
         _core.dequantize(self._handle, values)
+        if self._scale != 1:
+            with np.errstate(all="ignore"):
+                values *= self._scale
         return values
 
     def to_nbits(self) -> tuple[npt.NDArray[np.uint8], Array, Array | None]:
@@ -53,6 +57,11 @@ class Weights:
 
         `zero_points` is None for the default ones. Weights without that form raise ValueError.
         """
+        if self._scale != 1:
+            raise ValueError(
+                f"these weights have a scale of {self._scale:g} for the whole matrix, which "
+                "MatMulNBits lacks, and folding it into the blocks' scales would round them"
+            )
         bits, block_size, scale_type, zero_type, zero_bytes = _core.nbits_layout(self._handle)
         n, k = self._shape
         blocks = -(-k // block_size)
@@ -63,7 +72,8 @@ class Weights:
         return b, scales, zero_points.view(dtype_of(zero_type)) if zero_bytes else None
 
     def __repr__(self) -> str:
-        return f"<lowgemm.Weights shape={self._shape}, {self._bits} bits, nbytes={self._nbytes}>"
+        form = f"{self._bits} bits" + ("" if self._scale == 1 else f", scale={self._scale:g}")
+        return f"<lowgemm.Weights shape={self._shape}, {form}, nbytes={self._nbytes}>"
 
     def __copy__(self) -> Self:
         return self
@@ -76,3 +86,10 @@ class Weights:
             "Weights are packed for one CPU and cannot be pickled: "
             "send their source, or the tensors from to_nbits()"
         )
+
+
+def scaled(weights: Weights, scale: float) -> Weights:
+    """The same codes times `scale`, which stays apart from the blocks' scales to round none."""
+    result = Weights(weights._handle)
+    result._scale = scale
+    return result

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from . import _torch_op
-from ._arguments import Array
+from ._arguments import Array, brief
 from ._matmul import matmul, mode_code
 from ._pack import from_nbits, quantize
 from ._weights import Weights
@@ -162,7 +162,7 @@ def quantize_(
     if not isinstance(model, nn.Module):
         raise TypeError(f"model: expected a torch.nn.Module, got {type(model).__name__}")
     if filter is not None and not callable(filter):
-        raise TypeError(f"filter: expected a function of (layer, name), got {filter!r}")
+        raise TypeError(f"filter: expected a function of (layer, name), got {brief(filter)}")
     if _is_linear(model):
         raise TypeError("model: a lone layer cannot be swapped; use lowgemm.torch.Linear(layer)")
     places = {

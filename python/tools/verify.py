@@ -93,8 +93,9 @@ def check(layer: Layer, weights: lowgemm.Weights) -> Result:
     x = np.random.default_rng(0).standard_normal((ROWS, k), np.float32)
     if isinstance(layer, GgufLayer):
         name, block_size = layer.type, ggml.block(layer.type)[0]
-        values = ggml.dequantize(layer.data, layer.type, k)
-        host_y: Floats | None = ggml.matmul(x, layer.data, layer.type)
+        scale = np.float32(layer.scale)
+        values = ggml.dequantize(layer.data, layer.type, k) * scale
+        host_y: Floats | None = ggml.matmul(x, layer.data, layer.type) * scale
     else:
         assert isinstance(layer, OnnxLayer)
         source, g_idx = _host_weights(layer, n)

@@ -10,6 +10,7 @@ from numpy.testing import assert_array_equal
 import lowgemm
 import verify
 from bench.peers import ggml
+from model_files import write_gguf
 
 MATRIX = np.random.default_rng(3).standard_normal((24, 256), np.float32)
 TENSORS = {
@@ -24,14 +25,7 @@ NAMES = ["dense", "exotic", "experts[0]", "experts[1]", "experts[2]", "last"]
 
 
 def write(path, tensors=TENSORS, **options):
-    writer = gguf.GGUFWriter(path, "llama", **options)
-    for name, (data, kind) in tensors.items():
-        writer.add_tensor(name, data, raw_dtype=kind)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-    return path
+    return write_gguf(path, tensors, **options)
 
 
 def assert_complete(layers):
@@ -116,8 +110,6 @@ def test_foreign_files_are_refused(tmp_path):
     page.write_text("<html>Please log in to download this model.</html>")
     with pytest.raises(ValueError, match=r"page\.gguf: .*not GGUF.*magic"):
         lowgemm.load(page)
-    with pytest.raises(ValueError, match=r"model\.safetensors: .*\.gguf or \.onnx"):
-        lowgemm.load(tmp_path / "model.safetensors")
     with pytest.raises(FileNotFoundError, match=r"absent\.gguf"):
         lowgemm.load(tmp_path / "absent.gguf")
     with pytest.raises(ValueError, match=r"big\.gguf: big-endian"):
@@ -129,6 +121,12 @@ def test_verify_reports_each_layer(model, capsys):
     _, *lines, summary = capsys.readouterr().out.splitlines()
     assert [line.split()[0] for line in lines] == NAMES
     assert summary.endswith("5 ok, 0 FAILED, 1 refused")
+
+
+def test_verify_takes_a_blob_with_scales(tmp_path):
+    scales = np.array([0.3, -2, 1], np.float32), Type.F32
+    path = write(tmp_path / "sha256-0123", {"up.weight": TENSORS["experts"], "up.scale": scales})
+    assert verify.main([str(path)]) == 0
 
 
 def test_verify_notices_a_wrong_product_and_wrong_values(model, monkeypatch):

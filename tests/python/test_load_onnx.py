@@ -75,6 +75,100 @@ def test_subgraphs_see_their_own_and_outer_constants(tmp_path, rng):
         assert_array_equal(weights.dequantize(), values)
 
 
+def op(name, inputs, output, **attributes):
+    return helper.make_node(name, inputs.split(), output.split(), **attributes)
+
+
+def stored(**arrays):
+    return [numpy_helper.from_array(np.asarray(array), name) for name, array in arrays.items()]
+
+
+def reshaped(b):
+    return [op("Reshape", "flat shape", "w")], stored(flat=b.ravel(), shape=b.shape)
+
+
+def from_constant_nodes(b):
+    flat = op("Constant", "", "flat", value=numpy_helper.from_array(b.ravel()))
+    shape = op("Constant", "", "shape", value_ints=b.shape)
+    return [flat, shape, op("Reshape", "flat shape", "w")], []
+
+
+def cast_and_transposed(b):
+    nodes = [op("Transpose", "t", "wide"), op("Cast", "wide", "w", to=onnx.TensorProto.UINT8)]
+    return nodes, stored(t=b.T.astype(np.int32))
+
+
+def split_and_joined(b):
+    nodes = [
+        op("Split", "swapped", "low high", num_outputs=2),
+        op("Concat", "high low", "w", axis=0),
+    ]
+    return nodes, stored(swapped=np.roll(b, 12, axis=0))
+
+
+def sliced_without_axes(b):
+    node = helper.make_node("Slice", ["twice", "start", "end", "", "step"], ["w"])
+    return [node], stored(twice=b.repeat(2, axis=0), start=[0], end=[48], step=[2])
+
+
+def long_chain(b):
+    """Deeper than Python's stack, and each link is used twice."""
+    nodes = [op("Max", f"v{i} v{i}", f"v{i + 1}") for i in range(1500)]
+    return [*nodes, op("Identity", "v1500", "w")], stored(v0=b)
+
+
+@pytest.mark.parametrize(
+    "route",
+    [
+        reshaped,
+        from_constant_nodes,
+        cast_and_transposed,
+        split_and_joined,
+        sliced_without_axes,
+        long_chain,
+    ],
+)
+@pytest.mark.parametrize("external", [False, True])
+def test_weights_behind_constant_nodes(route, external, tmp_path, rng):
+    node, [b, scales], values = layer(rng, "w")
+    nodes, tensors = route(numpy_helper.to_array(b))
+    nodes += [op("Mul", "halves two", "w.scales"), node]
+    tensors += stored(halves=numpy_helper.to_array(scales) / 2, two=np.float32(2))
+    options = {"save_as_external_data": external, "size_threshold": 0, "convert_attribute": True}
+    path = save(tmp_path, nodes, tensors, **options)
+    assert_array_equal(lowgemm.load(path)["w"].dequantize(), values)
+    assert verify.main([str(path)]) == 0
+
+
+def test_a_subgraph_sees_outer_nodes_and_the_stored_name_leads_to_the_key(tmp_path, rng):
+    node, [b, scales], values = layer(rng, "w")
+    nodes, tensors = reshaped(numpy_helper.to_array(b))
+    nodes += [branch(graph([node]), graph([node]))]
+    layers = lowgemm.load(save(tmp_path, nodes, [*tensors, scales]))
+    assert list(layers) == ["w"]
+    assert_array_equal(layers["w"].dequantize(), values)
+    with pytest.raises(KeyError, match="ask for w"):
+        layers["flat"]
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        (op("Mul", "stored x", "w.scales"), "scales is computed by the graph"),
+        (op("RandomUniformLike", "stored", "w.scales"), "scales is computed by the graph"),
+        (op("Secret", "stored", "w.scales", domain="my"), "scales: cannot evaluate the Secret"),
+        (op("Reshape", "stored odd", "w.scales"), "scales: cannot evaluate the Reshape"),
+    ],
+    ids=["input", "random", "unknown", "malformed"],
+)
+def test_nodes_that_give_no_constant_are_refused(source, message, tmp_path, rng):
+    node, [b, scales], _ = layer(rng, "w")
+    tensors = [b, *stored(stored=numpy_helper.to_array(scales), odd=[7])]
+    layers = lowgemm.load(save(tmp_path, [source, node], tensors))
+    with pytest.raises(ValueError, match=rf"model\.onnx: w: {message}"):
+        layers["w"]
+
+
 def test_nodes_inside_functions(tmp_path, rng):
     node, tensors, values = layer(rng, "w")
     inputs, versions = node.input[:3], [helper.make_opsetid("com.microsoft", 1)]
@@ -130,7 +224,7 @@ def test_truncated_and_foreign_files_are_refused(tmp_path, rng):
     node, tensors, _ = layer(rng, "w")
     path = save(tmp_path, [node], tensors)
     whole = path.read_bytes()
-    for content in [b"<html>Not found</html>", b"GGUF\3\0\0\0", *(whole[:n] for n in (0, 2, 999))]:
+    for content in [b"<html>Not found</html>", *(whole[:n] for n in (0, 2, 999))]:
         path.write_bytes(content)
         with pytest.raises(ValueError, match=r"model\.onnx: truncated, or not an ONNX model"):
             lowgemm.load(path)

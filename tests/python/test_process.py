@@ -83,12 +83,24 @@ def test_a_bad_variable_is_an_error_that_names_it(variable):
     assert last_line.startswith("ValueError") and variable in last_line and "plenty" in last_line
 
 
-def test_numpy_is_the_only_dependency():
+@pytest.mark.skipif(sys.platform != "linux", reason="counts threads in /proc")
+def test_no_thread_starts_beyond_omp_num_threads_or_the_cpus():
     code = """if True:
+        import os, numpy as np, lowgemm
+        x, before = np.ones((512, 512)), len(os.listdir("/proc/self/task"))
+        lowgemm.matmul(x, lowgemm.quantize(x), threads={})
+        print(len(os.listdir("/proc/self/task")) - before)"""
+    assert run_python(code.format(None), OMP_NUM_THREADS="1", LOWGEMM_THREADS="") == "0"
+    assert int(run_python(code.format(1000))) < len(os.sched_getaffinity(0))
+
+
+def test_numpy_is_the_only_dependency(tmp_path):
+    (tmp_path / "model").write_bytes(b"GGUF")
+    code = f"""if True:
         import sys
         sys.modules.update(dict.fromkeys(["gguf", "onnx", "ml_dtypes", "torch", "onnxruntime"]))
         import lowgemm
         w = lowgemm.quantize([[1, 2]])
         w.to_nbits(), lowgemm.matmul([1, 2], w)
-        lowgemm.load("model.gguf")"""
+        lowgemm.load({str(tmp_path / "model")!r})"""
     assert run_python(code).endswith("needs the gguf package: pip install gguf")
