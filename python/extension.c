@@ -8,13 +8,6 @@
 
 #define CAPSULE_NAME "lowgemm.weights"
 
-#define WITHOUT_GIL(statement)                                                                     \
-    do {                                                                                           \
-        PyThreadState *saved_state = PyEval_SaveThread();                                          \
-        statement;                                                                                 \
-        PyEval_RestoreThread(saved_state);                                                         \
-    } while (0)
-
 /* ---- Converters for PyArg_ParseTuple's "O&" ---- */
 
 static int as_size(PyObject *object, void *address) {
@@ -75,9 +68,9 @@ static PyObject *quantize(PyObject *Py_UNUSED(module), PyObject *args) {
 
     lowgemm_weights *weights = NULL;
     lowgemm_status status;
-    WITHOUT_GIL(status = lowgemm_quantize(&source, &weights));
+    bool finished = quantize_with_signals(&source, &weights, &status);
     PyBuffer_Release(&data);
-    return capsule_or_raise(status, weights);
+    return finished ? capsule_or_raise(status, weights) : NULL;
 }
 
 static PyObject *from_nbits(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -157,9 +150,9 @@ static PyObject *dequantize(PyObject *Py_UNUSED(module), PyObject *args) {
     Py_buffer values;
     if (!PyArg_ParseTuple(args, "O&w*", as_weights, &weights, &values)) return NULL;
     lowgemm_status status;
-    WITHOUT_GIL(status = lowgemm_dequantize(weights, values.buf, (size_t)values.len));
+    bool finished = dequantize_with_signals(weights, values.buf, (size_t)values.len, &status);
     PyBuffer_Release(&values);
-    return none_or_raise(status);
+    return finished ? none_or_raise(status) : NULL;
 }
 
 static PyObject *nbits_layout(PyObject *Py_UNUSED(module), PyObject *capsule) {

@@ -3,12 +3,15 @@
 #include "signals.h"
 
 #include "matmul.h"
+#include "weights.h"
 
 #include <math.h>
 #include <time.h>
 
 /* Taking the GIL from a busy thread costs 5 ms, so it must be rare. */
 static const double seconds_between_checks = 0.1;
+
+enum { WEIGHTS_PER_PART = 1 << 23 }; /* quantizing them takes about as long as that */
 
 typedef struct {
     PyThreadState *thread;
@@ -46,19 +49,60 @@ static int on_main_thread(void) {
     return PyErr_Occurred() ? -1 : same;
 }
 
-static bool is_long(const lowgemm_weights *weights, size_t rows) {
-    lowgemm_info info = {.struct_size = sizeof info};
-    return lowgemm_describe(weights, &info) == LOWGEMM_OK &&
-           (double)rows * (double)info.n * (double)info.k >= (double)WORK_PER_POLL;
+static bool is_long(const Layout *layout, size_t rows) {
+    return (double)rows * (double)layout->n * (double)layout->k >= (double)WORK_PER_POLL;
 }
 
 bool matmul_with_signals(const lowgemm_weights *weights, const lowgemm_input *x,
                          const lowgemm_output *y, size_t threads, lowgemm_status *status) {
-    int watched = is_long(weights, x->rows) ? on_main_thread() : 0;
+    int watched = is_long(&weights->layout, x->rows) ? on_main_thread() : 0;
     if (watched < 0) return false;
     Watch watch = {.thread = PyEval_SaveThread(), .checked_at = watched ? seconds_now() : 0};
     Stop stop = {handler_raised, &watch};
     *status = lowgemm_matmul_until(weights, x, y, threads, watched ? &stop : NULL);
     PyEval_RestoreThread(watch.thread);
     return !watch.raised;
+}
+
+bool quantize_with_signals(const lowgemm_matrix *matrix, lowgemm_weights **weights,
+                           lowgemm_status *status) {
+    const lowgemm_source source = {.struct_size = sizeof source, .matrix = matrix};
+    const size_t parts = (size_t)((uint64_t)matrix->n * matrix->k / WEIGHTS_PER_PART);
+    size_t bytes = 0;
+    Allocation block = {0};
+    if (parts > 1 && lowgemm_packed_bytes(&source, &bytes) == LOWGEMM_OK)
+        block = lowgemm_allocate(bytes);
+    if (!block.start) { /* short, or about to fail with the usual message */
+        WITHOUT_GIL(*status = lowgemm_quantize(matrix, weights));
+        return true;
+    }
+    bool raised = false;
+    *status = LOWGEMM_OK;
+    for (size_t part = 0; part < parts && *status == LOWGEMM_OK && !raised; part++) {
+        WITHOUT_GIL(*status = lowgemm_pack(&source, block.start, bytes, part, parts));
+        raised = *status == LOWGEMM_OK && PyErr_CheckSignals() != 0;
+    }
+    if (*status == LOWGEMM_OK && !raised) *status = lowgemm_adopt(block.start, bytes, weights);
+    if (*status == LOWGEMM_OK && !raised)
+        (*weights)->owned = block;
+    else
+        lowgemm_release(block);
+    return !raised;
+}
+
+bool dequantize_with_signals(const lowgemm_weights *weights, float *values, size_t values_bytes,
+                             lowgemm_status *status) {
+    const size_t n = weights->layout.n, k = weights->layout.k, step = WEIGHTS_PER_PART / k + 1;
+    if (values_bytes != (uint64_t)n * k * sizeof *values) { /* for the usual message */
+        *status = lowgemm_dequantize(weights, values, values_bytes);
+        return true;
+    }
+    *status = LOWGEMM_OK;
+    for (size_t first = 0; first < n && *status == LOWGEMM_OK; first += step) {
+        if (PyErr_CheckSignals() != 0) return false;
+        size_t rows = smaller(step, n - first);
+        WITHOUT_GIL(*status = lowgemm_dequantize_rows(weights, first, rows, values + first * k,
+                                                      rows * k * sizeof *values));
+    }
+    return true;
 }

@@ -1,12 +1,24 @@
-/* Lets Python's signal handlers run during a long product, so that Ctrl-C ends it. */
+/* The library's long calls, with pauses for Python's signal handlers, so that Ctrl-C ends them.
+ *
+ * Each is called with the GIL and releases it meanwhile. It returns false, with the exception set,
+ * if a handler raised one. Otherwise `status` is that of the call it stands for. */
 #ifndef LOWGEMM_PYTHON_SIGNALS_H
 #define LOWGEMM_PYTHON_SIGNALS_H
 
 #include "lowgemm.h"
 
-/* lowgemm_matmul, called with the GIL, which it releases meanwhile. False, with the exception set,
- * if a handler raised one. */
+#define WITHOUT_GIL(statement)                                                                     \
+    do {                                                                                           \
+        PyThreadState *saved_state = PyEval_SaveThread();                                          \
+        statement;                                                                                 \
+        PyEval_RestoreThread(saved_state);                                                         \
+    } while (0)
+
 bool matmul_with_signals(const lowgemm_weights *weights, const lowgemm_input *x,
                          const lowgemm_output *y, size_t threads, lowgemm_status *status);
+bool quantize_with_signals(const lowgemm_matrix *matrix, lowgemm_weights **weights,
+                           lowgemm_status *status);
+bool dequantize_with_signals(const lowgemm_weights *weights, float *values, size_t values_bytes,
+                             lowgemm_status *status);
 
 #endif

@@ -24,6 +24,11 @@ def alarms(handler):
         signal.signal(signal.SIGALRM, before)
 
 
+def interrupt():
+    signal.setitimer(signal.ITIMER_REAL, 0)
+    raise KeyboardInterrupt
+
+
 def ones(n, k):
     codes = np.full(n * k // 4, 0xFF, np.uint8)
     return lowgemm.from_nbits(codes, np.ones(n * k // 256, np.float16), k=k, bits=2, block_size=256)
@@ -36,8 +41,7 @@ def test_ctrl_c_ends_a_product_before_its_end(m, n, k, threads):
 
     def once_begun():
         if out[0, 0]:
-            signal.setitimer(signal.ITIMER_REAL, 0)
-            raise KeyboardInterrupt
+            interrupt()
 
     with pytest.raises(KeyboardInterrupt), alarms(once_begun):
         lowgemm.matmul(x, w, compute="fp32", threads=threads, out=out)
@@ -59,3 +63,29 @@ def test_a_handler_that_returns_changes_no_bit_and_may_multiply(threads, rng):
         y = multiply(x)
     assert same_bits(y, expected)
     assert all(same_bits(row, expected[:1]) for row in inner)
+
+
+def test_ctrl_c_ends_quantizing_before_the_last_row():
+    matrix = np.ones((16384, 4096), np.float16)
+    matrix[-1, -1] = np.nan
+    with pytest.raises(ValueError, match=r"matrix\[16383\]\[4095\]"):
+        lowgemm.quantize(matrix)
+    with pytest.raises(KeyboardInterrupt) as caught, alarms(interrupt):
+        lowgemm.quantize(matrix)
+    assert caught.value.__context__ is None  # it was not raised on the way out of that error
+
+
+def test_ctrl_c_ends_dequantizing_before_the_last_row():
+    w, values = ones(16384, 8192), np.zeros((16384, 8192), np.float32)
+    with pytest.raises(KeyboardInterrupt), alarms(interrupt):
+        lowgemm._core.dequantize(w._handle, values)
+    assert values[-1, -1] == 0
+
+
+def test_a_matrix_that_is_quantized_in_parts_keeps_its_values(rng):
+    matrix = rng.standard_normal((4201, 4001), np.float32)
+    whole = lowgemm.quantize(matrix, symmetric=False)
+    slices = [lowgemm.quantize(rows, symmetric=False) for rows in np.array_split(matrix, 5)]
+    assert same_bits(whole.dequantize(), np.vstack([w.dequantize() for w in slices]))
+    products = [lowgemm.matmul(matrix[:3], w, compute="int8_row") for w in [whole, *slices]]
+    assert same_bits(products[0], np.hstack(products[1:]))
