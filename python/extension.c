@@ -200,11 +200,11 @@ static PyObject *matmul(PyObject *Py_UNUSED(module), PyObject *args) {
     lowgemm_input x = {.struct_size = sizeof x};
     lowgemm_output y = {.struct_size = sizeof y};
     Py_buffer input, output, bias;
-    int compute = 0, clamp = 0;
-    size_t threads = 0;
-    if (!PyArg_ParseTuple(args, "O&y*w*O&O&z*iO&|pff", as_weights, &weights, &input, &output,
-                          as_size, &x.rows, as_type, &x.type, &bias, &compute, as_size, &threads,
-                          &clamp, &y.min, &y.max))
+    int compute = 0, clamp = 0, hosts_team = 0;
+    Control control = {0};
+    if (!PyArg_ParseTuple(args, "O&y*w*O&O&z*iO&|pffp", as_weights, &weights, &input, &output,
+                          as_size, &x.rows, as_type, &x.type, &bias, &compute, as_size,
+                          &control.threads, &clamp, &y.min, &y.max, &hosts_team))
         return NULL;
     x.data = input.buf;
     x.compute = (lowgemm_compute)compute;
@@ -212,11 +212,12 @@ static PyObject *matmul(PyObject *Py_UNUSED(module), PyObject *args) {
     y.type = x.type;
     y.bias = bias.buf;
     y.clamp = clamp;
+    control.hosts_team = hosts_team;
 
     PyObject *result = NULL;
     if (lengths_fit(weights, &x, &input, &output, &bias)) {
         lowgemm_status status;
-        if (matmul_with_signals(weights, &x, &y, threads, &status)) result = none_or_raise(status);
+        if (matmul_with_signals(weights, &x, &y, control, &status)) result = none_or_raise(status);
     } else {
         PyErr_SetString(PyExc_ValueError, "x, out or bias: the length does not fit the weights");
     }

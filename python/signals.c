@@ -2,7 +2,6 @@
 
 #include "signals.h"
 
-#include "matmul.h"
 #include "weights.h"
 
 #include <math.h>
@@ -54,12 +53,13 @@ static bool is_long(const Layout *layout, size_t rows) {
 }
 
 bool matmul_with_signals(const lowgemm_weights *weights, const lowgemm_input *x,
-                         const lowgemm_output *y, size_t threads, lowgemm_status *status) {
+                         const lowgemm_output *y, Control control, lowgemm_status *status) {
     int watched = is_long(&weights->layout, x->rows) ? on_main_thread() : 0;
     if (watched < 0) return false;
     Watch watch = {.thread = PyEval_SaveThread(), .checked_at = watched ? seconds_now() : 0};
-    Stop stop = {handler_raised, &watch};
-    *status = lowgemm_matmul_until(weights, x, y, threads, watched ? &stop : NULL);
+    control.should_stop = watched ? handler_raised : NULL;
+    control.context = &watch;
+    *status = lowgemm_controlled_matmul(weights, x, y, control);
     PyEval_RestoreThread(watch.thread);
     return !watch.raised;
 }

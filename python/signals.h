@@ -5,7 +5,7 @@
 #ifndef LOWGEMM_PYTHON_SIGNALS_H
 #define LOWGEMM_PYTHON_SIGNALS_H
 
-#include "lowgemm.h"
+#include "matmul.h"
 
 #define WITHOUT_GIL(statement)                                                                     \
     do {                                                                                           \
@@ -15,7 +15,7 @@
     } while (0)
 
 bool matmul_with_signals(const lowgemm_weights *weights, const lowgemm_input *x,
-                         const lowgemm_output *y, size_t threads, lowgemm_status *status);
+                         const lowgemm_output *y, Control control, lowgemm_status *status);
 bool quantize_with_signals(const lowgemm_matrix *matrix, lowgemm_weights **weights,
                            lowgemm_status *status);
 bool dequantize_with_signals(const lowgemm_weights *weights, float *values, size_t values_bytes,

@@ -35,7 +35,7 @@ typedef struct {
     Product product;
     const lowgemm_input *x;
     const lowgemm_output *y;
-    const Stop *stop;
+    const Control *control;
     size_t first_row;
     uint8_t *prepared;
 } Batch;
@@ -52,12 +52,12 @@ static void multiply(const Batch *batch, size_t part, size_t parts) {
 /* Even a few rows take long with enough weights, so a stop cannot wait for the end of a batch. */
 static size_t multiply_parts_of(const Batch *batch, size_t threads) {
     size_t parts = lowgemm_multiply_parts(&batch->product, threads);
-    if (!batch->stop) return parts;
+    if (!batch->control->should_stop) return parts;
     return larger(parts, (size_t)(lowgemm_work(&batch->product) / WORK_PER_POLL));
 }
 
 static bool stop_wanted(const Batch *batch) {
-    return batch->stop && batch->stop->wanted(batch->stop->context);
+    return batch->control->should_stop && batch->control->should_stop(batch->control->context);
 }
 
 #ifdef _OPENMP
@@ -79,7 +79,7 @@ static bool run_on_team(const Batch *batch, size_t threads) {
         }
         while ((part = to_multiply++) < multiply_parts) {
             multiply(batch, part, multiply_parts);
-            if (batch->stop && omp_get_thread_num() == 0 && stop_wanted(batch)) {
+            if (omp_get_thread_num() == 0 && stop_wanted(batch)) {
                 stopped = true;
                 to_multiply = multiply_parts;
             }
@@ -118,10 +118,11 @@ static size_t rows_per_batch(const Product *whole, size_t threads) {
 }
 
 static lowgemm_status run(const Product *whole, const lowgemm_input *x, const lowgemm_output *y,
-                          size_t threads, const Stop *stop) {
-    threads = threads > 1 && lowgemm_work(whole) >= WORK_PER_TEAM ? lowgemm_team_size(threads) : 1;
+                          const Control *control) {
+    size_t threads = lowgemm_work(whole) >= WORK_PER_TEAM ? control->threads : 1;
+    if (threads > 1 && !control->hosts_team) threads = lowgemm_team_size(threads);
     size_t rows = rows_per_batch(whole, threads);
-    Batch batch = {lowgemm_fewer_rows(whole, rows), x, y, stop, 0, NULL};
+    Batch batch = {lowgemm_fewer_rows(whole, rows), x, y, control, 0, NULL};
     uint64_t bytes = lowgemm_prepared_bytes(&batch.product) + LINE;
     uint8_t *scratch = bytes <= PTRDIFF_MAX ? malloc((size_t)bytes) : NULL;
     if (!scratch)
@@ -148,8 +149,8 @@ static lowgemm_status check_input_apart(const Product *product, const lowgemm_in
                                one_run(x->row_zero_points, x->rows * sizeof(int32_t)));
 }
 
-lowgemm_status lowgemm_matmul_until(const lowgemm_weights *weights, const lowgemm_input *x,
-                                    const lowgemm_output *y, size_t threads, const Stop *stop) {
+lowgemm_status lowgemm_controlled_matmul(const lowgemm_weights *weights, const lowgemm_input *x,
+                                         const lowgemm_output *y, Control control) {
     Product product;
     lowgemm_input given, input;
     lowgemm_output output;
@@ -161,11 +162,11 @@ lowgemm_status lowgemm_matmul_until(const lowgemm_weights *weights, const lowgem
         return FAIL(LOWGEMM_UNSUPPORTED, "%s.row_list: only the stages take a list of rows",
                     input.row_list ? "x" : "y");
     TRY(check_input_apart(&product, &input, &output));
-    TRY(lowgemm_resolve_threads(&threads));
-    return product.rows ? run(&product, &input, &output, threads, stop) : LOWGEMM_OK;
+    TRY(lowgemm_resolve_threads(&control.threads));
+    return product.rows ? run(&product, &input, &output, &control) : LOWGEMM_OK;
 }
 
 lowgemm_status lowgemm_matmul(const lowgemm_weights *weights, const lowgemm_input *x,
                               const lowgemm_output *y, size_t threads) {
-    return lowgemm_matmul_until(weights, x, y, threads, NULL);
+    return lowgemm_controlled_matmul(weights, x, y, (Control){.threads = threads});
 }

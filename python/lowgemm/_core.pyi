@@ -55,6 +55,7 @@ def matmul(
     clamp: bool = False,
     min: float = 0,
     max: float = 0,
+    hosts_team: bool = False,
     /,
 ) -> None: ...
 def isa() -> str: ...

@@ -90,7 +90,7 @@ def _scaled_product(
     threads: int,
     clamp: tuple[float | None, float | None] | None,
 ) -> Array:
-    """A scale for the whole matrix comes before the bias, the clamp and the rounding to x's type."""
+    """The whole matrix's scale comes before the bias, the clamp and the rounding to x's type."""
     low, high = (-math.inf, math.inf) if clamp is None else _clamp(clamp)
     if not low <= high:
         raise ValueError(f"clamp: expected min <= max and no NaN, got {low:g} and {high:g}")

@@ -74,6 +74,10 @@ def _linear(x: Tensor, key: Tensor, bias: Tensor | None, n: int, k: int, mode: i
         None if bias is None else _memory(bias),
         mode,
         torch.get_num_threads(),
+        False,  # no clamp
+        0.0,
+        0.0,
+        True,  # the threads are PyTorch's own team
     )
     return y
 

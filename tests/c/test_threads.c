@@ -290,9 +290,9 @@ static bool count_poll(void *context) {
 /* Returns how many polls there were. */
 static size_t run_until(Job *job, size_t stop_at) {
     Polls polls = {.caller = pthread_self(), .stop_at = stop_at};
+    Control control = {.threads = job->threads, .should_stop = count_poll, .context = &polls};
     job->y = new_output(job->c, job->x.rows);
-    job->status = lowgemm_matmul_until(job->c->weights, &job->x, &job->y, job->threads,
-                                       &(Stop){count_poll, &polls});
+    job->status = lowgemm_controlled_matmul(job->c->weights, &job->x, &job->y, control);
     assert_true(!polls.elsewhere);
     return polls.polls;
 }

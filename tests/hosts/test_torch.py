@@ -94,6 +94,19 @@ print(*{{line.split()[-1] for line in open("/proc/self/maps") if "omp" in line.s
     assert len(runtimes) == 1
 
 
+def test_keeps_torchs_workers_even_if_they_outnumber_the_cpus():
+    """As in a container with a quota. A smaller team would have them restarted at every layer."""
+    code = """
+import os, torch, lowgemm.torch
+torch.set_num_threads(os.cpu_count() + 2)
+layer, x = lowgemm.torch.Linear(torch.nn.Linear(1024, 1024)), torch.ones(256, 1024).exp()
+before = set(os.listdir("/proc/self/task"))
+layer(x).exp()
+print(set(os.listdir("/proc/self/task")) <= before)
+"""
+    assert python(code) == ["True"]
+
+
 def test_ctrl_c_comes_out_of_the_operator_as_itself():
     """Left alone, this product would touch all 2 GiB of its output."""
     code = """
