@@ -111,7 +111,7 @@ static bool run_batch(const Batch *batch, size_t threads) {
 /* Rows go in batches, which bounds the scratch and keeps it in cache between the stages. */
 static size_t rows_per_batch(const Product *whole, size_t threads) {
     if (whole->rows <= ROW_STEP) return whole->rows;
-    size_t tasks_down = threads == 1 ? 1 : smaller(2 * threads, 16);
+    size_t tasks_down = threads <= 1 ? 1 : smaller(2 * threads, 16);
     size_t most = lowgemm_task_rows(whole) / terms_of(whole->compute) * tasks_down;
     if (whole->rows <= most) return whole->rows;
     return smaller(round_up(divide_up(whole->rows, divide_up(whole->rows, most)), ROW_STEP), most);
