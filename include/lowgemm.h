@@ -62,8 +62,9 @@ LOWGEMM_API const char *lowgemm_last_error(void);
 /* The kernel tier in use, such as "avx2": the best that the CPU runs and LOWGEMM_ISA allows. */
 LOWGEMM_API lowgemm_status lowgemm_isa(const char **name);
 
-/* LOWGEMM_THREADS, or else the CPUs that the cgroup quota and the affinity mask (OpenMP's places,
- * if it binds its threads) allow. It is fixed at first use. */
+/* LOWGEMM_THREADS, or else the first count in OMP_NUM_THREADS, or else the physical cores that the
+ * cgroup quota and the affinity mask (OpenMP's places, if it binds its threads) allow. It is fixed
+ * at first use. */
 LOWGEMM_API lowgemm_status lowgemm_default_threads(size_t *threads);
 
 /* ---- Weights ---- */
@@ -230,8 +231,8 @@ typedef struct lowgemm_output {
     float min, max;        /* both 0 unless `clamp` is set */
 } lowgemm_output;
 
-/* Multiplies on at most `threads` OpenMP threads; 0 means lowgemm_default_threads().
- * An output that overlaps the input or the bias is refused. */
+/* Multiplies on at most `threads` OpenMP threads, and on no more than the process has CPUs; 0 means
+ * lowgemm_default_threads(). An output that overlaps the input or the bias is refused. */
 LOWGEMM_API lowgemm_status lowgemm_matmul(const lowgemm_weights *weights, const lowgemm_input *x,
                                           const lowgemm_output *y, size_t threads);
 

@@ -35,6 +35,7 @@ static const Field MATRIX_FIELDS[] = {FIELD(lowgemm_matrix, data_bytes),
                                       FIELD(lowgemm_matrix, stride), FIELD(lowgemm_matrix, type),
                                       FIELD(lowgemm_matrix, asymmetric), END_OF_FIELDS};
 static const Field GGML_FIELDS[] = {FIELD(lowgemm_ggml, data_bytes), END_OF_FIELDS};
+/* NOLINTNEXTLINE(bugprone-sizeof-expression): the field is a pointer */
 static const Field SOURCE_FIELDS[] = {FIELD(lowgemm_source, ggml), END_OF_FIELDS};
 static const Field INFO_FIELDS[] = {FIELD(lowgemm_info, n),
                                     FIELD(lowgemm_info, k),

@@ -12,6 +12,7 @@ from pathlib import Path
 import gguf
 import numpy as np
 import pytest
+from rwkv import write_rwkv
 
 import lowgemm
 from bench import llama_cpp
@@ -270,3 +271,13 @@ def test_forty_thousand_experts_take_few_mappings_and_addresses(tmp_path):
     assert ours.mappings() < 1000
     assert ours.memory("VmSize") - size < 1.2 * size + 2**28  # the rest is the host's own
     assert ours.memory("RssAnon") < 1.1 * size
+
+
+@pytest.mark.parametrize("load_mode", ["mmap", "none"])
+def test_an_architecture_that_reshapes_a_weight(tmp_path, load_mode):
+    sizes = DENSE.width, DENSE.vocabulary
+    truth = evaluate(write_rwkv(tmp_path / "floats.gguf", *sizes, None), plugin=None).logits
+    model = write_rwkv(tmp_path / "model.gguf", *sizes, gguf.GGMLQuantizationType.Q8_0)
+    ours = evaluate(model, load_mode=load_mode)
+    assert "packing a view of blk.0.time_mix_w2" in ours.log
+    assert np.linalg.norm(ours.logits - truth) < 0.02 * np.linalg.norm(truth)
