@@ -21,13 +21,16 @@ OrtStatus *fail(const char *format, ...) {
 
 void say(const Log *log, OrtLoggingLevel level, const char *format, ...) {
     if (level < log->wanted) return;
-    if (level < log->shown) level = log->shown;
     char message[MESSAGE_BYTES] = PREFIX;
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(message + PREFIX_LENGTH, sizeof message - PREFIX_LENGTH, format, arguments);
     va_end(arguments);
-    succeeded(ort->Logger_LogMessage(log->logger, level, message, ORT_FILE, __LINE__, __func__));
+    if (level < log->shown) /* asked for, but the logger would drop it */
+        fprintf(stderr, "[%c] %s\n", "VIWEF"[level], message);
+    else
+        succeeded(
+            ort->Logger_LogMessage(log->logger, level, message, ORT_FILE, __LINE__, __func__));
 }
 
 bool succeeded(OrtStatus *status) {
@@ -43,4 +46,13 @@ bool to_lowgemm_type(ONNXTensorElementDataType element, lowgemm_type *type) {
     case ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT8: *type = LOWGEMM_PACKED; return true;
     default: return false;
     }
+}
+
+OrtStatus *view_tensor(const OrtValue *value, Tensor *tensor, const int64_t **shape, size_t *rank) {
+    ONNXTensorElementDataType element = ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED;
+    TRY(ort->GetTensorElementTypeAndShapeDataReference(value, &element, shape, rank));
+    if (!to_lowgemm_type(element, &tensor->type))
+        return fail("a tensor has the unexpected ONNX type %d", (int)element);
+    TRY(ort->GetTensorSizeInBytes(value, &tensor->bytes));
+    return ort->GetTensorData(value, &tensor->data);
 }

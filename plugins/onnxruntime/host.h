@@ -32,6 +32,12 @@ extern bool ort_is_1_24;
 #endif
 
 typedef struct {
+    const void *data; /* NULL where absent */
+    size_t bytes;
+    lowgemm_type type;
+} Tensor;
+
+typedef struct {
     const OrtLogger *logger;
     OrtLoggingLevel shown;  /* the lowest level that the logger lets through */
     OrtLoggingLevel wanted; /* the lowest that the session asks for; it may have another logger */
@@ -45,5 +51,7 @@ bool succeeded(OrtStatus *status);
 
 /* False for the element types that MatMulNBits weights and activations cannot have here. */
 bool to_lowgemm_type(ONNXTensorElementDataType element, lowgemm_type *type);
+
+OrtStatus *view_tensor(const OrtValue *value, Tensor *tensor, const int64_t **shape, size_t *rank);
 
 #endif

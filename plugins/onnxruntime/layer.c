@@ -2,12 +2,17 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 enum { INT8_LEVEL = 4, MAX_RANK = 64 };
+
+struct Packed {
+    lowgemm_weights *weights;
+    float *bias;
+    lowgemm_compute compute;
+};
 
 #define FAIL_IN(layer, format, ...) fail("node '%s': " format, (layer)->name, __VA_ARGS__)
 
@@ -15,24 +20,16 @@ static OrtStatus *checked(const Layer *layer, lowgemm_status status) {
     return status ? FAIL_IN(layer, "%s", lowgemm_last_error()) : NULL;
 }
 
-static OrtStatus *view_tensor(const OrtValue *value, Tensor *tensor, const int64_t **shape,
-                              size_t *rank) {
-    ONNXTensorElementDataType element = ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED;
-    TRY(ort->GetTensorElementTypeAndShapeDataReference(value, &element, shape, rank));
-    if (!to_lowgemm_type(element, &tensor->type))
-        return fail("a tensor has the unexpected ONNX type %d", (int)element);
-    TRY(ort->GetTensorSizeInBytes(value, &tensor->bytes));
-    return ort->GetTensorData(value, &tensor->data);
-}
-
 /* Packing checks only lengths. A transposed tensor has the right one, and an empty one would pass
- * for an absent one. */
+ * for an absent one. AddInitializer may have brought any type and shape. */
 OrtStatus *view_constant(const Layer *layer, size_t index, const OrtValue *value, Tensor *tensor) {
     const int64_t *shape = NULL;
     size_t rank = 0, long_axes = 0;
     int64_t rows = 0;
     TRY(view_tensor(value, tensor, &shape, &rank));
     if (!tensor->bytes) return FAIL_IN(layer, "%s: the tensor is empty", input_names[index]);
+    if (!suits_input(index, tensor->type))
+        return FAIL_IN(layer, "%s: the tensor has the wrong type", input_names[index]);
     for (size_t i = 0; i < rank; i++)
         if (shape[i] > 1 && !long_axes++) rows = shape[i];
     if (long_axes <= 1 || rows == layer->n || layer->n == 1) return NULL;
@@ -67,47 +64,67 @@ static float widen(const unsigned char *element, lowgemm_type type) {
     return value;
 }
 
-static OrtStatus *copy_bias(Layer *layer, const Tensor *bias) {
+static OrtStatus *copy_bias(const Layer *layer, const Tensor *bias, float **copy) {
     size_t n = (size_t)layer->n, size = element_bytes(bias->type);
     if (bias->bytes != n * size)
         return FAIL_IN(layer, "bias: expected %zu values, got %zu", n, bias->bytes / size);
-    layer->bias = malloc(n * sizeof *layer->bias);
-    if (!layer->bias) return FAIL_IN(layer, "no memory for %zu bias values", n);
+    *copy = malloc(n * sizeof **copy);
+    if (!*copy) return FAIL_IN(layer, "no memory for %zu bias values", n);
     for (size_t i = 0; i < n; i++)
-        layer->bias[i] = widen((const unsigned char *)bias->data + i * size, bias->type);
+        (*copy)[i] = widen((const unsigned char *)bias->data + i * size, bias->type);
     return NULL;
 }
 
-static void choose_compute(Layer *layer, Settings *settings, int64_t level) {
-    layer->compute = level == INT8_LEVEL ? LOWGEMM_COMPUTE_INT8 : LOWGEMM_COMPUTE_FP32;
-    lowgemm_input x = {.struct_size = sizeof x, .rows = 1, .compute = settings->compute};
-    lowgemm_stages stages = {.struct_size = sizeof stages};
-    if (settings->override && lowgemm_plan(layer->weights, &x, 1, &stages)) {
-        say(&settings->log, settings->refusal_level, "node '%s' keeps %s, not %s: %s", layer->name,
-            compute_name(layer->compute), compute_name(x.compute), lowgemm_last_error());
-        settings->refusal_level = ORT_LOGGING_LEVEL_INFO; /* one warning is enough */
-        return;
-    }
-    if (settings->override) layer->compute = settings->compute;
-    say(&settings->log, ORT_LOGGING_LEVEL_VERBOSE, "node '%s' runs in %s", layer->name,
-        compute_name(layer->compute));
+OrtStatus *set_addend(Layer *layer, const OrtValue *value) {
+    Tensor addend = {0};
+    const int64_t *shape = NULL;
+    size_t rank = 0;
+    TRY(view_tensor(value, &addend, &shape, &rank));
+    if (rank != 1 || shape[0] != layer->n || !suits_input(INPUT_BIAS, addend.type))
+        return FAIL_IN(layer,
+                       "its Add: expected a vector of N = %" PRId64 " floats, as in the model; "
+                       "set fold_add=0 to add another shape",
+                       layer->n);
+    return copy_bias(layer, &addend, &layer->addend);
 }
 
-void start_layer(Layer *layer, const char *name, const int64_t attributes[ATTRIBUTES]) {
+static lowgemm_compute choose_compute(const Layer *layer, const lowgemm_weights *weights) {
+    Settings *settings = layer->settings;
+    lowgemm_compute usual =
+        layer->level == INT8_LEVEL ? LOWGEMM_COMPUTE_INT8 : LOWGEMM_COMPUTE_FP32;
+    lowgemm_compute chosen = settings->override ? settings->compute : usual;
+    lowgemm_input x = {.struct_size = sizeof x, .rows = 1, .compute = chosen};
+    lowgemm_stages stages = {.struct_size = sizeof stages};
+    if (settings->override && lowgemm_plan(weights, &x, 1, &stages)) {
+        bool warn = atomic_exchange(&settings->warn_of_refusal, false); /* once is enough */
+        say(&settings->log, warn ? ORT_LOGGING_LEVEL_WARNING : ORT_LOGGING_LEVEL_INFO,
+            "node '%s' keeps %s, not %s: %s", layer->name, compute_name(usual),
+            compute_name(chosen), lowgemm_last_error());
+        return usual;
+    }
+    say(&settings->log, ORT_LOGGING_LEVEL_VERBOSE, "node '%s' runs in %s", layer->name,
+        compute_name(chosen));
+    return chosen;
+}
+
+void start_layer(Layer *layer, const char *name, const int64_t attributes[ATTRIBUTES],
+                 Settings *settings) {
     snprintf(layer->name, sizeof layer->name, "%s", name);
+    layer->settings = settings;
     layer->n = attributes[ATTR_N];
     layer->k = attributes[ATTR_K];
+    layer->bits = attributes[ATTR_BITS];
+    layer->block_size = attributes[ATTR_BLOCK_SIZE];
+    layer->level = attributes[ATTR_LEVEL];
 }
 
-OrtStatus *pack_layer(Layer *layer, Settings *settings, const int64_t attributes[ATTRIBUTES],
-                      const Tensor tensors[INPUTS]) {
-    layer->threads = settings->threads;
+static OrtStatus *pack(const Layer *layer, const Tensor tensors[INPUTS], Packed *packed) {
     lowgemm_nbits source = {
         .struct_size = sizeof source,
         .n = (size_t)layer->n,
         .k = (size_t)layer->k,
-        .bits = (size_t)attributes[ATTR_BITS],
-        .block_size = (size_t)attributes[ATTR_BLOCK_SIZE],
+        .bits = (size_t)layer->bits,
+        .block_size = (size_t)layer->block_size,
         .codes = tensors[INPUT_B].data,
         .codes_bytes = tensors[INPUT_B].bytes,
         .scales = tensors[INPUT_SCALES].data,
@@ -117,20 +134,37 @@ OrtStatus *pack_layer(Layer *layer, Settings *settings, const int64_t attributes
         .zero_points_bytes = tensors[INPUT_ZERO_POINTS].bytes,
         .zero_point_type = tensors[INPUT_ZERO_POINTS].type,
     };
-    TRY(checked(layer, lowgemm_from_nbits(&source, &layer->weights)));
-    choose_compute(layer, settings, attributes[ATTR_LEVEL]);
-    return tensors[INPUT_BIAS].data ? copy_bias(layer, &tensors[INPUT_BIAS]) : NULL;
+    TRY(checked(layer, lowgemm_from_nbits(&source, &packed->weights)));
+    packed->compute = choose_compute(layer, packed->weights);
+    return tensors[INPUT_BIAS].data ? copy_bias(layer, &tensors[INPUT_BIAS], &packed->bias) : NULL;
+}
+
+static void release_packed(Packed *packed) {
+    if (!packed) return;
+    lowgemm_free(packed->weights);
+    free(packed->bias);
+    free(packed);
+}
+
+OrtStatus *pack_layer(Layer *layer, const Tensor tensors[INPUTS]) {
+    Packed *packed = calloc(1, sizeof *packed), *none = NULL;
+    if (!packed) return fail("no memory for a node");
+    OrtStatus *status = pack(layer, tensors, packed);
+    if (status || !atomic_compare_exchange_strong(&layer->packed, &none, packed))
+        release_packed(packed);
+    return status;
 }
 
 void release_layer(Layer *layer) {
-    lowgemm_free(layer->weights);
-    free(layer->bias);
+    release_packed(layer->packed);
+    free(layer->addend);
 }
 
 /* ---- Multiplying ---- */
 
 typedef struct {
     const Layer *layer;
+    const lowgemm_weights *weights;
     lowgemm_input x;
     lowgemm_output y;
     lowgemm_stages stages;
@@ -146,14 +180,14 @@ static void finish_part(Product *product, lowgemm_status status) {
 
 static void prepare_part(void *argument, size_t part) {
     Product *p = argument;
-    finish_part(p, lowgemm_prepare(p->layer->weights, &p->x, p->scratch, p->stages.scratch_bytes,
-                                   part, p->stages.prepare_parts));
+    finish_part(p, lowgemm_prepare(p->weights, &p->x, p->scratch, p->stages.scratch_bytes, part,
+                                   p->stages.prepare_parts));
 }
 
 static void multiply_part(void *argument, size_t part) {
     Product *p = argument;
-    finish_part(p, lowgemm_multiply(p->layer->weights, p->scratch, p->stages.scratch_bytes, &p->y,
-                                    part, p->stages.multiply_parts));
+    finish_part(p, lowgemm_multiply(p->weights, p->scratch, p->stages.scratch_bytes, &p->y, part,
+                                    p->stages.multiply_parts));
 }
 
 /* With no batch count, the runtime hands the parts out dynamically. */
@@ -191,16 +225,20 @@ static OrtStatus *bind(Product *product, OrtKernelContext *context) {
 }
 
 OrtStatus *run_layer(const Layer *layer, OrtKernelContext *context) {
+    const Packed *packed = layer->packed;
     Product product = {
         .layer = layer,
-        .x = {.struct_size = sizeof product.x, .compute = layer->compute},
-        .y = {.struct_size = sizeof product.y, .bias = layer->bias},
+        .weights = packed->weights,
+        .x = {.struct_size = sizeof product.x, .compute = packed->compute},
+        .y = {.struct_size = sizeof product.y,
+              .bias = layer->addend ? layer->addend : packed->bias},
         .stages = {.struct_size = sizeof product.stages},
         .failed = ATOMIC_FLAG_INIT,
     };
     TRY(bind(&product, context));
     if (!product.x.rows) return NULL;
-    TRY(checked(layer, lowgemm_plan(layer->weights, &product.x, layer->threads, &product.stages)));
+    TRY(checked(layer, lowgemm_plan(packed->weights, &product.x, layer->settings->threads,
+                                    &product.stages)));
     product.scratch = malloc(product.stages.scratch_bytes);
     if (!product.scratch)
         return FAIL_IN(layer, "no memory for %zu bytes of scratch", product.stages.scratch_bytes);

@@ -5,30 +5,31 @@
 #include "node.h"
 #include "settings.h"
 
-typedef struct {
-    const void *data; /* NULL where absent */
-    size_t bytes;
-    lowgemm_type type;
-} Tensor;
+#include <stdatomic.h>
 
-/* Starts as zeros. Once packed it is only read, so runs may overlap. */
+typedef struct Packed Packed;
+
+/* Starts as zeros. Runs may overlap. */
 typedef struct {
     char name[128]; /* for messages */
-    lowgemm_weights *weights;
-    float *bias;
-    int64_t n, k;
-    size_t threads;
-    lowgemm_compute compute;
+    Settings *settings;
+    int64_t n, k, bits, block_size, level;
+    float *addend; /* of a folded Add, in place of the bias that the node then lacks */
+    _Atomic(Packed *) packed;
 } Layer;
 
-void start_layer(Layer *layer, const char *name, const int64_t attributes[ATTRIBUTES]);
+void start_layer(Layer *layer, const char *name, const int64_t attributes[ATTRIBUTES],
+                 Settings *settings);
 
-/* Views the constant at input `index`. Fails unless it is flat or has a row for each output. */
+/* Views the constant at input `index`. Fails unless its type suits that input, and it is flat or
+ * has a row for each output. */
 OrtStatus *view_constant(const Layer *layer, size_t index, const OrtValue *value, Tensor *tensor);
 
-/* Keeps nothing of the tensors. Release the layer even if this fails. */
-OrtStatus *pack_layer(Layer *layer, Settings *settings, const int64_t attributes[ATTRIBUTES],
-                      const Tensor tensors[INPUTS]);
+/* Keeps nothing of the tensors. If calls overlap, the first to finish counts. */
+OrtStatus *pack_layer(Layer *layer, const Tensor tensors[INPUTS]);
+
+/* Keeps nothing of the value. */
+OrtStatus *set_addend(Layer *layer, const OrtValue *value);
 
 /* Multiplies the context's first input into its first output. */
 OrtStatus *run_layer(const Layer *layer, OrtKernelContext *context);

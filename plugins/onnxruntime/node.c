@@ -39,6 +39,14 @@ OrtStatus *may_call_function(const OrtNode *source, bool *answer) {
     return NULL;
 }
 
+/* The runtime also shows the nodes that an earlier provider has claimed. */
+static OrtStatus *is_available(const OrtNode *source, bool *answer) {
+    const char *owner = NULL;
+    TRY(ort->Node_GetEpName(source, &owner));
+    *answer = !owner || !*owner || !strcmp(owner, PROVIDER_NAME);
+    return NULL;
+}
+
 static OrtStatus *tensor_info(const OrtValueInfo *value, const OrtTensorTypeAndShapeInfo **info) {
     const OrtTypeInfo *type = NULL;
     TRY(ort->GetValueInfoTypeInfo(value, &type));
@@ -77,6 +85,18 @@ static OrtStatus *check_attributes(Node *node) {
     return NULL;
 }
 
+bool suits_input(size_t index, lowgemm_type type) {
+    return index == INPUT_ZERO_POINTS || (type == LOWGEMM_PACKED) == (index == INPUT_B);
+}
+
+/* Later runtimes give an empty B a meaning. 1.24 reads past its end, so there the node is claimed,
+ * and refused when it is packed. */
+static OrtStatus *check_not_empty(Node *node, const OrtTensorTypeAndShapeInfo *b) {
+    size_t elements = 0;
+    TRY(ort->GetTensorShapeElementCount(b, &elements));
+    return elements || ort_is_1_24 ? NULL : REFUSE(node, "its input B is empty");
+}
+
 static OrtStatus *check_input(Node *node, size_t index) {
     const char *name = input_names[index];
     if (index == INPUT_G_IDX) return REFUSE(node, "it has g_idx");
@@ -91,10 +111,9 @@ static OrtStatus *check_input(Node *node, size_t index) {
     lowgemm_type type = LOWGEMM_F32;
     TRY(tensor_info(node->inputs[index], &info));
     TRY(ort->GetTensorElementType(info, &element));
-    if (!to_lowgemm_type(element, &type) ||
-        (index != INPUT_ZERO_POINTS && (type == LOWGEMM_PACKED) != (index == INPUT_B)))
+    if (!to_lowgemm_type(element, &type) || !suits_input(index, type))
         return REFUSE(node, "its input %s has the ONNX type %d", name, (int)element);
-    return NULL;
+    return index == INPUT_B ? check_not_empty(node, info) : NULL;
 }
 
 static OrtStatus *read_inputs(const OrtNode *source, Node *node) {
@@ -110,7 +129,10 @@ static OrtStatus *read_inputs(const OrtNode *source, Node *node) {
 OrtStatus *read_node(const OrtNode *source, Node *node) {
     *node = (Node){0};
     int version = 0;
+    bool available = false;
     TRY(ort->Node_GetName(source, &node->name));
+    TRY(is_available(source, &available));
+    if (!available) return REFUSE(node, "another provider has it");
     TRY(ort->Node_GetSinceVersion(source, &version));
     if (version != 1) return REFUSE(node, "its version %d is unknown", version);
     TRY(read_attributes(source, node));
@@ -131,8 +153,12 @@ static OrtStatus *sole_reader(const OrtNode *source, const OrtNode **reader, int
     return ort->ValueInfo_GetValueConsumers(product, reader, input, 1);
 }
 
-static OrtStatus *is_constant_vector(const OrtValueInfo *value, int64_t length, bool *answer) {
-    TRY(ort->ValueInfo_IsConstantInitializer(value, answer));
+/* An outer graph's constant may reach the Add's kernel only after the product has run. */
+static OrtStatus *is_own_vector(const OrtValueInfo *value, int64_t length, bool *answer) {
+    bool constant = false, outer = false;
+    TRY(ort->ValueInfo_IsConstantInitializer(value, &constant));
+    TRY(ort->ValueInfo_IsFromOuterScope(value, &outer));
+    *answer = constant && !outer;
     if (!*answer) return NULL;
     const OrtTensorTypeAndShapeInfo *info = NULL;
     size_t rank = 0;
@@ -144,20 +170,33 @@ static OrtStatus *is_constant_vector(const OrtValueInfo *value, int64_t length, 
     return NULL;
 }
 
-OrtStatus *fold_add(const OrtNode *source, Node *node, const OrtNode **add) {
+/* Its kernel looks for the product's, so it must be made later. */
+static OrtStatus *is_later_add(const OrtNode *reader, const OrtNode *product, bool *answer) {
+    bool add = false, available = false;
+    int version = 0;
+    size_t id = 0, product_id = 0;
+    TRY(is_operator(reader, "", "Add", &add));
+    TRY(is_available(reader, &available));
+    TRY(ort->Node_GetSinceVersion(reader, &version));
+    TRY(ort->Node_GetId(reader, &id));
+    TRY(ort->Node_GetId(product, &product_id));
+    *answer = add && available && version >= FIRST_ADD_VERSION && version <= LAST_ADD_VERSION &&
+              id > product_id;
+    return NULL;
+}
+
+OrtStatus *find_add(const OrtNode *source, const Node *node, const OrtNode **add) {
     const OrtNode *reader = NULL;
     int64_t side = 0;
     bool fits = false;
     *add = NULL;
     if (!node->inputs[INPUT_BIAS]) TRY(sole_reader(source, &reader, &side));
-    if (reader) TRY(is_operator(reader, "", "Add", &fits));
+    if (reader) TRY(is_later_add(reader, source, &fits));
     if (!fits) return NULL;
 
     const OrtValueInfo *terms[2];
     TRY(ort->Node_GetInputs(reader, terms, 2));
-    TRY(is_constant_vector(terms[!side], node->attributes[ATTR_N], &fits));
-    if (!fits) return NULL;
-    node->inputs[INPUT_BIAS] = terms[!side];
-    *add = reader;
+    TRY(is_own_vector(terms[!side], node->attributes[ATTR_N], &fits));
+    if (fits) *add = reader;
     return NULL;
 }

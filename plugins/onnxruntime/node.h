@@ -7,6 +7,7 @@
 #define OPERATOR_DOMAIN "com.microsoft"
 #define OPERATOR_TYPE "MatMulNBits"
 
+enum { FIRST_ADD_VERSION = 7, LAST_ADD_VERSION = 14 };
 enum { INPUT_A, INPUT_B, INPUT_SCALES, INPUT_ZERO_POINTS, INPUT_G_IDX, INPUT_BIAS, INPUTS };
 enum { ATTR_K, ATTR_N, ATTR_BITS, ATTR_BLOCK_SIZE, ATTR_LEVEL, ATTR_PREPACKED, ATTRIBUTES };
 
@@ -31,10 +32,12 @@ OrtStatus *is_matmul_nbits(const OrtNode *source, bool *answer);
 /* Whether its domain is none of the runtime's own, like that of a model's function. */
 OrtStatus *may_call_function(const OrtNode *source, bool *answer);
 
+bool suits_input(size_t index, lowgemm_type type);
+
 OrtStatus *read_node(const OrtNode *source, Node *node);
 
-/* If the product's only use is an Add of a constant [N], makes that constant the node's bias and
- * gives the Add. Otherwise gives NULL. */
-OrtStatus *fold_add(const OrtNode *source, Node *node, const OrtNode **add);
+/* Gives the product's only reader if that is an Add of a constant [N] that can be folded, or NULL.
+ */
+OrtStatus *find_add(const OrtNode *source, const Node *node, const OrtNode **add);
 
 #endif

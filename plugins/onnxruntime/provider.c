@@ -1,8 +1,8 @@
 /* Claims the nodes that lowgemm can run. The runtime keeps the rest. */
 #include "provider.h"
 
+#include "kernels.h"
 #include "node.h"
-#include "routes.h"
 
 #include <stdlib.h>
 
@@ -13,16 +13,16 @@ typedef struct {
 
 typedef struct {
     OrtEp base;
-    Settings settings;
+    Shared shared;
     OrtKernelRegistry *registry;
     const char *isa;
     Tally tally;
     bool summarized;
 } Provider;
 
-static OrtStatus *claim_node(Provider *provider, const OrtNode *source, bool can_compile,
+static OrtStatus *claim_node(Provider *provider, const OrtNode *source,
                              OrtEpGraphSupportInfo *claims) {
-    const Settings *settings = &provider->settings;
+    const Settings *settings = &provider->shared.settings;
     bool ours = false, call = false;
     TRY(may_call_function(source, &call));
     provider->tally.calls += call;
@@ -32,31 +32,24 @@ static OrtStatus *claim_node(Provider *provider, const OrtNode *source, bool can
 
     Node node;
     TRY(read_node(source, &node));
-    const char *refusal = node.refusal;
-    if (!*refusal && !settings->prepacking && !can_compile)
-        refusal = "this runtime cannot hand over a subgraph's weights with prepacking off";
-    if (*refusal) {
+    if (*node.refusal) {
         say(&settings->log, ORT_LOGGING_LEVEL_VERBOSE, "node '%s' stays with the runtime: %s",
-            node.name, refusal);
+            node.name, node.refusal);
         return NULL;
     }
     provider->tally.claimed++;
 
     const OrtNode *add = NULL;
-    if (settings->fold_add && can_compile) TRY(fold_add(source, &node, &add));
-    if (!add && settings->prepacking)
-        return ort_ep->EpGraphSupportInfo_AddSingleNode(claims, source);
+    if (settings->fold_add) TRY(find_add(source, &node, &add));
     provider->tally.folded += add != NULL;
-    const OrtNode *pair[] = {source, add};
-    OrtNodeFusionOptions options = {.ort_version_supported = API_VERSION,
-                                    .drop_constant_initializers = true};
-    return ort_ep->EpGraphSupportInfo_AddNodesToFuse(claims, pair, add ? 2 : 1, &options);
+    TRY(ort_ep->EpGraphSupportInfo_AddSingleNode(claims, source));
+    return add ? ort_ep->EpGraphSupportInfo_AddSingleNode(claims, add) : NULL;
 }
 
 /* The runtime offers a model with functions again once it has inlined them. Until then, their
  * nodes are out of sight. */
 static void summarize(Provider *provider) {
-    const Log *log = &provider->settings.log;
+    const Log *log = &provider->shared.settings.log;
     Tally tally = provider->tally;
     provider->tally = (Tally){0};
     if (!tally.seen && (tally.calls || provider->summarized)) return;
@@ -80,35 +73,11 @@ static OrtStatus *ORT_API_CALL claim_graph(OrtEp *base, const OrtGraph *graph,
     TRY(ort->Graph_GetNumNodes(graph, &count));
     const OrtNode **nodes = calloc(count + 1, sizeof(void *));
     if (!nodes) return fail("no memory to list %zu nodes", count);
-    /* 1.24 gives the compiled nodes of different graphs the same names, and then fails. */
-    bool can_compile = !parent || !ort_is_1_24;
     OrtStatus *status = ort->Graph_GetNodes(graph, nodes, count);
-    for (size_t i = 0; i < count && !status; i++)
-        status = claim_node(provider, nodes[i], can_compile, claims);
+    for (size_t i = 0; i < count && !status; i++) status = claim_node(provider, nodes[i], claims);
     free(nodes);
     if (!status && !parent) summarize(provider); /* the main graph comes after its subgraphs */
     return status;
-}
-
-static void ORT_API_CALL release_steps(OrtEp *base, OrtNodeComputeInfo **steps, size_t count) {
-    (void)base;
-    for (size_t i = 0; i < count; i++) {
-        release_compiled(steps[i]);
-        steps[i] = NULL;
-    }
-}
-
-static OrtStatus *ORT_API_CALL compile(OrtEp *base, const OrtGraph **graphs,
-                                       const OrtNode **fused_nodes, size_t count,
-                                       OrtNodeComputeInfo **steps, OrtNode **context_nodes) {
-    (void)fused_nodes, (void)context_nodes;
-    for (size_t i = 0; i < count; i++) {
-        OrtStatus *status = compile_graph(graphs[i], &((Provider *)base)->settings, &steps[i]);
-        if (!status) continue;
-        release_steps(base, steps, i);
-        return status;
-    }
-    return NULL;
 }
 
 static const char *ORT_API_CALL get_name(const OrtEp *base) {
@@ -124,9 +93,9 @@ static OrtStatus *ORT_API_CALL get_registry(OrtEp *base, const OrtKernelRegistry
 static OrtStatus *start(Provider *provider, const OrtSessionOptions *options,
                         const OrtLogger *logger) {
     if (lowgemm_isa(&provider->isa)) return fail("%s", lowgemm_last_error());
-    TRY(read_settings(options, logger, &provider->settings));
+    TRY(read_settings(options, logger, &provider->shared.settings));
     TRY(ort_ep->CreateKernelRegistry(&provider->registry));
-    return register_kernel(provider->registry, &provider->settings);
+    return register_kernels(provider->registry, &provider->shared);
 }
 
 OrtStatus *create_provider(const OrtSessionOptions *options, const OrtLogger *logger,
@@ -136,8 +105,6 @@ OrtStatus *create_provider(const OrtSessionOptions *options, const OrtLogger *lo
     *provider = (Provider){.base = {.ort_version_supported = API_VERSION,
                                     .GetName = get_name,
                                     .GetCapability = claim_graph,
-                                    .Compile = compile,
-                                    .ReleaseNodeComputeInfos = release_steps,
                                     .GetKernelRegistry = get_registry}};
     OrtStatus *status = start(provider, options, logger);
     if (status)

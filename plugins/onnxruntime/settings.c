@@ -27,7 +27,7 @@ static OrtStatus *set_compute(Settings *settings, const char *value) {
         if (!spells(value, compute_names[i])) continue;
         settings->override = true;
         settings->compute = (lowgemm_compute)i;
-        settings->refusal_level = ORT_LOGGING_LEVEL_WARNING;
+        settings->warn_of_refusal = true;
         return NULL;
     }
     return fail("compute: expected int8, int8_row, lut, int16 or fp32, got '%s'", value);
@@ -68,6 +68,11 @@ static OrtStatus *apply(const OrtKeyValuePairs *entries, Settings *settings) {
     for (size_t i = 0; i < count; i++)
         if (!strncmp(keys[i], OPTION_PREFIX, prefix))
             TRY(set_option(settings, keys[i] + prefix, values[i]));
+
+    /* At 2 the runtime merges equal nodes again after they are claimed, which could give a product
+     * with a folded Add a second reader. */
+    const char *loops = ort->GetKeyValue(entries, "session.graph_optimizations_loop_level");
+    if (loops && strcmp(loops, "0") != 0 && strcmp(loops, "1") != 0) settings->fold_add = false;
     return NULL;
 }
 
@@ -75,10 +80,8 @@ OrtStatus *read_settings(const OrtSessionOptions *options, const OrtLogger *logg
                          Settings *settings) {
     OrtLoggingLevel level = ORT_LOGGING_LEVEL_WARNING;
     TRY(ort->Logger_GetLoggingSeverityLevel(logger, &level));
-    *settings = (Settings){.log = {logger, level, level},
-                           .compute = LOWGEMM_COMPUTE_LUT,
-                           .refusal_level = ORT_LOGGING_LEVEL_INFO,
-                           .fold_add = true};
+    *settings =
+        (Settings){.log = {logger, level, level}, .compute = LOWGEMM_COMPUTE_LUT, .fold_add = true};
     if (lowgemm_default_threads(&settings->threads)) return fail("%s", lowgemm_last_error());
 
     OrtKeyValuePairs *entries = NULL;

@@ -4,12 +4,14 @@
 
 #include "host.h"
 
+#include <stdatomic.h>
+
 typedef struct {
     Log log;
     size_t threads; /* to plan for: the runtime does not tell the size of its pool */
     bool override;  /* use `compute` wherever it can serve, whatever the accuracy level */
     lowgemm_compute compute;
-    OrtLoggingLevel refusal_level; /* of the next line about a node that `compute` cannot serve */
+    atomic_bool warn_of_refusal; /* at the next node that `compute` cannot serve */
     bool fold_add;
     bool prepacking;
 } Settings;

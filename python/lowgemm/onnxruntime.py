@@ -65,8 +65,6 @@ def _provider_options(options: onnxruntime.SessionOptions, compute: str | None) 
     if compute is not None:
         mode_code(compute)
         chosen["compute"] = compute
-    if options.optimized_model_filepath:
-        chosen["fold_add"] = "0"  # the runtime cannot save folded nodes
     if options.log_severity_level >= 0:
         # A provider that is chosen by name gets the default logger, not the session's.
         chosen["log_severity_level"] = str(options.log_severity_level)

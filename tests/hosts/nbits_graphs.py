@@ -82,11 +82,12 @@ class Layer:
 
 
 def graph(nodes, constants, inputs=(), outputs=None, dtype=np.float32):
-    """`inputs` maps names to types. By default the output is the last node's."""
+    """`inputs` maps names to types, or to arrays whose shape counts too. By default the output is the last node's."""
 
-    def described(name, dtype):
+    def described(name, kind):
+        dtype, shape = (kind.dtype, kind.shape) if isinstance(kind, np.ndarray) else (kind, None)
         element = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
-        return helper.make_tensor_value_info(name, element, None)
+        return helper.make_tensor_value_info(name, element, shape)
 
     return helper.make_graph(
         nodes,
@@ -119,14 +120,21 @@ def built_in(model, **feed):
 
 
 def profiled(model, feed, compute=None, entries=(), **fields):
+    return run_profiled(model, options(entries, **fields), feed, compute)
+
+
+def run_profiled(model, chosen, feed, compute=None):
     """The outputs, and who ran each step by the runtime's own profile: "lowgemm", or a CPU op."""
-    chosen = options(entries, enable_profiling=True, **fields)
+    chosen.enable_profiling = True
     session = lowgemm.onnxruntime.session(model, chosen, compute)
     outputs = session.run(None, feed)
-    events = json.loads(Path(session.end_profiling()).read_text())
-    steps = [event["args"] for event in events if event["name"].endswith("_kernel_time")]
-    ours = lowgemm.onnxruntime.PROVIDER
+    ours, steps = lowgemm.onnxruntime.PROVIDER, kernel_steps(session)
     return outputs, ["lowgemm" if step["provider"] == ours else step["op_name"] for step in steps]
+
+
+def kernel_steps(session):
+    events = json.loads(Path(session.end_profiling()).read_text())
+    return [event["args"] for event in events if event["name"].endswith("_kernel_time")]
 
 
 def error(actual, exact):

@@ -13,7 +13,7 @@ from lowgemm.onnxruntime import session
 
 VERBOSE = {"log_severity_level": 0}
 NO_PREPACKING = {"session.disable_prepacking": "1"}
-both_routes = pytest.mark.parametrize("entries", [{}, NO_PREPACKING], ids=["kernel", "compiled"])
+prepacking = pytest.mark.parametrize("entries", [{}, NO_PREPACKING], ids=["on", "off"])
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
@@ -44,7 +44,7 @@ def test_as_accurate_as_the_built_in_kernel(bits, level):
 
 
 @pytest.mark.parametrize("batch", [(), (1,), (0,), (2, 0), (3, 1, 4), (700,)])
-@both_routes
+@prepacking
 def test_any_rank_and_no_rows(batch, entries):
     layer = Layer(n=300, biased=True)
     x = layer.input(*batch)
@@ -82,7 +82,7 @@ def test_bfloat16():
     assert_array_equal(y, layer.direct(x).astype(np.float32))
 
 
-@both_routes
+@prepacking
 def test_weights_shared_with_other_nodes(entries):
     layer = Layer(n=64, k=64)
     again = layer.node("y")
@@ -97,7 +97,7 @@ def test_weights_shared_with_other_nodes(entries):
 
 
 @pytest.mark.parametrize("add", [False, True])
-@both_routes
+@prepacking
 def test_subgraphs_with_inner_and_outer_weights(add, entries):
     inner, outer = Layer("inner"), Layer("outer")
     bias = np.arange(37, dtype=np.float32) * add
@@ -112,10 +112,7 @@ def test_subgraphs_with_inner_and_outer_weights(add, entries):
     for which, layer in (True, inner), (False, outer):
         feed = {"x": layer.input(3), "which": np.array(which)}
         [y], steps = profiled(both, feed, entries=entries)
-        if OLDEST:
-            assert steps[0] == ("MatMulNBits" if entries else "lowgemm")
-        else:
-            assert steps == ["lowgemm", "If"]
+        assert steps == ["lowgemm", *["Add"] * add, "If"]
         assert error(y, layer.exact(feed["x"]) + bias) < 0.01
 
 
@@ -129,8 +126,31 @@ def test_add_is_folded(terms, dtype):
     nodes = [layer.node(), make_node("Add", terms, ["sum"])]
     x = layer.input(2, 3)
     [y], steps = profiled(model(nodes, layer.constants() | {"bias": bias}, dtype=dtype), {"x": x})
-    assert steps == ["lowgemm"]
+    assert steps == ["lowgemm", "lowgemm"]
     assert_array_equal(y, layer.direct(x, bias=bias))
+
+
+@pytest.mark.parametrize("batch", [(), (0,), (2, 500)])
+@pytest.mark.parametrize("known_shape", [False, True], ids=["copied", "in place"])
+@pytest.mark.parametrize("terms", [["y", "bias"], ["bias", "y"]])
+@prepacking
+def test_a_folded_sum_reaches_the_next_node_in_every_run(terms, known_shape, batch, entries):
+    layer, bias = Layer(), np.arange(37, dtype=np.float32)
+    nodes = [layer.node(), make_node("Add", terms, ["sum"]), make_node("Neg", ["sum"], ["z"])]
+    x = layer.input(*batch)
+    whole = model(nodes, layer.constants() | {"bias": bias}, {"x": x} if known_shape else {})
+    loaded = session(whole, options(entries))
+    for _ in range(3):
+        assert_array_equal(loaded.run(None, {"x": x})[0], -layer.direct(x, bias=bias), strict=True)
+
+
+def test_an_add_that_is_listed_before_its_product_stays_with_the_runtime():
+    layer, bias = Layer(), np.arange(37, dtype=np.float32)
+    nodes = [make_node("Add", ["y", "bias"], ["sum"]), layer.node()]
+    x = layer.input(3)
+    [y], steps = profiled(model(nodes, layer.constants() | {"bias": bias}, (), ["sum"]), {"x": x})
+    assert steps == ["lowgemm", "Add"]
+    assert_array_equal(y, layer.direct(x) + bias)
 
 
 @pytest.mark.parametrize(
@@ -210,6 +230,20 @@ def test_weights_prepacked_for_another_kernel_are_left_alone(capfd):
     layer = Layer()
     session(model([layer.node(weight_prepacked=1)], layer.constants()), options(**VERBOSE))
     assert "stays with the runtime: weight_prepacked" in capfd.readouterr().err
+
+
+@prepacking
+def test_an_empty_b_is_left_to_a_runtime_that_can_run_it(entries, capfd):
+    layer = Layer()
+    empty, x = model([layer.node()], layer.constants() | {"y.1": layer.b[:0]}), layer.input(3)
+    if OLDEST:
+        with pytest.raises(Exception, match="node 'y': B: the tensor is empty"):
+            session(empty, options(entries))
+        return
+    [y], steps = profiled(empty, {"x": x}, None, entries, **VERBOSE)
+    assert steps == ["MatMulNBits"]
+    assert "stays with the runtime: its input B is empty" in capfd.readouterr().err
+    assert_array_equal(y, built_in(empty, x=x)[0], strict=True)
 
 
 # ---- Modes ----

@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -12,7 +13,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from nbits_graphs import OLDEST, Layer, error, model, options, profiled
+from nbits_graphs import OLDEST, Layer, error, kernel_steps, model, options, profiled
 from numpy.testing import assert_array_equal
 from onnx.helper import make_function, make_node, make_opsetid
 
@@ -70,15 +71,73 @@ def test_runs_overlap_on_the_runtimes_threads_alone(threads):
         assert_array_equal(y, LAYER.direct(x, bias=BIAS))
 
 
-def test_the_optimized_model_can_be_saved():
-    session(WITH_ADD, options(optimized_model_filepath="saved.onnx"))
-    [y], steps = profiled("saved.onnx", {"x": X})
-    assert steps == ["lowgemm"]
+@pytest.mark.parametrize("prepacking", ["0", "1"])
+@pytest.mark.parametrize("file", ["saved.onnx", "saved.ort"])
+def test_the_optimized_model_can_be_saved(file, prepacking):
+    chosen = options({"session.disable_prepacking": prepacking}, optimized_model_filepath=file)
+    session(WITH_ADD, chosen)
+    [y], steps = profiled(file, {"x": X})
+    assert steps == ["lowgemm", "lowgemm"]
     assert_array_equal(y, LAYER.direct(X, bias=BIAS))
 
 
-def test_folding_can_be_turned_off():
-    assert profiled(WITH_ADD, {"x": X}, None, {OPTION + "fold_add": "0"})[1] == ["lowgemm", "Add"]
+@pytest.mark.parametrize("prepacking", ["0", "1"])
+@pytest.mark.parametrize(
+    "entries",
+    [
+        {"ep.context_enable": "1"},
+        {"ep.context_enable": "1", "ep.context_embed_mode": "1", "ep.context_file_path": "c.onnx"},
+        {"session.disable_model_compile": "1"},
+        {"session.use_device_allocator_for_initializers": "1"},
+        {"session.use_env_allocators": "1"},
+    ],
+    ids=str,
+)
+def test_options_that_the_built_in_kernel_runs_under(entries, prepacking):
+    Path("m.onnx").write_bytes(WITH_ADD)
+    entries = entries | {"session.disable_prepacking": prepacking}
+    [y], steps = profiled("m.onnx", {"x": X}, None, entries)
+    assert steps == ["lowgemm", "lowgemm"]
+    assert_array_equal(y, LAYER.direct(X, bias=BIAS))
+
+
+@pytest.mark.parametrize(
+    "entries",
+    [{OPTION + "fold_add": "0"}, {"session.graph_optimizations_loop_level": "2"}],
+    ids=str,
+)
+def test_folding_can_be_turned_off(entries):
+    assert profiled(WITH_ADD, {"x": X}, None, entries)[1] == ["lowgemm", "Add"]
+
+
+@pytest.mark.parametrize("prepacking", ["0", "1"])
+def test_many_adds_are_folded_without_fusing_a_node(prepacking):
+    """The runtime walks the whole graph for each fused node, and gives it a new operator."""
+    count, layer = 2000, Layer(n=32, k=32)
+    nodes, constants = [], layer.constants()
+    for i in range(count):
+        nodes += [layer.node(f"x{i}"), make_node("Add", [f"y{i}", f"bias{i}"], [f"sum{i}"])]
+        nodes[-2].name = nodes[-2].output[0] = f"y{i}"
+        constants[f"bias{i}"] = np.full(32, i + 1, np.float32)
+    nodes.insert(0, make_node("Split", ["x"], [f"x{i}" for i in range(count)], num_outputs=count))
+    nodes.append(make_node("Concat", [f"sum{i}" for i in range(count)], ["all"], axis=0))
+    chosen = options({"session.disable_prepacking": prepacking}, enable_profiling=True)
+    loaded, x = session(model(nodes, constants), chosen), layer.input(count)
+    [y] = loaded.run(None, {"x": x})
+    assert_array_equal(y, layer.direct(x) + np.arange(1, count + 1, dtype=np.float32)[:, None])
+    ours = [step["op_name"] for step in kernel_steps(loaded) if step["provider"] == PROVIDER]
+    assert Counter(ours) == {"MatMulNBits": count, "Add": count}
+
+
+@pytest.mark.parametrize("default_level", range(5))
+def test_a_success_is_logged_as_information(default_level, capfd):
+    onnxruntime.set_default_logger_severity(default_level)
+    try:
+        session(WITH_ADD, options(log_severity_level=1))
+    finally:
+        onnxruntime.set_default_logger_severity(2)
+    [line] = [line for line in capfd.readouterr().err.splitlines() if "lowgemm: " in line]
+    assert re.search(r"\[I[]:].*took 1 of 1 MatMulNBits nodes and 1 Add", line)
 
 
 def test_a_model_with_nothing_to_take_gets_a_warning(capfd):

@@ -15,7 +15,7 @@ def test_minilm_is_as_close_to_float_as_on_the_built_in_kernel(bits):
 
 def test_all_of_minilms_products_and_biases_run_on_lowgemm(capfd):
     _, steps = profiled(onnx_models.minilm(4), onnx_models.passages(1, 16), log_severity_level=1)
-    assert steps.count("lowgemm") == 36
+    assert steps.count("lowgemm") == 2 * 36
     assert "took 36 of 36 MatMulNBits nodes and 36 Add nodes" in capfd.readouterr().err
 
 
