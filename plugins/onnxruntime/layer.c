@@ -134,6 +134,8 @@ static OrtStatus *pack(const Layer *layer, const Tensor tensors[INPUTS], Packed 
         .zero_points_bytes = tensors[INPUT_ZERO_POINTS].bytes,
         .zero_point_type = tensors[INPUT_ZERO_POINTS].type,
     };
+    /* Not into the runtime's allocator: that gives no huge pages, which slows decoding, and its
+     * arena grows by doubling. */
     TRY(checked(layer, lowgemm_from_nbits(&source, &packed->weights)));
     packed->compute = choose_compute(layer, packed->weights);
     return tensors[INPUT_BIAS].data ? copy_bias(layer, &tensors[INPUT_BIAS], &packed->bias) : NULL;

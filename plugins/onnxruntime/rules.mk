@@ -40,7 +40,7 @@ bench-torch: python
 	PYTHONPATH=$(CURDIR)/build/python $(PYTHON) -m bench.torch_models
 
 # These programs are compiled by their tests, so CMake knows no flags for them.
-OUTSIDE_PROGRAMS := tests/hosts/ort_host.c tests/install/consumer.c
+OUTSIDE_PROGRAMS := tests/hosts/ort_host.c tests/hosts/ort_shared_weights.c tests/install/consumer.c
 TIDIED_APART += $(OUTSIDE_PROGRAMS)
 .PHONY: tidy-outside
 tidy: tidy-outside

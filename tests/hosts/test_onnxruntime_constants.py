@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from c_hosts import run_c_host
 from nbits_graphs import Layer, error, graph, model, options, run_profiled
 from numpy.testing import assert_array_equal
 from onnx.helper import make_node
@@ -33,6 +34,19 @@ def nested(nodes, constants_by_depth, inputs=()):
         otherwise = graph([make_node("Identity", ["x"], [f"else{depth}"])], {})
         nodes = [make_node("If", ["go"], [f"if{depth}"], then_branch=then, else_branch=otherwise)]
     return model(nodes, constants_by_depth[0], {"go": bool, **dict(inputs)})
+
+
+ONES = {
+    "b": np.full((1, 1, 16), 0x99, np.uint8),
+    "scale": np.ones(1, np.float32),
+    "addend": np.zeros(1, np.float32),
+}
+
+
+def sum_of_32():
+    shape = {"N": 1, "K": 32, "block_size": 32}
+    product = make_node("MatMulNBits", ["x", "b", "scale"], ["y"], domain="com.microsoft", **shape)
+    return model([product, make_node("Add", ["y", "addend"], ["sum"])], ONES)
 
 
 class Case:
@@ -79,19 +93,17 @@ class Case:
     ("name", "value", "answer"), [("b", 0xBB, 96), ("scale", 2, 64), ("addend", 100, 132)]
 )
 def test_known_answers(name, value, answer, entries):
-    constants = {
-        "b": np.full((1, 1, 16), 0x99, np.uint8),
-        "scale": np.ones(1, np.float32),
-        "addend": np.zeros(1, np.float32),
-    }
-    shape = {"N": 1, "K": 32, "block_size": 32}
-    product = make_node("MatMulNBits", ["x", "b", "scale"], ["y"], domain="com.microsoft", **shape)
-    source = model([product, make_node("Add", ["y", "addend"], ["sum"])], constants)
-    chosen, replacement = options(entries), as_value(np.full_like(constants[name], value))
+    chosen, replacement = options(entries), as_value(np.full_like(ONES[name], value))
     chosen.add_initializer(name, replacement)
-    [y], steps = run_profiled(source, chosen, {"x": np.ones((1, 32), np.float32)})
+    [y], steps = run_profiled(sum_of_32(), chosen, {"x": np.ones((1, 32), np.float32)})
     assert steps == ["lowgemm", "lowgemm"]
     assert y.item() == answer
+
+
+def test_sessions_that_share_prepacked_weights_keep_their_own_constants(capfd):
+    printed = run_c_host("ort_shared_weights.c", sum_of_32())
+    assert list(map(float, printed.split())) == [32, 64, 96, 128]
+    assert capfd.readouterr().err.count("took 1 of 1 MatMulNBits nodes and 1 Add") == 2
 
 
 @parts

@@ -13,6 +13,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from c_hosts import run_c_host
 from nbits_graphs import OLDEST, Layer, error, kernel_steps, model, options, profiled
 from numpy.testing import assert_array_equal
 from onnx.helper import make_function, make_node, make_opsetid
@@ -129,6 +130,23 @@ def test_many_adds_are_folded_without_fusing_a_node(prepacking):
     assert Counter(ours) == {"MatMulNBits": count, "Add": count}
 
 
+@pytest.mark.parametrize(("count", "n"), [(2000, 128), (100, 2048)])
+def test_mappings_do_not_grow_with_the_matrices(count, n):
+    layer = Layer(n=n, k=2048)
+    nodes = [layer.node() for _ in range(count)]
+    for i, node in enumerate(nodes):
+        node.name = node.output[0] = f"y{i}"
+    source = model(nodes, layer.constants(), outputs=[node.name for node in nodes])
+    # The runtime would merge the equal nodes.
+    level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    chosen = options(graph_optimization_level=level, enable_profiling=True)
+    before = Path("/proc/self/maps").read_text().count("\n")
+    loaded = session(source, chosen)
+    loaded.run(None, {"x": layer.input(1)})
+    assert Path("/proc/self/maps").read_text().count("\n") < before + 40
+    assert [step["provider"] for step in kernel_steps(loaded)] == [PROVIDER] * count
+
+
 @pytest.mark.parametrize("default_level", range(5))
 def test_a_success_is_logged_as_information(default_level, capfd):
     onnxruntime.set_default_logger_severity(default_level)
@@ -235,13 +253,7 @@ def test_the_plug_in_exports_two_symbols():
 
 def test_a_c_host_loads_the_same_library():
     """It runs a row of ones, in the int16 mode."""
-    [runtime] = Path(onnxruntime.__file__).parent.glob("capi/libonnxruntime.so.*")
-    Path("libonnxruntime.so.1").symlink_to(runtime)
-    headers = next(Path(os.environ["ONNXRUNTIME_ROOT"]).rglob("onnxruntime_c_api.h")).parent
-    source = Path(__file__).with_name("ort_host.c")
-    subprocess.run(["cc", source, "-isystem", headers, runtime, "-Wl,-rpath,$ORIGIN"], check=True)
-    Path("m.onnx").write_bytes(WITH_ADD)
-    printed = subprocess.check_output(["./a.out", library_path(), "m.onnx"])
+    printed = run_c_host("ort_host.c", WITH_ADD)
     ones = np.ones(512, np.float32)
     y = np.frombuffer(printed, np.float32)
     assert_array_equal(y, LAYER.direct(ones, "int16", BIAS))
