@@ -23,8 +23,8 @@ if(api_version LESS 24)
 endif()
 
 add_library(lowgemm_onnxruntime MODULE
-    add_kernel.c directory.c factory.c host.c kernels.c layer.c node.c product_kernel.c provider.c
-    settings.c)
+    add_kernel.c directory.c factory.c heap.c host.c kernels.c layer.c node.c product_kernel.c
+    provider.c settings.c)
 target_include_directories(lowgemm_onnxruntime SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE_DIR})
 target_link_libraries(lowgemm_onnxruntime PRIVATE lowgemm::static $<$<PLATFORM_ID:Linux>:m>)
 target_link_options(lowgemm_onnxruntime PRIVATE

@@ -3,6 +3,7 @@
  * - With prepacking off, those of the node's own graph can be read when the kernel is made.
  * - Those of an outer graph are inputs of the first run, if prepacking is off or does not reach
  *   them: it looks only one graph up. */
+#include "heap.h"
 #include "kernels.h"
 
 #include <stdlib.h>
@@ -47,9 +48,10 @@ static OrtStatus *ORT_API_CALL take_constant(OrtKernelImpl *base, const OrtValue
     *taken = kernel->awaited[index];
     if (!*taken) return NULL;
     TRY(receive(kernel, (size_t)index, value));
+    Tensor *tensor = &kernel->tensors[index];
+    if (index == INPUT_B) trim_heap(tensor->bytes);
     if (!awaits_any(kernel)) return NULL;
 
-    Tensor *tensor = &kernel->tensors[index];
     kernel->copies[index] = malloc(tensor->bytes);
     if (!kernel->copies[index]) return fail("no memory for %zu bytes of weights", tensor->bytes);
     tensor->data = memcpy(kernel->copies[index], tensor->data, tensor->bytes);

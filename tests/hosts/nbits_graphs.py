@@ -82,7 +82,7 @@ class Layer:
 
 
 def graph(nodes, constants, inputs=(), outputs=None, dtype=np.float32):
-    """`inputs` maps names to types, or to arrays whose shape counts too. By default the output is the last node's."""
+    """`inputs` maps names to types or example arrays. By default the output is the last node's."""
 
     def described(name, kind):
         dtype, shape = (kind.dtype, kind.shape) if isinstance(kind, np.ndarray) else (kind, None)
