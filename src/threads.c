@@ -27,10 +27,10 @@ static size_t openmp_threads(void) {
     return first;
 }
 
-static lowgemm_status choose_default(size_t *threads) {
+/* LOWGEMM_THREADS, or else `asked` unless that is 0, or else the cores. */
+static lowgemm_status choose_threads(size_t asked, size_t *threads) {
     const char *text = getenv("LOWGEMM_THREADS");
     if (!text || !*text) {
-        size_t asked = openmp_threads();
         *threads = smaller(asked ? asked : lowgemm_allowed_cores(), MAX_THREADS);
         return LOWGEMM_OK;
     }
@@ -48,11 +48,15 @@ lowgemm_status lowgemm_default_threads(size_t *threads) {
     TRY(check_pointer("threads", threads));
     size_t count = atomic_load(&chosen);
     if (count == 0) {
-        TRY(choose_default(&count));
+        TRY(choose_threads(openmp_threads(), &count));
         atomic_store(&chosen, count);
     }
     *threads = count;
     return LOWGEMM_OK;
+}
+
+lowgemm_status lowgemm_pool_threads(size_t *threads) {
+    return choose_threads(0, threads);
 }
 
 lowgemm_status lowgemm_resolve_threads(size_t *threads) {

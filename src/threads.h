@@ -7,6 +7,9 @@
 /* Replaces 0 with the default, and caps the count at what OpenMP can be trusted to start. */
 lowgemm_status lowgemm_resolve_threads(size_t *threads);
 
+/* The default, for a host whose pool does not follow OMP_NUM_THREADS. */
+lowgemm_status lowgemm_pool_threads(size_t *threads);
+
 /* As many of those threads as the process has CPUs for. */
 size_t lowgemm_team_size(size_t threads);
 

@@ -26,6 +26,7 @@ add_library(lowgemm_onnxruntime MODULE
     add_kernel.c directory.c factory.c heap.c host.c kernels.c layer.c node.c product_kernel.c
     provider.c settings.c)
 target_include_directories(lowgemm_onnxruntime SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE_DIR})
+target_include_directories(lowgemm_onnxruntime PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(lowgemm_onnxruntime PRIVATE lowgemm::static $<$<PLATFORM_ID:Linux>:m>)
 target_link_options(lowgemm_onnxruntime PRIVATE
     $<$<PLATFORM_ID:Linux>:LINKER:--exclude-libs,ALL,--as-needed>)

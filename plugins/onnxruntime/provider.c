@@ -94,6 +94,8 @@ static OrtStatus *start(Provider *provider, const OrtSessionOptions *options,
                         const OrtLogger *logger) {
     if (lowgemm_isa(&provider->isa)) return fail("%s", lowgemm_last_error());
     TRY(read_settings(options, logger, &provider->shared.settings));
+    say(&provider->shared.settings.log, ORT_LOGGING_LEVEL_VERBOSE,
+        "products are cut for %zu threads", provider->shared.settings.threads);
     TRY(ort_ep->CreateKernelRegistry(&provider->registry));
     return register_kernels(provider->registry, &provider->shared);
 }

@@ -1,5 +1,7 @@
 #include "settings.h"
 
+#include "threads.h"
+
 #include <ctype.h>
 #include <string.h>
 
@@ -82,7 +84,7 @@ OrtStatus *read_settings(const OrtSessionOptions *options, const OrtLogger *logg
     TRY(ort->Logger_GetLoggingSeverityLevel(logger, &level));
     *settings =
         (Settings){.log = {logger, level, level}, .compute = LOWGEMM_COMPUTE_LUT, .fold_add = true};
-    if (lowgemm_default_threads(&settings->threads)) return fail("%s", lowgemm_last_error());
+    if (lowgemm_pool_threads(&settings->threads)) return fail("%s", lowgemm_last_error());
 
     OrtKeyValuePairs *entries = NULL;
     TRY(ort->GetSessionOptionsConfigEntries(options, &entries));

@@ -158,6 +158,21 @@ def test_a_success_is_logged_as_information(default_level, capfd):
     assert re.search(r"\[I[]:].*took 1 of 1 MatMulNBits nodes and 1 Add", line)
 
 
+def test_omp_num_threads_does_not_size_the_runtimes_pool(monkeypatch, capfd):
+    def threads(**variables):
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value)
+        session(WITH_ADD, options(log_severity_level=0))
+        return int(re.search(r"cut for (\d+) threads", capfd.readouterr().err)[1])
+
+    assert (
+        threads(LOWGEMM_THREADS="")
+        == threads(OMP_NUM_THREADS="1")
+        == threads(OMP_NUM_THREADS="999")
+    )
+    assert threads(LOWGEMM_THREADS="7") == 7
+
+
 def test_a_model_with_nothing_to_take_gets_a_warning(capfd):
     session(model([make_node("Relu", ["x"], ["y"])], {}))
     assert "no MatMulNBits nodes" in capfd.readouterr().err
