@@ -137,7 +137,8 @@ static lowgemm_status read_tensors(const lowgemm_nbits *source, Request request)
                              n * reader.row.zero_points));
     TRY(lowgemm_check_buffer("g_idx", source->g_idx, source->g_idx_bytes,
                              reordered ? source->k * sizeof(int32_t) : 0));
-    return reordered ? pack_reordered(&reader, request) : lowgemm_serve(&reader.source, request);
+    if (source->g_idx) return pack_reordered(&reader, request);
+    return lowgemm_serve(&reader.source, request);
 }
 
 lowgemm_status lowgemm_read_nbits(const lowgemm_nbits *source, Request request) {
