@@ -11,6 +11,8 @@
 #include <unistd.h>
 
 #ifdef _OPENMP
+#include "float_state.h"
+
 #include <omp.h>
 /* A program that uses only the stages need not link OpenMP. */
 #pragma weak omp_get_num_places
@@ -118,7 +120,12 @@ static CpuMask openmp_places(void) {
                     getenv("GOMP_CPU_AFFINITY") || getenv("KMP_AFFINITY");
     if (!may_bind || !omp_get_num_places || !omp_get_place_num_procs || !omp_get_place_proc_ids)
         return mask;
-    for (int place = 0; place < omp_get_num_places(); place++) {
+    /* Through a pointer, or Clang moves the call above those conditions. */
+    int (*volatile count_places)(void) = omp_get_num_places;
+    FloatState caller = enter_default_float_state(); /* libomp raises float flags as it starts */
+    const int places = count_places();
+    restore_float_state(caller);
+    for (int place = 0; place < places; place++) {
         int cpus[PLACE_CPUS], count = omp_get_place_num_procs(place);
         if (count > PLACE_CPUS) return (CpuMask){0};
         omp_get_place_proc_ids(place, cpus);
