@@ -1,12 +1,13 @@
 include(CheckCSourceCompiles)
 
-# Made-up weights and activations, guard pages and the float64 product. The C tests use it too.
-add_library(lowgemm_samples STATIC data.c exact.c formats.c sources.c system.c)
+# Made-up weights, activations and attention, guard pages and float64 results. The C tests use it too.
+add_library(lowgemm_samples STATIC data.c exact.c formats.c scene.c sources.c system.c)
 target_include_directories(lowgemm_samples PUBLIC . ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(lowgemm_samples PUBLIC lowgemm_static $<$<BOOL:${UNIX}>:m>)
 
 add_executable(lowgemm_cli main.c options.c info.c check.c trial.c bench.c workload.c report.c
-                           known_blocks.c machine.c peak_x86.c peak_arm.c)
+                           check_attention.c bench_attention.c known_blocks.c machine.c
+                           peak_x86.c peak_arm.c)
 target_link_libraries(lowgemm_cli PRIVATE lowgemm_samples)
 set_target_properties(lowgemm_cli PROPERTIES OUTPUT_NAME lowgemm
                                              RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

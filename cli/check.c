@@ -5,11 +5,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "check_attention.h"
 #include "known_blocks.h"
-#include "options.h"
 #include "trial.h"
 
-enum { MOST_TIERS = 16, MOST_CLASSES = 256, MOST_REPORTS = 20, MOST_SMALL_BATCHES = 9 };
+enum { MOST_CLASSES = 256, MOST_SMALL_BATCHES = 9 };
 
 /* A tier under test, or a reference. */
 typedef struct {
@@ -159,9 +159,6 @@ static void check_matrix(Check *check, const Format *format, const Shape *shape,
     free(dense.values);
 }
 
-#define DRAW(random, ...)                                                                          \
-    ((const size_t[]){__VA_ARGS__})[random_below(random, COUNT(((size_t[]){__VA_ARGS__})))]
-
 /* Sizes lie around those at which the kernels change: the columns of a strip, a panel and a task,
  * the k of a span, and the rows that gemv takes or that fill a tile or a task. */
 static Shape draw_shape(size_t round, Random *random) {
@@ -267,7 +264,7 @@ static void check_every_kernel_was_reached(Check *check) {
             }
 }
 
-static void print_summary(const Check *check) {
+static Tally print_summary(const Check *check) {
     size_t passed = check->decoders.passed;
     size_t skipped = 0;
     if (passed || check->decoders.failed)
@@ -289,7 +286,26 @@ static void print_summary(const Check *check) {
             printf("%-16s skipped: %s\n", tier->info.name,
                    tier->info.built ? "this CPU cannot run it" : "not built");
     }
-    printf("%zu passed, %zu failed, %zu skipped\n", passed, check->failures, skipped);
+    return (Tally){passed, check->failures, skipped};
+}
+
+static Tally check_products(Check *check) {
+    const Options *options = check->options;
+    explain_faults(check->doing);
+    for (size_t i = 0; format_at(i); i++) {
+        if (!selects(&options->formats, i)) continue;
+        if (format_at(i)->family == FAMILY_GGML) check_decoder(check, format_at(i));
+        check_format(check, format_at(i));
+    }
+    if (!options->formats.count) check_every_class_was_reached(check);
+    if (!options->formats.count && !options->modes.count) check_every_kernel_was_reached(check);
+    if (!check->cases) die("none of those formats has any of those modes");
+
+    for (size_t i = 0; i < check->tier_count; i++) lowgemm_free(check->tiers[i].weights);
+    for (int fused = 0; fused < 2; fused++) lowgemm_free(check->references[fused].weights);
+    source_free(&check->source);
+    trial_free(&check->trial);
+    return print_summary(check);
 }
 
 int run_check(Options *options) {
@@ -303,20 +319,10 @@ int run_check(Options *options) {
 
     check.options = options;
     choose_subjects(&check);
-    explain_faults(check.doing);
-    for (size_t i = 0; format_at(i); i++) {
-        if (!selects(&options->formats, i)) continue;
-        if (format_at(i)->family == FAMILY_GGML) check_decoder(&check, format_at(i));
-        check_format(&check, format_at(i));
-    }
-    if (!options->formats.count) check_every_class_was_reached(&check);
-    if (!options->formats.count && !options->modes.count) check_every_kernel_was_reached(&check);
-    if (!check.cases) die("none of those formats has any of those modes");
-    print_summary(&check);
-
-    for (size_t i = 0; i < check.tier_count; i++) lowgemm_free(check.tiers[i].weights);
-    for (int fused = 0; fused < 2; fused++) lowgemm_free(check.references[fused].weights);
-    source_free(&check.source);
-    trial_free(&check.trial);
-    return check.failures != 0;
+    Tally products = {0}, attention = {0};
+    if (!options->attention) products = check_products(&check);
+    if (!options->formats.count && !options->modes.count) attention = check_attention(options);
+    printf("%zu passed, %zu failed, %zu skipped\n", products.passed + attention.passed,
+           products.failed + attention.failed, products.skipped + attention.skipped);
+    return products.failed || attention.failed;
 }

@@ -13,6 +13,11 @@ uint64_t random_bits(Random *random);
 size_t random_below(Random *random, size_t limit);
 void random_bytes(Random *random, void *bytes, size_t count);
 
+/* One of the sizes that follow. */
+#define DRAW(random, ...)                                                                          \
+    ((const size_t[]){                                                                             \
+        __VA_ARGS__})[random_below(random, sizeof((size_t[]){__VA_ARGS__}) / sizeof(size_t))]
+
 /* Close to Gaussian, with a deviation of 0.5 and a magnitude under 2.5. */
 float random_normal(Random *random);
 

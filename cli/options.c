@@ -7,7 +7,9 @@
 
 #include "data.h"
 #include "formats.h"
-#include "system.h"
+#include "scene.h"
+
+typedef enum { BOTH, PRODUCTS, ATTENTION } Topic;
 
 typedef struct {
     const char *name;
@@ -15,6 +17,8 @@ typedef struct {
     size_t offset;                  /* of its List in Options, or else of its bool */
     const char *(*name_at)(size_t); /* for a list of names */
     size_t most;                    /* for a list of numbers */
+    Topic topic;
+    bool single; /* its list takes one item */
 } Option;
 
 static const char *tier_name(size_t index) {
@@ -22,20 +26,29 @@ static const char *tier_name(size_t index) {
     return tier ? lowgemm_tier_info(tier).name : NULL;
 }
 
+#define AT(field) .offset = offsetof(Options, field)
+
 static const Option known[] = {
-    {"--quick", "check bench", offsetof(Options, quick), NULL, 0},
-    {"--json", "bench", offsetof(Options, json), NULL, 0},
-    {"--cached", "bench", offsetof(Options, cached), NULL, 0},
-    {"--isa", "check", offsetof(Options, tiers), tier_name, 0},
-    {"--format", "check bench", offsetof(Options, formats), format_name, 0},
-    {"--mode", "check bench", offsetof(Options, modes), mode_name, 0},
-    {"--dtype", "bench", offsetof(Options, types), float_type_name, 0},
-    {"--output", "check", offsetof(Options, outputs), float_type_name, 0},
-    {"--m", "bench", offsetof(Options, m), NULL, INT32_MAX},
-    {"--n", "bench", offsetof(Options, n), NULL, 1 << 28},
-    {"--k", "bench", offsetof(Options, k), NULL, 1 << 24},
-    {"--threads", "bench", offsetof(Options, threads), NULL, 1024},
-    {"--rounds", "bench", offsetof(Options, rounds), NULL, 1000},
+    {"--quick", "check bench", AT(quick)},
+    {"--json", "bench", AT(json)},
+    {"--cached", "bench", AT(cached)},
+    {"--attention", "check bench", AT(attention)},
+    {"--isa", "check", AT(tiers), .name_at = tier_name},
+    {"--threads", "bench", AT(threads), .most = 1024},
+    {"--rounds", "bench", AT(rounds), .most = 1000, .single = true},
+    {"--format", "check bench", AT(formats), .name_at = format_name, .topic = PRODUCTS},
+    {"--mode", "check bench", AT(modes), .name_at = mode_name, .topic = PRODUCTS},
+    {"--dtype", "bench", AT(types), .name_at = float_type_name, .topic = PRODUCTS},
+    {"--output", "check", AT(outputs), .name_at = float_type_name, .topic = PRODUCTS},
+    {"--m", "bench", AT(m), .most = INT32_MAX, .topic = PRODUCTS},
+    {"--n", "bench", AT(n), .most = 1 << 28, .topic = PRODUCTS},
+    {"--k", "bench", AT(k), .most = 1 << 24, .topic = PRODUCTS},
+    {"--cache", "bench", AT(caches), .name_at = cache_name, .topic = ATTENTION},
+    {"--queries", "bench", AT(queries), .most = 1 << 16, .topic = ATTENTION},
+    {"--keys", "bench", AT(keys), .most = 1 << 24, .topic = ATTENTION},
+    {"--heads", "bench", AT(heads), .most = 1024, .topic = ATTENTION, .single = true},
+    {"--kv-heads", "bench", AT(kv_heads), .most = 1024, .topic = ATTENTION, .single = true},
+    {"--head-size", "bench", AT(head_size), .most = 1024, .topic = ATTENTION, .single = true},
 };
 
 /* Whether the `length` characters of `text` spell `word`, in any letter case. */
@@ -93,6 +106,14 @@ static const Option *find_option(const char *command, const char *argument) {
     die("%s has no option \"%s\"; see `lowgemm --help`", command, argument);
 }
 
+static void check_fit(const Option *option, const Options *options) {
+    if (!option->name_at && !option->most) return;
+    const List *list = (const List *)((const char *)options + option->offset);
+    if (option->single && list->count > 1) die("%s takes one number", option->name);
+    if (list->count && option->topic == (options->attention ? PRODUCTS : ATTENTION))
+        die("%s %s --attention", option->name, options->attention ? "does not go with" : "needs");
+}
+
 void parse_options(const char *command, char **arguments, Options *options) {
     for (; *arguments; arguments++) {
         const Option *option = find_option(command, *arguments);
@@ -107,7 +128,7 @@ void parse_options(const char *command, char **arguments, Options *options) {
             *(bool *)field = true;
         }
     }
-    if (options->rounds.count > 1) die("--rounds takes one number");
+    for (size_t i = 0; i < COUNT(known); i++) check_fit(&known[i], options);
 }
 
 void default_to(Options *options, List *list, const char *text) {

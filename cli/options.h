@@ -11,9 +11,10 @@ typedef struct {
 } List;
 
 typedef struct {
-    bool quick, json, cached;
+    bool quick, json, cached, attention;
     List tiers, formats, modes, types, outputs;
     List m, n, k, threads, rounds;
+    List caches, queries, keys, heads, kv_heads, head_size;
 } Options;
 
 /* Reads the null-terminated `arguments` of a command, or dies saying what is wrong. */
@@ -28,5 +29,8 @@ bool selects(const List *list, size_t item);
 int run_info(Options *options);
 int run_check(Options *options);
 int run_bench(Options *options);
+
+/* The part of run_bench() for --attention, once the threads and the rounds are set. */
+int bench_attention(Options *options);
 
 #endif

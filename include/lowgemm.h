@@ -1,11 +1,12 @@
-/* lowgemm: Y[M,N] = clamp(X[M,K] * W^T + bias), where W[N,K] has 2 to 8 bits a weight.
+/* lowgemm: Y[M,N] = clamp(X[M,K] * W^T + bias), where W[N,K] has 2 to 8 bits a weight; and
+ * attention over a float or quantized cache.
  *
  * - A call that fails returns a status, leaves its outputs untouched and sets lowgemm_last_error().
  * - In a struct, set `struct_size` to its sizeof and zero what you don't use: zero is the default.
  *   Later versions only add fields at the end. Those that a smaller struct lacks read as zero and
  *   are not written. Setting one that the library lacks is UNSUPPORTED.
- * - Strides count elements, and 0 means that the rows are dense.
- * - Weight sources and scratch need no alignment; other buffers need their element's.
+ * - Strides count elements unless their name says bytes, and 0 means dense.
+ * - Weight sources, tensors and scratch need no alignment; other buffers need their element's.
  * - Every function may be called from any number of threads at once, on stacks of 64 KiB. */
 #ifndef LOWGEMM_H
 #define LOWGEMM_H
@@ -39,8 +40,10 @@ typedef enum lowgemm_type {
     LOWGEMM_F32 = 0,
     LOWGEMM_F16 = 1,
     LOWGEMM_BF16 = 2,
-    LOWGEMM_I8 = 3,    /* input rows that are already quantized */
-    LOWGEMM_PACKED = 4 /* zero points that are bit-packed like the codes */
+    LOWGEMM_I8 = 3,     /* input rows that are already quantized */
+    LOWGEMM_PACKED = 4, /* zero points that are bit-packed like the codes */
+    LOWGEMM_Q8_0 = 5,   /* attention's caches, in ggml's blocks of 32 */
+    LOWGEMM_Q4_0 = 6
 } lowgemm_type;
 
 /* What happens to the activations. docs/accuracy.md tells which to choose. */
@@ -261,6 +264,55 @@ LOWGEMM_API lowgemm_status lowgemm_prepare(const lowgemm_weights *weights, const
 LOWGEMM_API lowgemm_status lowgemm_multiply(const lowgemm_weights *weights, const void *scratch,
                                             size_t scratch_bytes, const lowgemm_output *y,
                                             size_t part, size_t parts);
+
+/* ---- Attention ---- */
+
+/* Each row is contiguous. This struct will not grow. */
+typedef struct lowgemm_tensor {
+    const void *data;
+    size_t shape[4];        /* batches, heads, rows, columns */
+    size_t byte_strides[3]; /* between batches, heads and rows */
+    lowgemm_type type;      /* F32, F16 or BF16; for k and v also Q8_0 or Q4_0 */
+} lowgemm_tensor;
+
+/* out = softmax(cap(scale * q * k^T) + slope * mask) * v, for each batch and head.
+ *
+ * A query does not see a key whose mask is -infinity, and that cell of k and v may hold anything. A
+ * query that sees no key gives zeros. An axis marked * may also be 1, and is then shared. */
+typedef struct lowgemm_attention {
+    size_t struct_size;
+    lowgemm_tensor q; /* [batches][heads][queries][d], with d up to 1024 */
+    lowgemm_tensor k; /* [batches*][kv_heads][keys][d]; consecutive heads share a kv head */
+    lowgemm_tensor v; /* [batches*][kv_heads][keys][dv], with dv up to 1024 */
+    void *out;        /* [batches][heads][queries][dv], apart from all inputs */
+    size_t out_byte_strides[3];
+    lowgemm_type out_type; /* F32, F16 or BF16 */
+    bool causal;           /* hides later keys; the last query is aligned with the last key */
+    float scale;           /* default 1 / sqrt(d) */
+    float softcap;         /* cap(s) = softcap * tanh(s / softcap); by default s */
+    lowgemm_tensor mask;   /* optional; [batches*][heads*][queries*][keys] */
+    const float *slopes;   /* optional; [heads], for ALiBi with a mask of minus the distances */
+    const float *sinks;    /* optional; [heads], the score of one more key, whose value is 0 */
+    const int32_t *cells;  /* optional; [batches][listed_keys], each key's row of k and v, or */
+    size_t listed_keys;    /* negative for one that no query sees; then keys = listed_keys */
+} lowgemm_attention;
+
+/* `threads` is as for lowgemm_matmul(). */
+LOWGEMM_API lowgemm_status lowgemm_attend(const lowgemm_attention *attention, size_t threads);
+
+/* The same work in stages, with the same bits. Stages allocate nothing and start no threads.
+ *
+ *   1. lowgemm_attention_bytes() gives the scratch size for up to `threads` (0: the default). It
+ *      checks all but the pointers, which may be NULL, and so tells what would be refused.
+ *   2. lowgemm_attention_prepare(), once. The scratch needs at least that size and must not move.
+ *   3. Once that has returned, lowgemm_attention_run() on one thread or on many, which share the
+ *      work among themselves and never wait. `out` is complete when all of them have returned. */
+LOWGEMM_API lowgemm_status lowgemm_attention_bytes(const lowgemm_attention *attention,
+                                                   size_t threads, size_t *scratch_bytes);
+LOWGEMM_API lowgemm_status lowgemm_attention_prepare(const lowgemm_attention *attention,
+                                                     size_t threads, void *scratch,
+                                                     size_t scratch_bytes);
+LOWGEMM_API lowgemm_status lowgemm_attention_run(void *scratch, size_t scratch_bytes);
 
 #ifdef __cplusplus
 }

@@ -37,6 +37,13 @@ static inline lowgemm_status check_part(size_t part, size_t parts) {
     return LOWGEMM_OK;
 }
 
+static inline lowgemm_status check_scratch(const void *scratch, size_t given, size_t needed) {
+    if (given < needed)
+        return FAIL(LOWGEMM_INVALID, "scratch_bytes: expected at least %zu, got %zu", needed,
+                    given);
+    return check_pointer("scratch", scratch);
+}
+
 lowgemm_status lowgemm_check_shape(size_t n, size_t k);
 lowgemm_status lowgemm_check_float_type(const char *name, lowgemm_type type);
 

@@ -21,7 +21,8 @@ TierInfo lowgemm_tier_info(const Tier *tier);
 /* The scalar reference, rounding as the tiers with or without a fused multiply-add do. */
 const Tier *lowgemm_reference_tier(bool fused);
 
-/* Weights packed by this thread from now on run on `tier`. NULL restores the process's own. */
+/* Weights that this thread packs from now on, and attention that it prepares, run on `tier`. NULL
+ * restores the process's own. */
 void lowgemm_force_tier(const Tier *tier);
 
 /* The weight classes by index, then NULL; and the name of the class that `weights` belong to. */

@@ -2,34 +2,12 @@
 #include "matmul.h"
 
 #include "errors.h"
-#include "float_state.h"
 #include "product.h"
 #include "structs.h"
 #include "threads.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>
-
-#ifdef _OPENMP
-#include <omp.h>
-#endif
-
-#if defined(_OPENMP) && defined(__GNUC__) && !defined(_WIN32)
-#include <pthread.h>
-
-/* A forked child would wait for ever on the idle threads that libgomp believes it still has. */
-static void release_idle_threads(void) {
-    omp_pause_resource_all(omp_pause_soft);
-}
-
-/* At load, because other users of the same OpenMP runtime may fork before our first product. */
-__attribute__((constructor)) static void watch_forks(void) {
-    pthread_atfork(release_idle_threads, NULL, NULL);
-}
-#endif
-
-/* Waking and joining OpenMP's threads takes as long as a good part of this many multiply-adds. */
-#define WORK_PER_TEAM ((uint64_t)1 << 20)
 
 typedef struct {
     Product product;
@@ -56,54 +34,48 @@ static size_t multiply_parts_of(const Batch *batch, size_t threads) {
     return larger(parts, (size_t)(lowgemm_work(&batch->product) / WORK_PER_POLL));
 }
 
-static bool stop_wanted(const Batch *batch) {
-    return batch->control->should_stop && batch->control->should_stop(batch->control->context);
-}
+/* Each of OpenMP's barriers costs a system call, so threads take their parts from plain counters.
+ */
+typedef struct {
+    const Batch *batch;
+    size_t prepare_parts, multiply_parts;
+    atomic_size_t to_prepare, to_multiply;
+    bool stopped;
+} Parts;
 
-#ifdef _OPENMP
-/* Each of OpenMP's barriers costs a system call, so threads take their parts from plain counters,
- * and a few rows are prepared before the team starts. The others work on while the caller polls. */
-static bool run_on_team(const Batch *batch, size_t threads) {
-    const size_t prepare_parts = lowgemm_prepare_parts(&batch->product, threads);
-    const size_t multiply_parts = multiply_parts_of(batch, threads);
-    atomic_size_t to_prepare = 0, to_multiply = 0;
-    bool stopped = false;
-    if (prepare_parts == 1) prepare(batch, 0, 1);
-        /* Always the same team size: libgomp ends and starts threads whenever it changes. */
-#pragma omp parallel num_threads((int)threads)
-    {
-        size_t part;
-        if (prepare_parts > 1) {
-            while ((part = to_prepare++) < prepare_parts) prepare(batch, part, prepare_parts);
-#pragma omp barrier
-        }
-        while ((part = to_multiply++) < multiply_parts) {
-            multiply(batch, part, multiply_parts);
-            if (omp_get_thread_num() == 0 && stop_wanted(batch)) {
-                stopped = true;
-                to_multiply = multiply_parts;
-            }
+/* The others work on while the caller polls. */
+static void take_parts(void *context, bool is_caller) {
+    Parts *parts = context;
+    const Batch *batch = parts->batch;
+    const size_t prepare_parts = parts->prepare_parts, multiply_parts = parts->multiply_parts;
+    size_t part;
+    if (prepare_parts > 1) {
+        while ((part = parts->to_prepare++) < prepare_parts) prepare(batch, part, prepare_parts);
+        lowgemm_wait_for_team();
+    }
+    while ((part = parts->to_multiply++) < multiply_parts) {
+        multiply(batch, part, multiply_parts);
+        if (is_caller && stop_wanted(batch->control)) {
+            parts->stopped = true;
+            parts->to_multiply = multiply_parts;
         }
     }
-    return !stopped;
 }
-#endif
 
 /* False if it was stopped. */
 static bool run_batch(const Batch *batch, size_t threads) {
-#ifdef _OPENMP
     if (threads > 1 && lowgemm_work(&batch->product) >= WORK_PER_TEAM) {
-        FloatState caller = enter_default_float_state(); /* libomp itself raises float flags */
-        bool finished = run_on_team(batch, threads);
-        restore_float_state(caller);
-        return finished;
+        Parts parts = {.batch = batch,
+                       .prepare_parts = lowgemm_prepare_parts(&batch->product, threads),
+                       .multiply_parts = multiply_parts_of(batch, threads)};
+        if (parts.prepare_parts == 1) prepare(batch, 0, 1);
+        lowgemm_run_team(threads, take_parts, &parts);
+        return !parts.stopped;
     }
-#endif
-    (void)threads;
     prepare(batch, 0, 1);
     for (size_t part = 0, parts = multiply_parts_of(batch, 1); part < parts; part++) {
         multiply(batch, part, parts);
-        if (stop_wanted(batch)) return false;
+        if (stop_wanted(batch->control)) return false;
     }
     return true;
 }

@@ -25,13 +25,6 @@ static lowgemm_status scratch_size(const Product *product, size_t *bytes) {
     return LOWGEMM_OK;
 }
 
-static lowgemm_status check_scratch(const void *scratch, size_t given, size_t needed) {
-    if (given < needed)
-        return FAIL(LOWGEMM_INVALID, "scratch_bytes: expected at least %zu, got %zu", needed,
-                    given);
-    return check_pointer("scratch", scratch);
-}
-
 lowgemm_status lowgemm_plan(const lowgemm_weights *weights, const lowgemm_input *x, size_t threads,
                             lowgemm_stages *stages) {
     Product product;

@@ -59,6 +59,7 @@ static const Field OUTPUT_FIELDS[] = {
 static const Field STAGES_FIELDS[] = {FIELD(lowgemm_stages, scratch_bytes),
                                       FIELD(lowgemm_stages, prepare_parts),
                                       FIELD(lowgemm_stages, multiply_parts), END_OF_FIELDS};
+static const Field ATTENTION_FIELDS[] = {FIELD(lowgemm_attention, listed_keys), END_OF_FIELDS};
 
 /* clang-format off */
 #define FIELDS_OF(value) _Generic(value,  \
@@ -70,7 +71,8 @@ static const Field STAGES_FIELDS[] = {FIELD(lowgemm_stages, scratch_bytes),
     lowgemm_info: INFO_FIELDS,            \
     lowgemm_input: INPUT_FIELDS,          \
     lowgemm_output: OUTPUT_FIELDS,        \
-    lowgemm_stages: STAGES_FIELDS)
+    lowgemm_stages: STAGES_FIELDS,        \
+    lowgemm_attention: ATTENTION_FIELDS)
 /* clang-format on */
 
 /* Copies the caller's struct to `own`, with zeros for the fields that it lacks. */

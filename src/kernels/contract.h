@@ -1,4 +1,5 @@
-/* What a tier provides: functions that pack codes and prepare a row, kernels, and the epilogue.
+/* What a tier provides: functions that pack codes and prepare a row, kernels, the epilogue, and
+ * attention, whose own contract is in attention.h.
  *
  * Every output is one float `total` that starts at 0 and takes the activation blocks in k order.
  * With a = the block's activation scale, sum = the sum of its activation codes, and
@@ -20,6 +21,7 @@
 #include "cpu.h"
 #include "inspect.h"
 #include "kernels/activations.h"
+#include "kernels/attention.h"
 
 /* Without sub-scales, a block's dot and its zero point's share are exact in a float. */
 _Static_assert(255 * 128 * SPAN < 1 << 24, "a block's dot must be exact in fp32");
@@ -89,6 +91,7 @@ typedef struct {
     void (*write_codes)(const Span columns[STRIP], int bits, size_t chunks, uint8_t *lines);
     void (*prepare)(const RowJob *job);
     void (*finish)(const Epilogue *epilogue);
+    Attend *attend;
     const Kernel *list; /* in order of preference, up to one without a name */
 } Kernels;
 

@@ -39,12 +39,19 @@ typedef vfloat FloatTile[MAX_TILE_ROWS][MAX_TILE_VECTORS];
 #define ROLLED _Pragma("GCC unroll 1")
 /* NOLINTEND(bugprone-macro-parentheses) */
 
+/* Never inlined: where that would bloat the caller, or spill a loop that needs every register. */
+#define APART __attribute__((noinline, unused)) static
+
 /* Pins a value to a register here, or compilers reorder integer sums into trees that spill. */
 #ifdef __aarch64__
 #define KEEP(v) __asm__ volatile("" : "+w"(v))
 #else
 #define KEEP(v) __asm__ volatile("" : "+v"(v))
 #endif
+
+/* Hides where a pointer came from, or compilers keep an offset for each use of it, and spill those.
+ */
+#define KEEP_POINTER(p) __asm__("" : "+r"(p))
 
 INLINE vint load_int(const void *from) {
     vint v;

@@ -1,4 +1,5 @@
 from functools import cache
+from itertools import product
 
 import pytest
 from programs import LOWGEMM, read_check, run
@@ -20,8 +21,10 @@ def assert_same_bits():
     first = {}
 
     def compare(checked, *options):
-        hashes = [*check_natively(*options).hashes.items(), *checked.hashes.items()]
-        for tier, (rounding, digest) in hashes:
-            assert digest == first.setdefault((rounding, options), digest), f"{tier} has other bits"
+        assert checked.attention.keys() == checked.hashes.keys()
+        for part, result in product(["hashes", "attention"], [check_natively(*options), checked]):
+            for tier, (rounding, digest) in getattr(result, part).items():
+                expected = first.setdefault((part, rounding, options), digest)
+                assert digest == expected, f"{tier} has other bits"
 
     return compare

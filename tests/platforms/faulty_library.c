@@ -12,6 +12,7 @@ WRAP(lowgemm_class_name);
 WRAP(lowgemm_kernel_source);
 WRAP(lowgemm_from_ggml);
 WRAP(lowgemm_ggml_type);
+WRAP(lowgemm_attention_prepare);
 
 static size_t prepared_rows;
 
@@ -80,4 +81,13 @@ lowgemm_status __wrap_lowgemm_from_ggml(const char *type, const void *data, size
 const char *__wrap_lowgemm_ggml_type(size_t index) {
     const char *name = __real_lowgemm_ggml_type(index);
     return name && has_fault("new type") && !strcmp(name, "Q8_0") ? "q8_0" : name;
+}
+
+/* The reference is planned for one thread, and the tiers for more. */
+lowgemm_status __wrap_lowgemm_attention_prepare(const lowgemm_attention *attention, size_t threads,
+                                                void *scratch, size_t scratch_bytes) {
+    lowgemm_attention changed = *attention;
+    if (has_fault("no sinks")) changed.sinks = NULL;
+    if (has_fault("another cap") && threads > 1) changed.softcap *= 1.000001F;
+    return __real_lowgemm_attention_prepare(&changed, threads, scratch, scratch_bytes);
 }

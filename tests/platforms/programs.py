@@ -56,11 +56,16 @@ def link_command_with(build, program, source, *wrapped):
 class Checked:
     tier: str  # the one that the library chose
     hashes: dict[str, tuple[str, str]]  # by tier: "fused" or "unfused", and the hash
+    attention: dict[str, tuple[str, str]]  # likewise
 
 
 def read_check(output):
     """Asserts that a run of `check` passed."""
     assert re.search(r"^[1-9]\d* passed, 0 failed, \d+ skipped$", output, re.MULTILINE), output
-    rows = re.findall(r"^(\w+) +[1-9]\d* agree, 0 differ; (\w+) hash (\w+)$", output, re.MULTILINE)
-    tier = re.search(r"which uses (\w+)", output)[1]
-    return Checked(tier, {name: (rounding, digest) for name, rounding, digest in rows})
+
+    def hashes(indent):
+        pattern = rf"^{indent}(\w+) +[1-9]\d* agree, 0 differ; (\w+) hash (\w+)$"
+        rows = re.findall(pattern, output, re.MULTILINE)
+        return {name: (rounding, digest) for name, rounding, digest in rows}
+
+    return Checked(re.search(r"which uses (\w+)", output)[1], hashes(""), hashes("  "))

@@ -76,7 +76,7 @@ def test_every_tier_of_this_cpu_gives_the_released_bits(options, released, nativ
 @pytest.fixture(scope="module")
 def faulty(tmp_path_factory):
     names = ["prepare", "multiply", "class_name", "kernel_source", "from_ggml", "ggml_type"]
-    wrapped = [f"lowgemm_{name}" for name in names]
+    wrapped = [f"lowgemm_{name}" for name in [*names, "attention_prepare"]]
     program = tmp_path_factory.mktemp("faulty") / "lowgemm"
     return link_command_with("gcc", program, "faulty_library.c", *wrapped)
 
@@ -100,6 +100,15 @@ def faulty(tmp_path_factory):
 def test_check_finds_a_fault(faulty, fault, status, message):
     done = run(faulty, "check", "--quick", "--mode=int8", status=status, FAULT=fault)
     assert re.search(message, done.stdout + done.stderr)
+
+
+@on_x86_linux
+@pytest.mark.parametrize(
+    ("fault", "message"), [("no sinks", "within 1e-5 of float64"), ("another cap", "other bits")]
+)
+def test_check_finds_a_fault_in_attention(faulty, fault, message):
+    done = run(faulty, "check", "--quick", "--attention", status=1, FAULT=fault)
+    assert re.search(f"FAILED .*: attention .*{message}", done.stdout)
 
 
 @on_x86_linux
@@ -132,6 +141,18 @@ def test_bench_measures_every_combination_and_its_figures_agree():
             assert m == 1 or product["limit"] != "memory"
 
 
+def test_bench_measures_attention_and_says_what_it_skips():
+    shape = ["--heads=4", "--kv-heads=2", "--head-size=40", "--queries=1,3", "--keys=100"]
+    options = ["--attention", "--cache=F16,q4_0", "--threads=1", "--rounds=1", "--cached", *shape]
+    rows = bench(*options)["attention"]
+    assert [(row["queries"], row["cache"]) for row in rows] == [(1, "f16"), (3, "f16")]
+    for row in rows:
+        assert row["gops"] * row["seconds"] == pytest.approx(row["queries"] * 64e-6, 1e-4)
+        assert row["gbs"] * row["seconds"] == pytest.approx(32e-6, 1e-4)
+        assert 0 < row["error"] < 1e-5
+    assert "skipped for Q4_0" in run(LOWGEMM, "bench", *options).stderr
+
+
 def test_bench_on_the_scalar_tier_has_no_arithmetic_limit():
     report = bench("--format=Q8_0", *SMALL, LOWGEMM_ISA="scalar")
     assert report["tier"] == "scalar"
@@ -161,6 +182,9 @@ def test_bench_says_what_it_skips():
         ("bench --k 4k", 'not "4k"'),
         ("bench --k 99999999999999999999999", "from 1 to 16777216"),
         ("bench --n 268435456 --k 16777216", "at most 2\\^40"),
+        ("bench --keys 100", "--keys needs --attention"),
+        ("bench --attention --m 8", "--m does not go with --attention"),
+        ("bench --attention --kv-heads 5", "must divide --heads"),
         ("bench --rounds 1,2", "one number"),
         ("bench --format Q4_K --k 100", "nothing was left to measure"),
     ],

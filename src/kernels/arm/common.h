@@ -89,6 +89,38 @@ INLINE vint zip_bytes(vint a, vint b, int half) {
                        : vzip1q_u8((uint8x16_t)a, (uint8x16_t)b));
 }
 
+INLINE vint zip_words(vint a, vint b, int half) {
+    return (vint)(half ? vzip2q_u16((uint16x8_t)a, (uint16x8_t)b)
+                       : vzip1q_u16((uint16x8_t)a, (uint16x8_t)b));
+}
+
+INLINE vint zip_lanes(vint a, vint b, int half) {
+    return (vint)(half ? vzip2q_u32((uint32x4_t)a, (uint32x4_t)b)
+                       : vzip1q_u32((uint32x4_t)a, (uint32x4_t)b));
+}
+
+INLINE vint load_pieces(const uint8_t *base, const size_t *offsets, int step) {
+    (void)step;
+    return load_int(base + offsets[0]);
+}
+
+INLINE vint load_halves(const uint8_t *base, const size_t *offsets) {
+    return load_int(base + offsets[0]);
+}
+
+INLINE void store_piece(void *to, vint v, int piece) {
+    (void)piece;
+    store_int(to, v);
+}
+
+INLINE vfloat larger_float(vfloat a, vfloat b) {
+    return (vfloat)vmaxq_f32((float32x4_t)a, (float32x4_t)b);
+}
+
+INLINE float largest_lane(vfloat v) {
+    return vmaxvq_f32((float32x4_t)v);
+}
+
 INLINE vint byte_of_lanes(vint v, int byte) {
     return shuffle_bytes(v, (vint){0, 4, 8, 12} + (0x80808000U + (uint32_t)byte));
 }

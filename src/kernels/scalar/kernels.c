@@ -1,24 +1,6 @@
 /* The reference: the contract in plain C, one column at a time. It shares no loop with the vector
  * tiers, and `lowgemm check` holds them to its bits. */
-#include "kernels/contract.h"
-
-#ifdef __MINGW32__
-/* MinGW's fmaf rounds twice. Rounding the double sum to odd makes the last rounding right. */
-static float exact_fmaf(float a, float b, float c) {
-    double product = (double)a * b, sum = product + c;
-    double from_c = sum - product, lost = (product - (sum - from_c)) + (c - from_c);
-    uint64_t bits;
-    memcpy(&bits, &sum, sizeof bits);
-    if (isfinite(sum) && lost != 0) bits = (bits - ((lost < 0) != (sum < 0))) | 1;
-    memcpy(&sum, &bits, sizeof sum);
-    return (float)sum;
-}
-#define fmaf exact_fmaf
-#endif
-
-static float multiply_add(bool fused, float a, float b, float c) {
-    return fused ? fmaf(a, b, c) : a * b + c;
-}
+#include "kernels/scalar/scalar.h"
 
 /* ---- Packing ---- */
 
@@ -297,5 +279,7 @@ static const Kernel FUSED[] = {SCALAR_KERNEL("int8", LOWGEMM_COMPUTE_INT8, fused
                                SCALAR_KERNEL("fp32", LOWGEMM_COMPUTE_FP32, fused_fp32_kernel),
                                {0}};
 
-const Kernels lowgemm_kernels_scalar = {false, write_codes, prepare, finish, UNFUSED};
-const Kernels lowgemm_kernels_scalar_fused = {true, write_codes, prepare, finish, FUSED};
+const Kernels lowgemm_kernels_scalar = {
+    false, write_codes, prepare, finish, lowgemm_attend_unfused, UNFUSED};
+const Kernels lowgemm_kernels_scalar_fused = {true,   write_codes,          prepare,
+                                              finish, lowgemm_attend_fused, FUSED};

@@ -24,7 +24,7 @@ INLINE vint sum_bytes(vint signed_bytes) {
 }
 
 /* For value tables only. Out of line, because sixteen loads would bloat every unrolled loop. */
-__attribute__((noinline)) static vint shuffle_bytes(vint table, vint indexes) {
+APART vint shuffle_bytes(vint table, vint indexes) {
     vbytes entries = (vbytes)table, codes = (vbytes)indexes;
     vwords pairs = {0};
     UNROLLED(i, 8) pairs[i] = (uint16_t)(entries[codes[2 * i]] | entries[codes[2 * i + 1]] << 8);

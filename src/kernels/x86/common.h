@@ -83,4 +83,27 @@ INLINE vint splat_quad(Form form, const int8_t *codes, int quad) {
 #endif
 }
 
+INLINE vfloat larger_float(vfloat a, vfloat b) {
+    return (vfloat)X86(max_ps)((Floats)a, (Floats)b);
+}
+
+INLINE vint zip_words(vint a, vint b, int half) {
+    return (vint)(half ? X86(unpackhi_epi16)((Ints)a, (Ints)b)
+                       : X86(unpacklo_epi16)((Ints)a, (Ints)b));
+}
+
+INLINE vint zip_lanes(vint a, vint b, int half) {
+    return (vint)(half ? X86(unpackhi_epi32)((Ints)a, (Ints)b)
+                       : X86(unpacklo_epi32)((Ints)a, (Ints)b));
+}
+
+INLINE float largest_of_four(__m128 v) {
+    v = _mm_max_ps(v, _mm_movehl_ps(v, v));
+    return _mm_cvtss_f32(_mm_max_ss(v, _mm_shuffle_ps(v, v, 1)));
+}
+
+INLINE __m128i load_piece(const uint8_t *from) {
+    return _mm_loadu_si128((const void *)from);
+}
+
 #endif

@@ -38,7 +38,7 @@ INLINE void start_runs_of(int run, uint32_t zero_point, Int8Span *span) {
     UNROLLED(i, (SPAN / run + LANES - 1) / LANES) store_int(span->run_starts + i * LANES, sums[i]);
 }
 
-static void start_centred_runs(Int8Span *span, size_t block) {
+APART void start_centred_runs(Int8Span *span, size_t block) {
     if (block == SPAN) start_runs_of(16, 32, span);
     if (block == 32) start_runs_of(32, 16, span);
 }

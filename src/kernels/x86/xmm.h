@@ -60,4 +60,22 @@ INLINE vint alternate_lanes(vint a, vint b, int odd) {
                       : _mm_shuffle_ps((Floats)a, (Floats)b, 0x88));
 }
 
+INLINE float largest_lane(vfloat v) {
+    return largest_of_four((Floats)v);
+}
+
+INLINE vint load_pieces(const uint8_t *base, const size_t *offsets, int step) {
+    (void)step;
+    return (vint)load_piece(base + offsets[0]);
+}
+
+INLINE vint load_halves(const uint8_t *base, const size_t *offsets) {
+    return load_int(base + offsets[0]);
+}
+
+INLINE void store_piece(void *to, vint v, int piece) {
+    (void)piece;
+    store_int(to, v);
+}
+
 #endif

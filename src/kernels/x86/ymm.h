@@ -53,4 +53,23 @@ INLINE vint alternate_lanes(vint a, vint b, int odd) {
     return (vint)_mm256_permute4x64_epi64((Ints)halves, 0xd8);
 }
 
+INLINE float largest_lane(vfloat v) {
+    return largest_of_four(
+        _mm_max_ps(_mm256_castps256_ps128((Floats)v), _mm256_extractf128_ps((Floats)v, 1)));
+}
+
+INLINE vint load_pieces(const uint8_t *base, const size_t *offsets, int step) {
+    return (vint)_mm256_inserti128_si256(_mm256_castsi128_si256(load_piece(base + offsets[0])),
+                                         load_piece(base + offsets[step]), 1);
+}
+
+INLINE vint load_halves(const uint8_t *base, const size_t *offsets) {
+    return load_int(base + offsets[0]);
+}
+
+INLINE void store_piece(void *to, vint v, int piece) {
+    _mm_storeu_si128(to, piece ? _mm256_extracti128_si256((Ints)v, 1)
+                               : _mm256_castsi256_si128((Ints)v));
+}
+
 #endif

@@ -54,4 +54,28 @@ INLINE vint alternate_lanes(vint a, vint b, int odd) {
     return (vint)_mm512_permutex2var_epi32((Ints)a, (Ints)(even + (uint32_t)odd), (Ints)b);
 }
 
+INLINE float largest_lane(vfloat v) {
+    return _mm512_reduce_max_ps((Floats)v);
+}
+
+INLINE vint load_pieces(const uint8_t *base, const size_t *offsets, int step) {
+    Ints pieces = _mm512_castsi128_si512(load_piece(base + offsets[0]));
+    pieces = _mm512_inserti32x4(pieces, load_piece(base + offsets[step]), 1);
+    pieces = _mm512_inserti32x4(pieces, load_piece(base + offsets[2 * step]), 2);
+    return (vint)_mm512_inserti32x4(pieces, load_piece(base + offsets[3 * step]), 3);
+}
+
+INLINE vint load_halves(const uint8_t *base, const size_t *offsets) {
+    return (vint)_mm512_inserti64x4(
+        _mm512_castsi256_si512(_mm256_loadu_si256((const void *)(base + offsets[0]))),
+        _mm256_loadu_si256((const void *)(base + offsets[8])), 1);
+}
+
+INLINE void store_piece(void *to, vint v, int piece) {
+    _mm_storeu_si128(to, piece == 0   ? _mm512_castsi512_si128((Ints)v)
+                         : piece == 1 ? _mm512_extracti32x4_epi32((Ints)v, 1)
+                         : piece == 2 ? _mm512_extracti32x4_epi32((Ints)v, 2)
+                                      : _mm512_extracti32x4_epi32((Ints)v, 3));
+}
+
 #endif

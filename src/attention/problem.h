@@ -1,0 +1,59 @@
+/* Attention's arguments once they are checked, and how the work is cut into tasks.
+ *
+ * The rows of a kv head are its group's query heads, query after query. A task takes a run of those
+ * rows, for some kv heads of one batch, over a run of pieces. A piece is PIECE keys at a fixed
+ * position: each has a softmax of its own, and a row's pieces are merged in order. So the bits are
+ * the same whether one task takes all of them or several tasks share them. */
+#ifndef LOWGEMM_ATTENTION_PROBLEM_H
+#define LOWGEMM_ATTENTION_PROBLEM_H
+
+#include "kernels/contract.h"
+
+enum { PIECE_BLOCKS = 8, PIECE = PIECE_BLOCKS * KEY_BLOCK, MOST_HEAD_SIZE = 1024 };
+
+/* The indexes of a tensor's shape and strides. */
+enum { BATCHES, HEADS, ROWS, COLUMNS };
+
+typedef struct {
+    /* Strides are resolved, and are 0 for an axis of one. The scale is resolved too. */
+    lowgemm_attention given;
+    lowgemm_tensor out;
+    bool has_mask;
+    size_t batches, kv_heads, group, queries, keys, d, dv;
+    size_t rows; /* of one kv head */
+    Attend *attend;
+} Problem;
+
+/* A bundle is the tasks that differ only in their pieces. */
+typedef struct {
+    size_t task_heads, task_rows, task_pieces; /* at most */
+    size_t head_runs, row_runs, piece_runs;
+    size_t pieces, bundles;
+    size_t workers;
+} Plan;
+
+INLINE const uint8_t *row_of(const lowgemm_tensor *tensor, size_t batch, size_t head, size_t row) {
+    const size_t *strides = tensor->byte_strides;
+    return (const uint8_t *)tensor->data + batch * strides[BATCHES] + head * strides[HEADS] +
+           row * strides[ROWS];
+}
+
+/* ---- arguments.c ---- */
+
+/* Checks all but the pointers and what they point to. */
+lowgemm_status lowgemm_make_problem(const lowgemm_attention *attention, Problem *problem);
+
+/* Checks those, and that neither `out` nor the scratch overlaps anything. */
+lowgemm_status lowgemm_check_memory(const Problem *problem, const void *scratch, size_t bytes);
+
+/* ---- plan.c ---- */
+
+/* The multiply-adds, were nothing masked. */
+double lowgemm_attention_work(const Problem *problem);
+
+Plan lowgemm_plan_tasks(const Problem *problem, size_t threads);
+
+/* Whether tasks may share a row's pieces on up to so many threads. */
+bool lowgemm_may_split(const Problem *problem, size_t threads);
+
+#endif

@@ -1,0 +1,240 @@
+#include "attention/task.h"
+
+#include "attention/cells.h"
+#include "attention/sight.h"
+
+#include <float.h>
+
+/* A bundle's rows: `rows` of each of its kv heads. Its slots number them head after head. */
+typedef struct {
+    Heads heads;
+    size_t first_row, rows;
+} Bundle;
+
+typedef struct {
+    Row *rows;
+    Sight *sights; /* [PIECE_BLOCKS][slots] */
+    float *q, *slopes, *scores, *keeps, *turned, *slab;
+    Running running;
+    uint8_t *totals; /* a Partial for each slot */
+    uint8_t *padding[CACHES];
+} Workspace;
+
+typedef struct {
+    const Problem *p;
+    Bundle bundle;
+    size_t slots;
+    size_t end_key;
+    Workspace w;
+} Walk;
+
+static size_t padded_size(size_t size) {
+    return round_up(size, HEAD_STEP);
+}
+
+static size_t sums_per_row(const Problem *p) {
+    return round_up(p->dv, SUM_STEP);
+}
+
+static void *take(uint8_t *memory, size_t *used, size_t bytes) {
+    void *start = memory ? memory + *used : NULL;
+    *used += round_up(bytes, LINE);
+    return start;
+}
+
+/* Returns the bytes that it takes, also without `memory`. */
+static size_t lay_out(const Problem *p, uint8_t *memory, Workspace *w) {
+    const size_t slots = smaller(p->kv_heads * p->rows, MOST_BLOCK_ROWS);
+    const size_t floats = slots * sizeof(float), block_floats = KEY_BLOCK * sizeof(float);
+    size_t used = 0;
+    w->rows = take(memory, &used, slots * sizeof(Row));
+    w->sights = take(memory, &used, PIECE_BLOCKS * slots * sizeof(Sight));
+    w->q = take(memory, &used, floats * padded_size(p->d));
+    w->slopes = take(memory, &used, floats);
+    w->scores = take(memory, &used, floats * KEY_BLOCK);
+    w->keeps = take(memory, &used, floats);
+    w->turned = take(memory, &used, block_floats * larger(padded_size(p->d), KEY_BLOCK));
+    w->slab = take(memory, &used, block_floats * larger(padded_size(p->d), KEY_BLOCK));
+    w->running.tops = take(memory, &used, floats);
+    w->running.masses = take(memory, &used, floats * MASS_LANES);
+    w->running.sums = take(memory, &used, floats * sums_per_row(p));
+    w->totals = take(memory, &used, slots * partial_bytes(p));
+    for (int cache = KEYS; cache < CACHES; cache++)
+        w->padding[cache] = take(memory, &used, lowgemm_padding_bytes(p, cache));
+    return used;
+}
+
+size_t lowgemm_workspace_bytes(const Problem *p) {
+    Workspace unused;
+    return lay_out(p, NULL, &unused);
+}
+
+/* Later rows come first, because a causal mask gives them the most work. */
+static Bundle bundle_at(const Problem *p, const Plan *plan, size_t index) {
+    const size_t row_run = plan->row_runs - 1 - index % plan->row_runs;
+    const size_t head_run = index / plan->row_runs % plan->head_runs;
+    Bundle bundle = {.heads.batch = index / plan->row_runs / plan->head_runs,
+                     .heads.first = head_run * plan->task_heads,
+                     .first_row = row_run * plan->task_rows};
+    bundle.heads.count = smaller(plan->task_heads, p->kv_heads - bundle.heads.first);
+    bundle.rows = smaller(plan->task_rows, p->rows - bundle.first_row);
+    return bundle;
+}
+
+static Row row_in_slot(const Problem *p, const Bundle *bundle, size_t slot) {
+    const size_t kv_head = bundle->heads.first + slot / bundle->rows;
+    const size_t row = bundle->first_row + slot % bundle->rows;
+    return (Row){bundle->heads.batch, kv_head * p->group + row % p->group, row / p->group};
+}
+
+static Partial *shared_partial(const Problem *p, const Plan *plan, uint8_t *partials, Row row,
+                               size_t piece) {
+    const size_t index = (row.batch * p->kv_heads * p->group + row.head) * p->queries + row.query;
+    return (Partial *)(partials + (index * plan->pieces + piece) * partial_bytes(p));
+}
+
+static Partial *total_in_slot(const Walk *walk, size_t slot) {
+    return (Partial *)(walk->w.totals + slot * partial_bytes(walk->p));
+}
+
+/* Fills in the sights of a piece, and the keys of each block that any row sees. It goes along each
+ * row of the mask, and reads it once for all the heads that share it. */
+static bool look_at_piece(const Walk *walk, size_t first_key, uint64_t seen[PIECE_BLOCKS]) {
+    const Problem *p = walk->p;
+    const size_t slots = walk->slots, rows = walk->bundle.rows;
+    const bool heads_share = !p->has_mask || p->given.mask.shape[HEADS] == 1;
+    uint64_t present[PIECE_BLOCKS], any = 0;
+    for (size_t b = 0; b < PIECE_BLOCKS; b++) {
+        present[b] = present_keys(p, walk->bundle.heads.batch, first_key + b * KEY_BLOCK);
+        seen[b] = 0;
+    }
+    for (size_t slot = 0; slot < slots; slot++) {
+        const Row row = walk->w.rows[slot];
+        Sight *sights = walk->w.sights + slot;
+        const size_t back = slot >= rows ? rows : slot && walk->w.rows[slot - 1].query == row.query;
+        if (heads_share && back) {
+            for (size_t b = 0; b < PIECE_BLOCKS; b++)
+                sights[b * slots] = (sights - back)[b * slots];
+            continue;
+        }
+        const uint8_t *mask_row =
+            p->has_mask ? row_of(&p->given.mask, row.batch, row.head, row.query) : NULL;
+        for (size_t b = 0; b < PIECE_BLOCKS; b++) {
+            sights[b * slots] =
+                sight_of(p, row.query, mask_row, first_key + b * KEY_BLOCK, present[b]);
+            any |= seen[b] |= sights[b * slots].visible;
+        }
+    }
+    return any != 0;
+}
+
+static size_t keys_up_to_last(uint64_t seen) {
+    size_t keys = KEY_BLOCK;
+    while (!(seen >> (keys - 1) & 1)) keys--;
+    return keys;
+}
+
+/* `next` is the block that will follow, or NULL. */
+static void attend_heads(const Walk *walk, KeyBlock *block, const Offsets *now,
+                         const Offsets *next) {
+    const Problem *p = walk->p;
+    const Workspace *w = &walk->w;
+    const Heads heads = walk->bundle.heads;
+    for (size_t head = 0, slot = 0; head < heads.count; head++, slot += block->rows) {
+        block->k = lowgemm_cells_of(p, KEYS, heads, head, now, w->padding[KEYS]);
+        block->v = lowgemm_cells_of(p, VALUES, heads, head, now, w->padding[VALUES]);
+        lowgemm_find_ahead(p, heads, head, now, next, block->ahead);
+        block->q = w->q + slot * padded_size(p->d);
+        block->slopes = w->slopes + slot;
+        block->running = (Running){w->running.tops + slot, w->running.masses + slot * MASS_LANES,
+                                   w->running.sums + slot * sums_per_row(p)};
+        p->attend(block);
+        block->sights += block->rows;
+    }
+}
+
+/* Leaves the piece's softmax in the workspace's running one. False if no row sees any of it. */
+static bool attend_piece(const Walk *walk, size_t first_key) {
+    const Problem *p = walk->p;
+    const Workspace *w = &walk->w;
+    uint64_t seen[PIECE_BLOCKS];
+    if (!look_at_piece(walk, first_key, seen)) return false;
+    for (size_t slot = 0; slot < walk->slots; slot++) w->running.tops[slot] = -FLT_MAX;
+    memset(w->running.masses, 0, walk->slots * MASS_LANES * sizeof(float));
+    memset(w->running.sums, 0, walk->slots * sums_per_row(p) * sizeof(float));
+
+    KeyBlock block = {.rows = walk->bundle.rows,
+                      .mask_type = p->given.mask.type,
+                      .softcap = p->given.softcap,
+                      .scores = w->scores,
+                      .keeps = w->keeps,
+                      .turned = w->turned,
+                      .slab = w->slab};
+    Offsets offsets[2];
+    for (size_t b = 0, key = first_key; b < PIECE_BLOCKS; b++, key += KEY_BLOCK) {
+        if (!seen[b]) continue;
+        Offsets *now = &offsets[b % 2], *next = &offsets[1 - b % 2];
+        const bool goes_on =
+            b + 1 < PIECE_BLOCKS ? seen[b + 1] != 0 : key + KEY_BLOCK < walk->end_key;
+        if (b == 0 || !seen[b - 1]) lowgemm_find_cells(p, walk->bundle.heads.batch, key, now);
+        if (goes_on) lowgemm_find_cells(p, walk->bundle.heads.batch, key + KEY_BLOCK, next);
+        block.keys = keys_up_to_last(seen[b]);
+        block.mask_cells = smaller(KEY_BLOCK, p->keys - key);
+        block.sights = w->sights + b * walk->slots;
+        attend_heads(walk, &block, now, goes_on ? next : NULL);
+    }
+    return true;
+}
+
+static void merge_running(const Walk *walk, size_t slot, Partial *total) {
+    const Running *running = &walk->w.running;
+    const float *lanes = running->masses + slot * MASS_LANES;
+    float quarters[4];
+    for (size_t i = 0; i < 4; i++)
+        quarters[i] = (lanes[i] + lanes[i + 4]) + (lanes[i + 8] + lanes[i + 12]);
+    const float mass = (quarters[0] + quarters[1]) + (quarters[2] + quarters[3]);
+    lowgemm_merge_partial(walk->p, total, running->tops[slot], mass,
+                          running->sums + slot * sums_per_row(walk->p));
+}
+
+void lowgemm_run_task(const Problem *p, const Plan *plan, size_t bundle, size_t piece_run,
+                      uint8_t *workspace, uint8_t *partials) {
+    Walk walk = {.p = p, .bundle = bundle_at(p, plan, bundle)};
+    const Workspace *w = &walk.w;
+    const bool shared = plan->piece_runs > 1;
+    walk.slots = walk.bundle.heads.count * walk.bundle.rows;
+    lay_out(p, workspace, &walk.w);
+    for (size_t slot = 0; slot < walk.slots; slot++) {
+        const Row row = w->rows[slot] = row_in_slot(p, &walk.bundle, slot);
+        lowgemm_scale_query(p, row, w->q + slot * padded_size(p->d));
+        w->slopes[slot] = p->given.slopes ? p->given.slopes[row.head] : 1;
+        if (!shared) lowgemm_clear_partial(p, total_in_slot(&walk, slot));
+    }
+    const size_t first = piece_run * plan->task_pieces;
+    const size_t end = smaller(first + plan->task_pieces, plan->pieces);
+    walk.end_key = smaller(end * PIECE, p->keys);
+    for (size_t piece = first; piece < end; piece++) {
+        const bool seen = attend_piece(&walk, piece * PIECE);
+        for (size_t slot = 0; slot < walk.slots && (seen || shared); slot++) {
+            Partial *total = shared ? shared_partial(p, plan, partials, w->rows[slot], piece)
+                                    : total_in_slot(&walk, slot);
+            if (shared) lowgemm_clear_partial(p, total);
+            if (seen) merge_running(&walk, slot, total);
+        }
+    }
+    for (size_t slot = 0; slot < walk.slots && !shared; slot++)
+        lowgemm_write_row(p, w->rows[slot], total_in_slot(&walk, slot));
+}
+
+void lowgemm_merge_bundle(const Problem *p, const Plan *plan, size_t bundle, uint8_t *partials) {
+    const Bundle rows = bundle_at(p, plan, bundle);
+    for (size_t slot = 0; slot < rows.heads.count * rows.rows; slot++) {
+        const Row row = row_in_slot(p, &rows, slot);
+        Partial *total = shared_partial(p, plan, partials, row, 0);
+        for (size_t piece = 1; piece < plan->pieces; piece++) {
+            const Partial *next = shared_partial(p, plan, partials, row, piece);
+            lowgemm_merge_partial(p, total, next->top, next->mass, next->sums);
+        }
+        lowgemm_write_row(p, row, total);
+    }
+}

@@ -1,0 +1,105 @@
+/* What a tier does for attention: it adds one block of keys to the running softmax of some rows. A
+ * row is one query of one head. The cache's elements widen to floats exactly, and then
+ *
+ *   s     = fma(q[i], k[i], s)                from 0, in order; q is already scaled
+ *   s     = softcap * tanh(s)                 if there is a cap
+ *   s     = fma(slope, mask, s)               if there is a mask; -infinity for a hidden key
+ *   keep  = exp(old top - top)                top is the largest s so far, from -FLT_MAX
+ *   p     = exp(s - top)
+ *   mass  = fma(mass, keep, (p[j] + p[j + 16]) + (p[j + 32] + p[j + 48]))         for j < 16
+ *   sum   = fma(sum, keep, t), where t = fma(p[j], v[j], t) from 0, over the visible keys in order
+ *
+ * Tiers without a fused multiply-add round the product first. A block that a row does not see has
+ * keep = 1 and p = 0, so skipping it changes nothing, and no row's bits depend on another's. */
+#ifndef LOWGEMM_KERNELS_ATTENTION_H
+#define LOWGEMM_KERNELS_ATTENTION_H
+
+#include "kernels/layout.h"
+
+enum { KEY_BLOCK = 64, MASS_LANES = 16, MOST_BLOCK_ROWS = 192 };
+
+/* The kernels read a head in steps of HEAD_STEP elements, and write sums in steps of SUM_STEP. */
+enum { HEAD_STEP = 16, SUM_STEP = 32 };
+
+/* A quantized cache has blocks of 32: an fp16 scale, then signed bytes or nibbles less 8. The low
+ * nibbles hold the first 16 elements. */
+enum { CACHE_BLOCK = 32, SCALE_BYTES = 2 };
+
+INLINE bool is_quantized(lowgemm_type type) {
+    return type == LOWGEMM_Q8_0 || type == LOWGEMM_Q4_0;
+}
+
+/* Of so many elements, which for a quantized type must be whole blocks. */
+INLINE size_t cell_bytes(lowgemm_type type, size_t elements) {
+    if (!is_quantized(type)) return elements * size_of_type(type);
+    return elements / CACHE_BLOCK * (SCALE_BYTES + (type == LOWGEMM_Q8_0 ? 32 : 16));
+}
+
+/* e^x = 2^n * (1 + f * P(f)), where n + f = x * log2(e) and |f| <= 1/2. Adding EXP_SHIFT rounds to
+ * n, and leaves 2^n's exponent field in the low bits. P, highest term first, is within 2e-8.
+ * Below EXP_FLOOR the result is 0, which keeps slow subnormals out of the sums. */
+#define LOG2_E 1.44269504f
+#define EXP_SHIFT (0x1.8p23f + 127)
+#define EXP_FLOOR (-69.0f)
+enum { EXP_TERM_COUNT = 6 };
+static const float EXP_TERMS[EXP_TERM_COUNT] = {1.5395253e-4f, 1.33907e-3f, 9.618263e-3f,
+                                                5.5503577e-2f, 0.24022649f, 0.6931472f};
+
+/* KEY_BLOCK readable rows of one head of k or v. Key j's starts at base + offsets[j]. */
+typedef struct {
+    const uint8_t *base;
+    const size_t *offsets;
+    size_t size; /* in elements: a multiple of HEAD_STEP */
+    lowgemm_type type;
+} Cells;
+
+enum { KEYS, VALUES, CACHES };
+
+/* `bytes` at base + each offset in [next, last). */
+typedef struct {
+    const uint8_t *base;
+    const size_t *next, *last;
+    size_t bytes;
+} Stretches;
+
+/* What one row sees of a block. */
+typedef struct {
+    uint64_t visible; /* a bit for each key */
+    const void *mask; /* the block's cells; NULL if they add nothing to the visible keys */
+} Sight;
+
+/* The running softmax of some rows. */
+typedef struct {
+    float *tops;   /* [rows] */
+    float *masses; /* [rows][MASS_LANES] */
+    float *sums;   /* [rows][v's size, rounded up to SUM_STEP] */
+} Running;
+
+typedef struct {
+    Cells k, v;
+    Stretches ahead[CACHES]; /* to prefetch meanwhile: about as many bytes as k and v have */
+    size_t rows;
+    size_t keys;       /* no row sees any beyond so many */
+    size_t mask_cells; /* so many of each mask are readable */
+    const Sight *sights;
+    const float *q;      /* [rows][k.size] */
+    const float *slopes; /* [rows] */
+    lowgemm_type mask_type;
+    float softcap; /* or 0 */
+    Running running;
+    /* Room to work in, which starts on cache lines, as `running` does. */
+    float *scores, *keeps; /* [rows][KEY_BLOCK] and [rows] */
+    float *turned, *slab;  /* each KEY_BLOCK times the larger of k.size and KEY_BLOCK */
+} KeyBlock;
+
+/* Tiers that differ only in their integer instructions share one. */
+typedef void Attend(const KeyBlock *block);
+Attend lowgemm_attend_unfused, lowgemm_attend_fused; /* the scalar reference */
+Attend lowgemm_attend_sse2, lowgemm_attend_avx2, lowgemm_attend_avx512, lowgemm_attend_neon;
+
+/* The bits of the first so many keys. */
+INLINE uint64_t first_keys(size_t count) {
+    return count >= KEY_BLOCK ? UINT64_MAX : ((uint64_t)1 << count) - 1;
+}
+
+#endif

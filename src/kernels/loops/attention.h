@@ -1,0 +1,112 @@
+/* Attention over one block of keys: scores = q * k^T, their softmax, and sums += weights * v. */
+#ifndef LOWGEMM_LOOPS_ATTENTION_H
+#define LOWGEMM_LOOPS_ATTENTION_H
+
+#include "kernels/loops/panel_tiles.h"
+#include "kernels/loops/softmax.h"
+#include "kernels/loops/turn.h"
+
+/* The runs of rows that see some of the block. The others are left out. */
+typedef struct {
+    size_t count, rows;
+    uint64_t seen_by_all;
+    struct {
+        uint16_t first, rows;
+    } list[(MOST_BLOCK_ROWS + 1) / 2];
+} Runs;
+
+static void find_runs(const KeyBlock *block, Runs *runs) {
+    runs->count = runs->rows = 0;
+    runs->seen_by_all = UINT64_MAX;
+    for (size_t row = 0; row < block->rows; row++) {
+        const size_t first = row;
+        for (; row < block->rows && block->sights[row].visible; row++)
+            runs->seen_by_all &= block->sights[row].visible;
+        if (row == first) continue;
+        runs->list[runs->count].first = (uint16_t)first;
+        runs->list[runs->count++].rows = (uint16_t)(row - first);
+        runs->rows += row - first;
+    }
+}
+
+static void multiply_runs(const PanelProduct *product, const Runs *runs) {
+    for (size_t i = 0; i < runs->count; i++)
+        multiply_panel(product, runs->list[i].first, runs->list[i].rows);
+}
+
+static void score_keys(const KeyBlock *block, const Runs *runs) {
+    const size_t size = block->k.size;
+    Prefetch ahead = {.rest = block->ahead[KEYS]};
+    PanelProduct product = {
+        .a = block->q, .a_stride = size, .steps = size, .c_stride = BLOCK_VECTORS, .ahead = &ahead};
+    for (size_t key = 0; key < block->keys; key += CELL_PANEL) {
+        product.c = (vfloat *)(block->scores + key);
+        product.columns = smaller(CELL_PANEL, block->keys - key);
+        product.panel = turn_keys(&block->k, key, (vint *)block->turned, &ahead);
+        if (!has_few_rows_tile(product.panel.source, runs->rows))
+            product.panel = widen(&product.panel, CELL_PANEL, size, (vfloat *)block->slab, &ahead);
+        multiply_runs(&product, runs);
+    }
+    catch_up(&ahead);
+}
+
+static bool is_finite(const vfloat *slab, size_t steps) {
+    vsigned infinite = {0};
+    for (size_t i = 0; i < steps * CELL_VECTORS; i++)
+        infinite |= ((vint)slab[i] & INFINITY_BITS) == INFINITY_BITS;
+    return largest_lane(-to_float((vint)infinite)) == 0;
+}
+
+/* Zero times infinity or NaN is NaN. So where a slab holds those, a row must leave out the keys
+ * that it does not see. Otherwise these are the tile's operations. */
+static void multiply_visible(const PanelProduct *product, size_t row, uint64_t visible) {
+    const float *weights = product->a + row * product->a_stride;
+    const vfloat *slab = (const vfloat *)product->panel.base;
+    vfloat totals[CELL_VECTORS] = {0}, *c = product->c + row * product->c_stride;
+    for (size_t key = 0; key < product->steps; key++, slab += CELL_VECTORS)
+        if (visible >> key & 1)
+            UNROLLED(v, CELL_VECTORS)
+                totals[v] = multiply_add(splat(weights[key]), slab[v], totals[v]);
+    for (size_t v = 0; v * LANES < product->columns; v++)
+        c[v] = multiply_add(c[v], splat(product->keeps[row]), totals[v]);
+}
+
+static void add_values(const KeyBlock *block, const Runs *runs) {
+    const Source source = source_of_values(block->v.type);
+    const size_t size = block->v.size, steps = round_up(block->keys, STEPS);
+    const bool some_hidden = ~runs->seen_by_all & first_keys(steps);
+    vfloat *slab = (vfloat *)block->slab;
+    Prefetch ahead = {.rest = block->ahead[VALUES]};
+    PanelProduct product = {.a = block->scores,
+                            .a_stride = KEY_BLOCK,
+                            .steps = steps,
+                            .c_stride = round_up(size, SUM_STEP) / LANES,
+                            .keeps = block->keeps,
+                            .ahead = &ahead};
+    for (size_t first = 0; first < size; first += CELL_PANEL) {
+        product.c = (vfloat *)(block->running.sums + first);
+        product.columns = smaller(CELL_PANEL, size - first);
+        product.panel = (Panel){source, block->v.base, block->v.offsets, first};
+        if (some_hidden || product.columns < CELL_PANEL || !has_few_rows_tile(source, runs->rows))
+            product.panel = widen(&product.panel, product.columns, steps, slab, &ahead);
+        if (!some_hidden || is_finite(slab, steps))
+            multiply_runs(&product, runs);
+        else
+            for (size_t row = 0; row < block->rows; row++)
+                if (block->sights[row].visible)
+                    multiply_visible(&product, row, block->sights[row].visible);
+    }
+    catch_up(&ahead);
+}
+
+static void attend(const KeyBlock *block) {
+    Runs runs;
+    find_runs(block, &runs);
+    if (!runs.count) return;
+    score_keys(block, &runs);
+    for (size_t i = 0; i < runs.count; i++)
+        weigh_rows(block, runs.list[i].first, runs.list[i].rows);
+    add_values(block, &runs);
+}
+
+#endif

@@ -1,0 +1,205 @@
+/* Reads attention's cache, a panel at a time. A panel is four vectors across.
+ *
+ *     keys are turned      step i = | k0[i] k1[i] k2[i] ... |      a key in each lane
+ *     values are not       step j = | vj[0] vj[1] vj[2] ... |      an element in each lane
+ *
+ * So both products are the same loop, and neither needs a horizontal sum. Keys are turned while
+ * they are still narrow, which takes fewer shuffles. */
+#ifndef LOWGEMM_CELLS_H
+#define LOWGEMM_CELLS_H
+
+#include "primitives.h"
+
+enum { CELL_VECTORS = 4, CELL_PANEL = CELL_VECTORS * LANES, PIECE_BYTES = 16 };
+
+/* Where a panel's floats come from. */
+typedef enum {
+    SLAB,       /* floats [step][CELL_VECTORS] */
+    KEY_HALVES, /* fp16 [step][CELL_PANEL] */
+    KEY_BYTES,  /* ByteKeys [step / CACHE_BLOCK] */
+    F16_VALUES, /* the cache itself, from here on */
+    Q8_0_VALUES,
+    Q4_0_VALUES,
+    BF16_VALUES,
+    F32_VALUES
+} Source;
+
+/* An element is byte * scale + offset. That product is exact, so fusing changes nothing. */
+typedef struct {
+    vfloat scales[CELL_VECTORS], offsets[CELL_VECTORS];
+    vint quads[CACHE_BLOCK / 4][CELL_VECTORS];
+} ByteKeys;
+
+typedef struct {
+    Source source;
+    const uint8_t *base;
+    const size_t *offsets; /* of the values' rows */
+    size_t first;          /* the values' first element */
+} Panel;
+
+/* Prefetches what is wanted next, a few lines at a time, all through the work on what is in hand.
+ */
+typedef struct {
+    uintptr_t at, end;
+    Stretches rest;
+} Prefetch;
+
+INLINE bool is_behind(const Prefetch *ahead) {
+    return ahead->at < ahead->end || ahead->rest.next != ahead->rest.last;
+}
+
+INLINE void fetch_lines(Prefetch *ahead, int lines) {
+    uintptr_t at = ahead->at;
+    if (at >= ahead->end) {
+        if (ahead->rest.next == ahead->rest.last) return;
+        at = (uintptr_t)ahead->rest.base + *ahead->rest.next++;
+        ahead->end = at + ahead->rest.bytes;
+        at &= ~(uintptr_t)(LINE - 1);
+    }
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie outside the cache */
+    UNROLLED(line, lines) PREFETCH_TO_L2((const void *)(at + (uintptr_t)line * LINE));
+    ahead->at = at + (uintptr_t)lines * LINE;
+}
+
+INLINE void catch_up(Prefetch *ahead) {
+    while (is_behind(ahead)) fetch_lines(ahead, 1);
+}
+
+/* For a pass over so many elements. Keys take two passes, which is why each gets half. */
+INLINE void keep_ahead(Prefetch *ahead, Source source, int elements) {
+    const int eighths = source == KEY_HALVES || source == Q8_0_VALUES  ? 8
+                        : source == KEY_BYTES || source == Q4_0_VALUES ? 4
+                                                                       : 16;
+    fetch_lines(ahead, (elements * eighths / 8 + LINE - 1) / LINE);
+}
+
+/* ---- Floats from a panel ---- */
+
+INLINE vfloat load_floats(lowgemm_type type, const void *row, size_t first) {
+    const uint8_t *at = (const uint8_t *)row + first * size_of_type(type);
+    return type == LOWGEMM_F32   ? load_float(at)
+           : type == LOWGEMM_F16 ? load_f16(at)
+                                 : (vfloat)(load_u16(at) << 16);
+}
+
+INLINE Source source_of_values(lowgemm_type type) {
+    return type == LOWGEMM_F16    ? F16_VALUES
+           : type == LOWGEMM_Q8_0 ? Q8_0_VALUES
+           : type == LOWGEMM_Q4_0 ? Q4_0_VALUES
+           : type == LOWGEMM_BF16 ? BF16_VALUES
+                                  : F32_VALUES;
+}
+
+/* Where a tile of so many vectors starts in a panel. Finding that once keeps it out of the loops.
+ */
+typedef struct {
+    const uint8_t *at, *scale;
+    const size_t *offsets;
+    uint32_t shift; /* to the nibbles, for a tile that is narrower than a block */
+} Cursor;
+
+INLINE Cursor cursor_at(Source source, const Panel *panel, size_t vector) {
+    const size_t first = panel->first + vector * LANES, within = first % CACHE_BLOCK;
+    const bool nibbles = source == Q4_0_VALUES;
+    Cursor cursor = {.at = panel->base, .offsets = panel->offsets};
+    if (source == Q8_0_VALUES || nibbles) {
+        cursor.scale = cursor.at + cell_bytes(nibbles ? LOWGEMM_Q4_0 : LOWGEMM_Q8_0, first);
+        cursor.at = cursor.scale + SCALE_BYTES + (nibbles ? within % 16 : within);
+        cursor.shift = within < 16 ? 0 : 4;
+    } else {
+        const bool is_half = source == KEY_HALVES || source == F16_VALUES || source == BF16_VALUES;
+        cursor.at += first * (is_half ? 2 : 4);
+    }
+    if (source == KEY_BYTES) cursor.scale = cursor.at, cursor.at += offsetof(ByteKeys, quads);
+    return cursor;
+}
+
+INLINE vfloat load_quantized(lowgemm_type type, const Cursor *cursor, int vectors, int step,
+                             int v) {
+    const size_t row = cursor->offsets[step] + cell_bytes(type, (size_t)v * LANES);
+    const int within = v * LANES % CACHE_BLOCK;
+    const vwords scales = (vwords){0} + (uint16_t)load_raw(cursor->scale + row, 0, SCALE_BYTES);
+    const vfloat scale = load_f16(&scales);
+    if (type == LOWGEMM_Q8_0) return to_float(load_i8(cursor->at + row + within)) * scale;
+    const vint pairs = load_u8(cursor->at + row + within % 16);
+    const vint codes = vectors * LANES < CACHE_BLOCK ? pairs >> cursor->shift & 15
+                       : within < 16                 ? pairs & 15
+                                                     : pairs >> 4;
+    return multiply_add(to_float(codes), scale, scale * -8.0f);
+}
+
+/* The steps that a cursor moves at once. */
+enum { STEPS = 8 };
+
+/* Vector `v` of a tile, at one of the cursor's STEPS. */
+INLINE vfloat load_cell(Source source, const Cursor *cursor, int vectors, int step, int v) {
+    const size_t first = (size_t)v * LANES;
+    const vfloat *scale = (const vfloat *)cursor->scale;
+    switch (source) {
+    case SLAB: return ((const vfloat *)cursor->at)[step * CELL_VECTORS + v];
+    case KEY_HALVES: return load_floats(LOWGEMM_F16, cursor->at, step * CELL_PANEL + first);
+    case KEY_BYTES:
+        return multiply_add(to_float(byte_of_lanes(
+                                ((const vint *)cursor->at)[step / 4 * CELL_VECTORS + v], step % 4)),
+                            scale[v], scale[CELL_VECTORS + v]);
+    case Q8_0_VALUES: return load_quantized(LOWGEMM_Q8_0, cursor, vectors, step, v);
+    case Q4_0_VALUES: return load_quantized(LOWGEMM_Q4_0, cursor, vectors, step, v);
+    case F16_VALUES: return load_floats(LOWGEMM_F16, cursor->at + cursor->offsets[step], first);
+    case BF16_VALUES: return load_floats(LOWGEMM_BF16, cursor->at + cursor->offsets[step], first);
+    default: return load_floats(LOWGEMM_F32, cursor->at + cursor->offsets[step], first);
+    }
+}
+
+INLINE void advance(Source source, Cursor *cursor) {
+    if (source >= F16_VALUES) cursor->offsets += STEPS;
+    if (source == SLAB) cursor->at += STEPS * CELL_PANEL * sizeof(float);
+    if (source == KEY_HALVES) cursor->at += STEPS * CELL_PANEL * sizeof(uint16_t);
+    if (source != KEY_BYTES) return;
+    cursor->at += STEPS * CELL_PANEL;
+    if (cursor->at != cursor->scale + sizeof(ByteKeys)) return;
+    cursor->scale = cursor->at;
+    cursor->at += offsetof(ByteKeys, quads);
+}
+
+INLINE void widen_from(Source source, int vectors, const Panel *panel, size_t first_vector,
+                       size_t steps, vfloat *slab, Prefetch *ahead) {
+    Cursor cursor = cursor_at(source, panel, first_vector);
+    for (size_t done = 0; done < steps; done += STEPS, advance(source, &cursor)) {
+        UNROLLED(step, STEPS) {
+            vfloat cells[CELL_VECTORS];
+            UNROLLED(v, vectors) cells[v] = load_cell(source, &cursor, vectors, step, v);
+            UNROLLED(v, vectors) slab[(done + (size_t)step) * CELL_VECTORS + v] = cells[v];
+        }
+        if (source >= F16_VALUES) keep_ahead(ahead, source, STEPS * vectors * LANES / 2);
+    }
+}
+
+/* Only values can end within a panel, where the slab gets zeros. */
+INLINE void widen_columns(Source source, const Panel *panel, size_t columns, size_t steps,
+                          vfloat *slab, Prefetch *ahead) {
+    enum { VECTORS = HEAD_STEP / LANES };
+    if (source < F16_VALUES || columns == CELL_PANEL || LANES == 4) {
+        widen_from(source, CELL_VECTORS, panel, 0, steps, slab, ahead);
+        return;
+    }
+    memset(slab, 0, steps * CELL_PANEL * sizeof(float));
+    for (size_t v = 0; v * LANES < columns; v += VECTORS)
+        widen_from(source, VECTORS, panel, v, steps, slab + v, ahead);
+}
+
+/* Turns any panel into a SLAB. */
+APART Panel widen(const Panel *panel, size_t columns, size_t steps, vfloat *slab, Prefetch *ahead) {
+    switch (panel->source) {
+    case KEY_HALVES: widen_columns(KEY_HALVES, panel, columns, steps, slab, ahead); break;
+    case KEY_BYTES: widen_columns(KEY_BYTES, panel, columns, steps, slab, ahead); break;
+    case F16_VALUES: widen_columns(F16_VALUES, panel, columns, steps, slab, ahead); break;
+    case Q8_0_VALUES: widen_columns(Q8_0_VALUES, panel, columns, steps, slab, ahead); break;
+    case Q4_0_VALUES: widen_columns(Q4_0_VALUES, panel, columns, steps, slab, ahead); break;
+    case BF16_VALUES: widen_columns(BF16_VALUES, panel, columns, steps, slab, ahead); break;
+    case F32_VALUES: widen_columns(F32_VALUES, panel, columns, steps, slab, ahead); break;
+    default: return *panel;
+    }
+    return (Panel){.source = SLAB, .base = (const uint8_t *)slab};
+}
+
+#endif

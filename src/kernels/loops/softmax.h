@@ -1,0 +1,94 @@
+/* Attention's step between its two products: a row's scores become weights, in place. */
+#ifndef LOWGEMM_SOFTMAX_H
+#define LOWGEMM_SOFTMAX_H
+
+#include "kernels/loops/cells.h"
+
+enum { BLOCK_VECTORS = KEY_BLOCK / LANES, MASS_VECTORS = MASS_LANES / LANES };
+
+/* e^x = power * (1 + the result). */
+INLINE vfloat polynomial_part(vfloat x, vfloat *power) {
+    const vfloat shifted = multiply_add(x, splat(LOG2_E), splat(EXP_SHIFT));
+    const vfloat fraction = multiply_add(x, splat(LOG2_E), EXP_SHIFT - shifted);
+    vfloat sum = splat(EXP_TERMS[0]);
+    UNROLLED(i, EXP_TERM_COUNT - 1) sum = multiply_add(sum, fraction, splat(EXP_TERMS[i + 1]));
+    *power = (vfloat)((vint)shifted << 23);
+    return sum * fraction;
+}
+
+INLINE vfloat exponential(vfloat x) {
+    vfloat power;
+    const vfloat part = polynomial_part(x, &power);
+    return (vfloat)(~(vint)(x < EXP_FLOOR) & (vint)multiply_add(part, power, power));
+}
+
+/* From e^-2|x| - 1, which keeps its precision near 0. */
+INLINE vfloat hyperbolic_tangent(vfloat x) {
+    const vfloat doubled = -2 * (vfloat)((vint)x & MAGNITUDE_BITS);
+    vfloat power;
+    const vfloat part =
+        polynomial_part(choose_float(doubled < EXP_FLOOR, splat(EXP_FLOOR), doubled), &power);
+    const vfloat less_one = multiply_add(part, power, power - 1);
+    return (vfloat)(((vint)(less_one / (less_one + 2)) & MAGNITUDE_BITS) |
+                    ((vint)x & ~(uint32_t)MAGNITUDE_BITS));
+}
+
+static void add_mask(const KeyBlock *block, size_t row, vfloat *scores) {
+    const lowgemm_type type = block->mask_type;
+    const void *mask = block->sights[row].mask;
+    float padded[KEY_BLOCK];
+    if (block->mask_cells < KEY_BLOCK) {
+        memset(padded, 0, sizeof padded);
+        mask = memcpy(padded, mask, block->mask_cells * size_of_type(type));
+    }
+    const vfloat slope = splat(block->slopes[row]);
+    for (size_t v = 0; v < BLOCK_VECTORS; v++)
+        scores[v] = multiply_add(slope, load_floats(type, mask, v * LANES), scores[v]);
+}
+
+/* Replaces rather than adds, because a hidden key's score may be NaN. */
+static void hide_keys(uint64_t visible, vfloat *scores) {
+    vint bits;
+    UNROLLED(lane, LANES) bits[lane] = 1U << lane;
+    for (size_t v = 0; v < BLOCK_VECTORS; v++, visible >>= LANES)
+        scores[v] = choose_float((bits & (uint32_t)visible) == 0,
+                                 (vfloat)splat_int(INFINITY_BITS | 1U << 31), scores[v]);
+}
+
+/* Returns the row's largest score. */
+INLINE float finish_scores(const KeyBlock *block, size_t row) {
+    vfloat *scores = (vfloat *)block->scores + row * BLOCK_VECTORS;
+    if (block->softcap != 0)
+        for (size_t v = 0; v < BLOCK_VECTORS; v++)
+            scores[v] = block->softcap * hyperbolic_tangent(scores[v]);
+    if (block->sights[row].mask) add_mask(block, row, scores);
+    if (block->sights[row].visible != UINT64_MAX) hide_keys(block->sights[row].visible, scores);
+    vfloat largest = larger_float(scores[0], scores[1]);
+    UNROLLED(v, BLOCK_VECTORS / 2 - 1)
+        largest = larger_float(largest, larger_float(scores[2 * v + 2], scores[2 * v + 3]));
+    return largest_lane(largest);
+}
+
+INLINE void weigh_row(const KeyBlock *block, size_t row, float largest) {
+    vfloat *scores = (vfloat *)block->scores + row * BLOCK_VECTORS;
+    vfloat *mass = (vfloat *)block->running.masses + row * MASS_VECTORS;
+    const float old_top = block->running.tops[row], top = largest > old_top ? largest : old_top;
+    const vfloat keep = exponential(splat(old_top - top));
+    block->running.tops[row] = top;
+    block->keeps[row] = keep[0];
+    ROLLED for (int v = 0; v < MASS_VECTORS; v++) {
+        vfloat p[4];
+        UNROLLED(i, 4) p[i] = exponential(scores[v + i * MASS_VECTORS] - top);
+        UNROLLED(i, 4) scores[v + i * MASS_VECTORS] = p[i];
+        mass[v] = multiply_add(mass[v], keep, (p[0] + p[1]) + (p[2] + p[3]));
+    }
+}
+
+/* Two passes, so that the rows' long chains of maxima overlap. */
+APART void weigh_rows(const KeyBlock *block, size_t first, size_t rows) {
+    for (size_t row = first; row < first + rows; row++)
+        block->keeps[row] = finish_scores(block, row);
+    for (size_t row = first; row < first + rows; row++) weigh_row(block, row, block->keeps[row]);
+}
+
+#endif

@@ -1,0 +1,72 @@
+/* The reference for attention: its contract in plain C, one row at a time. */
+#include "kernels/scalar/scalar.h"
+
+static float element_of(const Cells *cells, size_t key, size_t index) {
+    const uint8_t *row = cells->base + cells->offsets[key];
+    if (!is_quantized(cells->type)) return load_number(row, index, cells->type);
+    const size_t within = index % CACHE_BLOCK;
+    const uint8_t *block = row + cell_bytes(cells->type, index - within);
+    const uint8_t *codes = block + SCALE_BYTES;
+    const int value = cells->type == LOWGEMM_Q8_0
+                          ? (codes[within] ^ 128) - 128
+                          : (codes[within % 16] >> within / 16 * 4 & 15) - 8;
+    return (float)value * load_number(block, 0, LOWGEMM_F16);
+}
+
+static float hyperbolic_tangent(bool fused, float x) {
+    const float doubled = -2 * fabsf(x);
+    float power;
+    const float part = polynomial_part(fused, doubled < EXP_FLOOR ? EXP_FLOOR : doubled, &power);
+    const float less_one = multiply_add(fused, part, power, power - 1);
+    return copysignf(less_one / (less_one + 2), x);
+}
+
+static bool sees(const Sight *sight, size_t key) {
+    return sight->visible >> key & 1;
+}
+
+static float score_of(bool fused, const KeyBlock *block, size_t row, size_t key) {
+    const Sight *sight = &block->sights[row];
+    if (!sees(sight, key)) return -INFINITY;
+    const float *q = block->q + row * block->k.size;
+    float score = 0;
+    for (size_t i = 0; i < block->k.size; i++)
+        score = multiply_add(fused, q[i], element_of(&block->k, key, i), score);
+    if (block->softcap != 0) score = block->softcap * hyperbolic_tangent(fused, score);
+    if (!sight->mask) return score;
+    return multiply_add(fused, block->slopes[row], load_number(sight->mask, key, block->mask_type),
+                        score);
+}
+
+static void attend_row(bool fused, const KeyBlock *block, size_t row) {
+    const Running *running = &block->running;
+    float p[KEY_BLOCK], top = running->tops[row];
+    for (size_t key = 0; key < KEY_BLOCK; key++) {
+        p[key] = score_of(fused, block, row, key);
+        if (p[key] > top) top = p[key];
+    }
+    const float keep = exponential(fused, running->tops[row] - top);
+    running->tops[row] = top;
+    for (size_t key = 0; key < KEY_BLOCK; key++) p[key] = exponential(fused, p[key] - top);
+
+    float *mass = running->masses + row * MASS_LANES;
+    for (size_t j = 0; j < MASS_LANES; j++)
+        mass[j] = multiply_add(fused, mass[j], keep, (p[j] + p[j + 16]) + (p[j + 32] + p[j + 48]));
+
+    float *sums = running->sums + row * round_up(block->v.size, SUM_STEP);
+    for (size_t i = 0; i < block->v.size; i++) {
+        float total = 0;
+        for (size_t key = 0; key < KEY_BLOCK; key++)
+            if (sees(&block->sights[row], key))
+                total = multiply_add(fused, p[key], element_of(&block->v, key, i), total);
+        sums[i] = multiply_add(fused, sums[i], keep, total);
+    }
+}
+
+void lowgemm_attend_unfused(const KeyBlock *block) {
+    for (size_t row = 0; row < block->rows; row++) attend_row(false, block, row);
+}
+
+void lowgemm_attend_fused(const KeyBlock *block) {
+    for (size_t row = 0; row < block->rows; row++) attend_row(true, block, row);
+}

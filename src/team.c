@@ -1,0 +1,43 @@
+#include "team.h"
+
+#ifdef _OPENMP
+#include "float_state.h"
+
+#include <omp.h>
+
+#if defined(__GNUC__) && !defined(_WIN32)
+#include <pthread.h>
+
+/* A forked child would wait for ever on the idle threads that libgomp believes it still has. */
+static void release_idle_threads(void) {
+    omp_pause_resource_all(omp_pause_soft);
+}
+
+/* At load, because other users of the same OpenMP runtime may fork before our first product. */
+__attribute__((constructor)) static void watch_forks(void) {
+    pthread_atfork(release_idle_threads, NULL, NULL);
+}
+#endif
+
+/* Keep to one team size: libgomp ends and starts threads whenever it changes. */
+void lowgemm_run_team(size_t threads, void (*work)(void *context, bool is_caller), void *context) {
+    FloatState caller = enter_default_float_state(); /* libomp itself raises float flags */
+#pragma omp parallel num_threads((int)threads)
+    work(context, omp_get_thread_num() == 0);
+    restore_float_state(caller);
+}
+
+void lowgemm_wait_for_team(void) {
+#pragma omp barrier
+}
+
+#else
+
+void lowgemm_run_team(size_t threads, void (*work)(void *context, bool is_caller), void *context) {
+    (void)threads;
+    work(context, true);
+}
+
+void lowgemm_wait_for_team(void) {}
+
+#endif
