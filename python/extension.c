@@ -3,7 +3,8 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
-#include "lowgemm.h"
+#include "attention.h"
+#include "results.h"
 #include "signals.h"
 
 #define CAPSULE_NAME "lowgemm.weights"
@@ -30,16 +31,6 @@ static int as_weights(PyObject *object, void *address) {
 }
 
 /* ---- Results ---- */
-
-static PyObject *raise_for(lowgemm_status status) {
-    PyObject *kind = status == LOWGEMM_NO_MEMORY ? PyExc_MemoryError : PyExc_ValueError;
-    /* Unlike PyErr_SetString, this survives a message that quotes bytes that are not UTF-8. */
-    return PyErr_Format(kind, "%s", lowgemm_last_error());
-}
-
-static PyObject *none_or_raise(lowgemm_status status) {
-    return status == LOWGEMM_OK ? Py_NewRef(Py_None) : raise_for(status);
-}
 
 static void free_weights(PyObject *capsule) {
     lowgemm_free(PyCapsule_GetPointer(capsule, CAPSULE_NAME));
@@ -249,6 +240,7 @@ static PyMethodDef methods[] = {
     {"nbits_layout", nbits_layout, METH_O, NULL},
     {"to_nbits", to_nbits, METH_VARARGS, NULL},
     {"matmul", matmul, METH_VARARGS, NULL},
+    {"attention", attention_method, METH_VARARGS, NULL},
     {"isa", isa, METH_NOARGS, NULL},
     {"version", version, METH_NOARGS, NULL},
     {NULL, NULL, 0, NULL},

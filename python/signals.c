@@ -48,20 +48,38 @@ static int on_main_thread(void) {
     return PyErr_Occurred() ? -1 : same;
 }
 
-static bool is_long(const Layout *layout, size_t rows) {
-    return (double)rows * (double)layout->n * (double)layout->k >= (double)WORK_PER_POLL;
+/* Releases the GIL, and has `control` poll if the call takes that many multiply-adds. */
+static bool start_watch(Watch *watch, double work, Control *control) {
+    int watched = work >= (double)WORK_PER_POLL ? on_main_thread() : 0;
+    if (watched < 0) return false;
+    *watch = (Watch){.thread = PyEval_SaveThread(), .checked_at = watched ? seconds_now() : 0};
+    control->should_stop = watched ? handler_raised : NULL;
+    control->context = watch;
+    return true;
+}
+
+static bool end_watch(const Watch *watch) {
+    PyEval_RestoreThread(watch->thread);
+    return !watch->raised;
 }
 
 bool matmul_with_signals(const lowgemm_weights *weights, const lowgemm_input *x,
                          const lowgemm_output *y, Control control, lowgemm_status *status) {
-    int watched = is_long(&weights->layout, x->rows) ? on_main_thread() : 0;
-    if (watched < 0) return false;
-    Watch watch = {.thread = PyEval_SaveThread(), .checked_at = watched ? seconds_now() : 0};
-    control.should_stop = watched ? handler_raised : NULL;
-    control.context = &watch;
+    Watch watch;
+    const double work = (double)x->rows * (double)weights->layout.n * (double)weights->layout.k;
+    if (!start_watch(&watch, work, &control)) return false;
     *status = lowgemm_controlled_matmul(weights, x, y, control);
-    PyEval_RestoreThread(watch.thread);
-    return !watch.raised;
+    return end_watch(&watch);
+}
+
+bool attend_with_signals(const lowgemm_attention *attention, Control control,
+                         lowgemm_status *status) {
+    Watch watch;
+    double work = (double)attention->k.shape[2];
+    for (int axis = 0; axis < 4; axis++) work *= (double)attention->q.shape[axis];
+    if (!start_watch(&watch, work, &control)) return false;
+    *status = lowgemm_controlled_attend(attention, control);
+    return end_watch(&watch);
 }
 
 bool quantize_with_signals(const lowgemm_matrix *matrix, lowgemm_weights **weights,

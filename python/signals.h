@@ -5,6 +5,7 @@
 #ifndef LOWGEMM_PYTHON_SIGNALS_H
 #define LOWGEMM_PYTHON_SIGNALS_H
 
+#include "attention/attend.h"
 #include "matmul.h"
 
 #define WITHOUT_GIL(statement)                                                                     \
@@ -16,6 +17,8 @@
 
 bool matmul_with_signals(const lowgemm_weights *weights, const lowgemm_input *x,
                          const lowgemm_output *y, Control control, lowgemm_status *status);
+bool attend_with_signals(const lowgemm_attention *attention, Control control,
+                         lowgemm_status *status);
 bool quantize_with_signals(const lowgemm_matrix *matrix, lowgemm_weights **weights,
                            lowgemm_status *status);
 bool dequantize_with_signals(const lowgemm_weights *weights, float *values, size_t values_bytes,

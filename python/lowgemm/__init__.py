@@ -2,9 +2,11 @@
 
 >>> w = lowgemm.quantize(matrix, bits=4)  # or load, from_nbits, from_ggml, from_xnnpack
 >>> y = lowgemm.matmul(x, w)  # x @ matrix.T
+>>> out = lowgemm.attention(q, k, v, causal=True)
 """
 
 from . import _core
+from ._attention import attention
 from ._load import load
 from ._matmul import isa, matmul
 from ._pack import from_ggml, from_nbits, from_xnnpack, quantize
@@ -12,6 +14,7 @@ from ._weights import Weights
 
 __all__ = [
     "Weights",
+    "attention",
     "from_ggml",
     "from_nbits",
     "from_xnnpack",

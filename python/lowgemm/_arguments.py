@@ -25,7 +25,7 @@ def type_code(dtype: np.dtype[Any]) -> int:
 
 
 @functools.cache
-def _is_native_float(dtype: np.dtype[Any]) -> bool:
+def is_native_float(dtype: np.dtype[Any]) -> bool:
     return dtype.isnative and dtype.type.__name__ in FLOAT_TYPES
 
 
@@ -74,7 +74,7 @@ def as_array(name: str, value: Bytes) -> Array:
 def is_ready(array: Array) -> bool:
     """Whether these are floats that the library can use in place."""
     flags = array.flags
-    return flags.c_contiguous and flags.aligned and _is_native_float(array.dtype)
+    return flags.c_contiguous and flags.aligned and is_native_float(array.dtype)
 
 
 def floats(name: str, value: npt.ArrayLike) -> Array:

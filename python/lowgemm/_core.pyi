@@ -58,5 +58,22 @@ def matmul(
     hosts_team: bool = False,
     /,
 ) -> None: ...
+def attention(
+    q: _Array,
+    q_type: int,
+    k: _Array,
+    k_type: int,
+    v: _Array,
+    v_type: int,
+    out: _Array,
+    mask: _Array | None,
+    mask_type: int,
+    sinks: _Array | None,
+    causal: bool,
+    scale: float,
+    softcap: float,
+    threads: int,
+    /,
+) -> None: ...
 def isa() -> str: ...
 def version() -> str: ...

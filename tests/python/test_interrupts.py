@@ -89,3 +89,12 @@ def test_a_matrix_that_is_quantized_in_parts_keeps_its_values(rng):
     assert same_bits(whole.dequantize(), np.vstack([w.dequantize() for w in slices]))
     products = [lowgemm.matmul(matrix[:3], w, compute="int8_row") for w in [whole, *slices]]
     assert same_bits(products[0], np.hstack(products[1:]))
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_ctrl_c_ends_attention_before_its_end(threads):
+    q, k = np.ones((1, 8, 8192, 128), np.float32), np.ones((1, 1, 16384, 128), np.float32)
+    out = np.zeros_like(q)
+    with pytest.raises(KeyboardInterrupt), alarms(interrupt):
+        lowgemm._core.attention(q, 0, k, 0, k, 0, out, None, 0, None, False, 0, 0, threads)
+    assert set(np.unique(out[..., 0])) == {0, 1}
