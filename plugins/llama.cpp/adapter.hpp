@@ -69,6 +69,11 @@ ggml_backend_buffer_type_t buffer_type();
 
 ggml::cpu::extra_buffer_type *new_hooks();
 
+// ---- attention.cpp: FLASH_ATTN_EXT ----
+
+// Null for a node that we leave to the host.
+ggml::cpu::tensor_traits *attention_for(const ggml_tensor *op);
+
 // ---- product.cpp: MUL_MAT and MUL_MAT_ID. lookup.cpp: GET_ROWS ----
 
 // These judge all but whether the weight is ours.

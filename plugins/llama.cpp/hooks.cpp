@@ -1,5 +1,6 @@
-// What the CPU backend asks about each operation. We run products and look-ups on packed weights.
-// For any other use of a tensor of ours, the host's kernel is lent the source's bytes.
+// What the CPU backend asks about each operation. We run attention, and products and look-ups on
+// packed weights. For any other use of a tensor of ours, the host's kernel is lent the source's
+// bytes.
 #include "weight.hpp"
 
 // The host defines these too, but hides them when its CPU backend is itself loaded at run time.
@@ -44,7 +45,7 @@ class Hooks final : public ggml::cpu::extra_buffer_type, public ggml::cpu::tenso
         if (only_renames(op)) return nullptr;
         for (const ggml_tensor *source : op->src)
             if (Weight::of(source)) return this;
-        return Weight::of(op) ? this : nullptr;
+        return Weight::of(op) ? this : attention_for(op);
     }
 
     // One thread asks this of every node before a graph runs, which is the time to lend.

@@ -2,6 +2,8 @@
 // Runs a fixed prompt and then single tokens through each of several contexts at once. Writes
 // floats: for each context and token, the logits and then the hidden state that they came from.
 // Then prints its own status and mappings, with the model still loaded.
+// $PROMPT_TOKENS and $ALL_TOKENS set the lengths, and $CACHE a ggml_type for K and V. With
+// $UNIFIED=1 sequences share the cache, as in llama-server.
 #include "llama-cpp.h"
 
 #include <cstdio>
@@ -14,7 +16,10 @@
 
 namespace {
 
-constexpr int PROMPT_TOKENS = 37, ALL_TOKENS = 48;
+int setting(const char *name, int usual) {
+    const char *text = std::getenv(name);
+    return text ? std::stoi(text) : usual;
+}
 
 void require(bool condition, const char *step) {
     if (condition) return;
@@ -24,7 +29,10 @@ void require(bool condition, const char *step) {
 
 std::vector<float> evaluate(llama_model *model, llama_adapter_lora *lora, int threads) {
     llama_context_params params = llama_context_default_params();
-    params.n_ctx = 256;
+    const int prompt_tokens = setting("PROMPT_TOKENS", 37), all_tokens = setting("ALL_TOKENS", 48);
+    params.n_ctx = params.n_batch = params.n_ubatch = (all_tokens / 256 + 1) * 256;
+    params.type_k = params.type_v = static_cast<ggml_type>(setting("CACHE", GGML_TYPE_F16));
+    params.kv_unified = setting("UNIFIED", 0);
     params.n_threads = params.n_threads_batch = threads;
     params.embeddings = true;
     const llama_context_ptr context(llama_init_from_model(model, params));
@@ -36,11 +44,11 @@ std::vector<float> evaluate(llama_model *model, llama_adapter_lora *lora, int th
     const llama_batch_ext_ptr owner(llama_batch_ext_init(context.get()));
     llama_batch_ext *batch = owner.get();
     std::vector<float> rows;
-    for (llama_pos position = 0; position < ALL_TOKENS; position++) {
+    for (llama_pos position = 0; position < all_tokens; position++) {
         const int last = llama_batch_ext_add_token(batch, 0, position * 101 % vocabulary);
         llama_batch_ext_set_pos(batch, last, &position);
         llama_batch_ext_set_output_logits(batch, last, true);
-        if (position + 1 < PROMPT_TOKENS) continue;
+        if (position + 1 < prompt_tokens) continue;
         require(llama_process(context.get(), LLAMA_PROCESS_TYPE_DECODE, batch) == 0, "decode");
         for (int i = 0; i <= last; i++) {
             const float *logits = llama_get_logits_ith(context.get(), i);

@@ -21,7 +21,6 @@ from bench.report import ROOT
 
 DENSE = Shape(layers=2, width=256, hidden=512, heads=4, kv_heads=2, vocabulary=1000)
 SHAPES = {"tied": DENSE, "untied": replace(DENSE, tied=False), "experts": replace(DENSE, experts=6)}
-TOKENS = 48
 NUMA = {"LD_PRELOAD": str(ROOT / "build/llama/hardware.so"), "HARDWARE": "NUMA"}
 
 
@@ -57,7 +56,7 @@ def evaluate(model, plugin=PLUGIN, load_mode="mmap", threads=2, contexts=1, lora
         text=True,
     )
     assert process.returncode == 0, process.stderr[-2000:]
-    rows = np.fromfile(output, np.float32).reshape(contexts * TOKENS, -1)
+    rows = np.fromfile(output, np.float32).reshape(-1, DENSE.vocabulary + DENSE.width)
     return Result(
         rows[:, : DENSE.vocabulary], rows[:, DENSE.vocabulary :], process.stderr, process.stdout
     )
@@ -108,7 +107,8 @@ def test_logits(make_model, kind, file_type):
     if not SHAPES[kind].tied:
         del taken["token_embd.weight"]
     size = sum(t.n_bytes for t in taken.values()) / 2**20
-    assert ours.lines() == [f"{lowgemm.isa()} kernels took {len(taken)} tensors, {size:.2f} MiB"]
+    said = [f"took {len(taken)} tensors, {size:.2f} MiB", "run attention"]
+    assert ours.lines() == [f"{lowgemm.isa()} kernels {words}" for words in said]
 
     # Only our kernels give exactly these bits.
     weights = lowgemm.from_ggml(head.data, head.tensor_type.name, n=DENSE.vocabulary, k=DENSE.width)
@@ -126,6 +126,30 @@ def test_settings_change_no_bit(make_model, kind, options):
     assert other.lines() == usual.lines()
     for logits in other.logits.reshape(-1, *usual.logits.shape):
         np.testing.assert_array_equal(logits, usual.logits)
+
+
+@pytest.mark.parametrize("cache", ["F16", "Q8_0"])
+def test_tokens_one_by_one_have_the_bits_of_one_batch(make_model, cache):
+    """There are enough of them for two threads to share one query's keys."""
+    model, length = make_model("tied"), "600"
+    usual = {"ALL_TOKENS": length, "CACHE": str(gguf.GGMLQuantizationType[cache].value)}
+    batch = evaluate(model, threads=1, PROMPT_TOKENS=length, **usual).logits
+    assert len(batch) == 600 and np.isfinite(batch).all()
+    for threads, prompt, unified in [
+        (2, length, "1"),
+        (1, "1", "0"),
+        (2, "1", "0"),
+        (2, "77", "1"),
+    ]:
+        other = evaluate(model, threads=threads, PROMPT_TOKENS=prompt, UNIFIED=unified, **usual)
+        assert other.lines()[1:] == [f"{lowgemm.isa()} kernels run attention"]
+        np.testing.assert_array_equal(other.logits, batch)
+
+
+def test_a_cache_that_we_lack_is_named(make_model):
+    result = evaluate(make_model("tied"), CACHE=str(gguf.GGMLQuantizationType.Q5_0.value))
+    [line] = result.lines()[1:]
+    assert line.startswith("leaving attention to the host: its cache is none of")
 
 
 @pytest.mark.parametrize("kind", ["untied", "experts"])
