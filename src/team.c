@@ -20,10 +20,17 @@ __attribute__((constructor)) static void watch_forks(void) {
 #endif
 
 /* Keep to one team size: libgomp ends and starts threads whenever it changes. */
-void lowgemm_run_team(size_t threads, void (*work)(void *context, bool is_caller), void *context) {
-    FloatState caller = enter_default_float_state(); /* libomp itself raises float flags */
+static void start_team(size_t threads, void (*work)(void *, bool), void *context) {
 #pragma omp parallel num_threads((int)threads)
     work(context, omp_get_thread_num() == 0);
+}
+
+/* libomp raises float flags as it starts, which Clang has it do on entering any function that the
+ * parallel region is inlined into. */
+void lowgemm_run_team(size_t threads, void (*work)(void *context, bool is_caller), void *context) {
+    void (*volatile start)(size_t, void (*)(void *, bool), void *) = start_team;
+    FloatState caller = enter_default_float_state();
+    start(threads, work, context);
     restore_float_state(caller);
 }
 

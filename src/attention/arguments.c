@@ -102,7 +102,7 @@ static lowgemm_status check_shapes(Problem *p) {
                     heads, p->kv_heads);
     if ((double)p->batches * (double)heads * (double)p->queries > (double)MOST_ROWS)
         return FAIL(LOWGEMM_INVALID, "q: expected at most %zu rows in all", MOST_ROWS);
-    if ((double)p->batches * (double)a->listed_keys > (double)(MOST_ROWS / 4))
+    if ((uint64_t)p->batches * smaller(a->listed_keys, MOST_ROWS) > MOST_ROWS / 4)
         return FAIL(LOWGEMM_INVALID, "listed_keys: expected at most %zu in all", MOST_ROWS / 4);
     p->group = p->kv_heads ? heads / p->kv_heads : 0;
     p->rows = p->group * p->queries;
@@ -166,7 +166,8 @@ lowgemm_status lowgemm_make_problem(const lowgemm_attention *attention, Problem 
 
 static lowgemm_status check_cells(const Problem *p) {
     const lowgemm_attention *a = &p->given;
-    if (a->cells && !a->listed_keys)
+    if (!a->cells) return LOWGEMM_OK;
+    if (!a->listed_keys)
         return FAIL(LOWGEMM_INVALID, "listed_keys: expected at least 1 beside cells, got 0");
     const size_t count = p->batches * a->listed_keys;
     const int32_t rows = (int32_t)a->k.shape[ROWS];

@@ -15,13 +15,14 @@
 #define JOB_MAGIC 0x6c6f77617474656eU
 
 struct Job {
+    _Alignas(LINE) atomic_size_t next_worker;
+    atomic_size_t next_task;
     uint64_t magic; /* mixed with the address, since the job holds pointers into its scratch */
     size_t scratch_bytes, workspace_bytes;
     Problem problem;
     Plan plan;
     uint8_t *workspaces, *partials;
     atomic_size_t *finished_runs;
-    _Alignas(LINE) atomic_size_t next_worker, next_task;
 };
 
 /* No plan has more bundles than rows. */

@@ -73,6 +73,14 @@ def test_every_tier_of_this_cpu_gives_the_released_bits(options, released, nativ
         assert digest == released[rounding], f"{tier} has other bits"
 
 
+def test_attention_keeps_its_bits(native):
+    recorded = {"fused": "2548f9075fd188e9", "unfused": "fa9288d2dee21554"}
+    checked = read_check(run(LOWGEMM, "check", "--attention").stdout)
+    assert checked.attention.keys() == native.hashes.keys() and not checked.hashes
+    for tier, (rounding, digest) in checked.attention.items():
+        assert digest == recorded[rounding], f"{tier} has other bits"
+
+
 @pytest.fixture(scope="module")
 def faulty(tmp_path_factory):
     names = ["prepare", "multiply", "class_name", "kernel_source", "from_ggml", "ggml_type"]

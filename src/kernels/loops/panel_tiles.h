@@ -90,13 +90,13 @@ INLINE size_t multiply_rows(Source source, int rows, const PanelProduct *product
     return 2;
 }
 
+/* clang-format off */
 #define FEW_HEIGHTS(X, source) X(source, 1) X(source, 2) X(source, 3) X(source, 4)
-#define FOR_EACH_PANEL_TILE(X)                                                                     \
-    FEW_HEIGHTS(X, SLAB)                                                                           \
-    X(SLAB, 5)                                                                                     \
-    X(SLAB, 6)                                                                                     \
-    FEW_HEIGHTS(X, KEY_HALVES) FEW_HEIGHTS(X, KEY_BYTES) FEW_HEIGHTS(X, F16_VALUES)                \
-        FEW_HEIGHTS(X, Q8_0_VALUES) FEW_HEIGHTS(X, Q4_0_VALUES)
+#define FOR_EACH_PANEL_TILE(X)                                                          \
+    FEW_HEIGHTS(X, SLAB) X(SLAB, 5) X(SLAB, 6)                                          \
+    FEW_HEIGHTS(X, KEY_HALVES) FEW_HEIGHTS(X, KEY_BYTES)                                \
+    FEW_HEIGHTS(X, F16_VALUES) FEW_HEIGHTS(X, Q8_0_VALUES) FEW_HEIGHTS(X, Q4_0_VALUES)
+/* clang-format on */
 
 #define DEFINE_PANEL_TILE(source, rows)                                                            \
     static size_t multiply_##source##_##rows(const PanelProduct *product, size_t row,              \
@@ -110,7 +110,7 @@ typedef size_t PanelTile(const PanelProduct *product, size_t row, size_t vector)
 static PanelTile *const PANEL_TILES[F32_VALUES + 1][6] = {FOR_EACH_PANEL_TILE(PANEL_TILE_ENTRY)};
 
 INLINE bool has_few_rows_tile(Source source, size_t rows) {
-    return FEW_ROWS && rows < FEW_ROWS + 1 && PANEL_TILES[source][rows - 1];
+    return FEW_ROWS > 0 && rows < FEW_ROWS + 1 && PANEL_TILES[source][rows - 1];
 }
 
 /* Cuts the rows into tiles, of which the last two are about equally tall. */
