@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import itertools
 import json
 import os
 import re
@@ -17,7 +18,7 @@ from typing import NamedTuple
 
 from bench import llama_settings, report
 from bench.llama_models import HOST, PLUGIN, Shape, random_model
-from bench.llama_settings import NO_REPACK, Setting
+from bench.llama_settings import NO_REPACK, Setting, Winner
 
 PAGE = report.DOCS / "llama-cpp.md"
 LLAMA_1B = Shape(layers=16, width=2048, hidden=8192, heads=32, kv_heads=8, vocabulary=128256)
@@ -58,8 +59,9 @@ def run(tool: str, model: Path, options: str, plugin: bool, watch_memory: bool =
         stdout.seek(0)
         stderr.seek(0)
         result = Run(stdout.read(), stderr.read(), seconds, 1024 * peak)
-    if process.returncode != 0 or ("kernels took" in result.stderr) != plugin:
-        sys.exit(f"{result.stderr[-2000:]}\n{tool} failed, or the plug-in took nothing")
+    signs = ["kernels took", *["kernels run attention"] * ("-fa on" in options)]
+    if process.returncode != 0 or any((sign in result.stderr) != plugin for sign in signs):
+        sys.exit(f"{result.stderr[-2000:]}\n{tool} failed, or the plug-in did not take its work")
     return result
 
 
@@ -108,8 +110,9 @@ def loading(model: Path, plugin: bool) -> Figures:
     return {"seconds": result.seconds, "memory": result.anonymous_bytes / model.stat().st_size}
 
 
-def perplexity(model: Path, text: Path, plugin: bool) -> float:
+def perplexity(model: Path, text: Path, cache: str, plugin: bool) -> float:
     options = f"-f {shlex.quote(str(text))} -c 512 -b 512 --chunks {CHUNKS} --no-warmup"
+    options += f" -fa on -ctk {cache} -ctv {cache}"
     result = run("llama-perplexity", model, options, plugin)
     return float(re.findall(r"Final estimate: PPL = ([\d.]+)", result.stdout + result.stderr)[0])
 
@@ -133,16 +136,34 @@ def times(ratio: float) -> str:
     return f"{ratio:.2f}\N{MULTIPLICATION SIGN}"
 
 
+CELL_TITLES = [
+    *("Host, tokens/s", "Plug-in, tokens/s", "Gain", "Spread"),
+    *("Host's best", "Plug-in's best"),
+]
+
+
+def cells(host: Winner, ours: Winner) -> list[str]:
+    figures = [f"{host.best:.1f}", f"{ours.best:.1f}", times(ours.best / host.best)]
+    settings = [f"`{' '.join(winner.options)}`" for winner in (host, ours)]
+    return [*figures, f"{max(host.spread, ours.spread):.0%}", *settings]
+
+
+def describe(model: Path, rounds: int) -> str:
+    """The line above a table of speeds."""
+    if len(os.sched_getaffinity(0)) < THREADS:
+        sys.exit(f"This process may use fewer than {THREADS} CPUs. Is OMP_PROC_BIND set?")
+    log = run("llama-bench", model, "-p 1 -n 0 -r 1", plugin=True).stderr
+    tier = re.findall(r"lowgemm: (\w+) kernels", log)[0]
+    return f"{report.hardware()}; tier `{tier}`, {THREADS} threads, best of {rounds} rounds."
+
+
 def speed_row(test: SpeedTest, name: str, model: Path, rounds: int) -> list[str]:
     def measure(setting: Setting) -> float:
         speed, arm = test.measure(model, setting), "plug-in" if setting.plugin else "host"
         print(f"{name}, {test.title}, {arm} {' '.join(setting.options)}: {speed:.1f}", flush=True)
         return speed
 
-    host, ours = llama_settings.race(measure, test.extras, rounds)
-    figures = [f"{host.best:.1f}", f"{ours.best:.1f}", times(ours.best / host.best)]
-    settings = [f"`{' '.join(winner.options)}`" for winner in (host, ours)]
-    return [test.title, name, *figures, f"{max(host.spread, ours.spread):.0%}", *settings]
+    return [test.title, name, *cells(*llama_settings.race(measure, test.extras, rounds))]
 
 
 def speed_table(models: dict[str, Path], tests: list[str], rounds: int) -> str:
@@ -151,8 +172,7 @@ def speed_table(models: dict[str, Path], tests: list[str], rounds: int) -> str:
         for test in tests
         for name, model in models.items()
     ]
-    figures = ["Host, tokens/s", "Plug-in, tokens/s", "Gain", "Spread"]
-    return report.table(["Test", "File", *figures, "Host's best", "Plug-in's best"], rows)
+    return report.table(["Test", "File", *CELL_TITLES], rows)
 
 
 def loading_table(models: dict[str, Path], rounds: int) -> str:
@@ -170,11 +190,12 @@ def loading_table(models: dict[str, Path], rounds: int) -> str:
 
 def perplexity_table(folder: Path, text: Path) -> str:
     rows = []
-    for name in REAL_MODELS:
-        host, ours = (perplexity(folder / f"{name}.gguf", text, plugin) for plugin in (False, True))
-        print(f"{name}: perplexity {host:.3f}, and {ours:.3f} with the plug-in", flush=True)
-        rows.append([name, f"{host:.3f}", f"{ours:.3f}", f"{ours / host - 1:+.2%}"])
-    return report.table(["Model", "Host", "Plug-in", "Change"], rows)
+    for name, cache in itertools.product(REAL_MODELS, ("f16", "q8_0")):
+        model = folder / f"{name}.gguf"
+        host, ours = (perplexity(model, text, cache, plugin) for plugin in (False, True))
+        rows.append([name, cache, f"{host:.3f}", f"{ours:.3f}", f"{ours / host - 1:+.2%}"])
+        print(*rows[-1], flush=True)
+    return report.table(["Model", "Cache", "Host", "Plug-in", "Change"], rows)
 
 
 def random_models(folder: Path, file_types: list[str]) -> dict[str, Path]:
@@ -200,15 +221,9 @@ def main() -> None:
         parser.error("the whole page needs a text for perplexity")
     if args.rounds < 1:
         parser.error("--rounds must be at least 1")
-    if len(os.sched_getaffinity(0)) < THREADS:
-        sys.exit(f"This process may use fewer than {THREADS} CPUs. Is OMP_PROC_BIND set?")
 
     models = random_models(args.folder, args.types or FILE_TYPES)
-    log = run("llama-bench", next(iter(models.values())), "-p 1 -n 0 -r 1", plugin=True).stderr
-    tier = re.findall(r"lowgemm: (\w+) kernels", log)[0]
-    setting = (
-        f"{report.hardware()}; tier `{tier}`, {THREADS} threads, best of {args.rounds} rounds."
-    )
+    setting = describe(next(iter(models.values())), args.rounds)
     speed = f"{setting}\n\n{speed_table(models, args.tests or list(SPEED_TESTS), args.rounds)}"
     if partial:
         print(f"\n{speed}")

@@ -68,7 +68,7 @@ def save(writer: gguf.GGUFWriter, tensors: Iterable[Tensor]) -> None:
 def write_model(path: Path, shape: Shape, matrices: Iterable[Tensor]) -> None:
     writer = gguf.GGUFWriter(path, "llama")
     writer.add_block_count(shape.layers)
-    writer.add_context_length(4096)
+    writer.add_context_length(32768)
     writer.add_embedding_length(shape.width)
     writer.add_feed_forward_length(shape.hidden)
     writer.add_head_count(shape.heads)

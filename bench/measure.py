@@ -4,7 +4,7 @@ import ctypes
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import ml_dtypes
@@ -74,7 +74,7 @@ def _sum_lines() -> Callable[[int, int, int, int], int]:
     return function
 
 
-def _openmp_waker(threads: int) -> Callable[[], object]:
+def openmp_waker(threads: int) -> Callable[[], object]:
     return functools.partial(_sum_lines(), 0, 0, 0, threads)
 
 
@@ -92,7 +92,7 @@ def _our_products(arm: Arm, ring: _Ring, x: NDArray[Any]) -> list[Product]:
             _core.matmul(handle, *arguments)
 
     runs = (functools.partial(run, [weights._handle for weights in part]) for part in ring.packed)
-    return [Product(each, lambda: y, _openmp_waker(arm.threads)) for each in runs]
+    return [Product(each, lambda: y, openmp_waker(arm.threads)) for each in runs]
 
 
 def _peer_products(arm: Arm, ring: _Ring, x: NDArray[Any]) -> dict[str, list[Product]]:
@@ -108,24 +108,25 @@ def _read_ring(size: int) -> Iterator[NDArray[Any]]:
     return itertools.cycle(aligned((RING_PARTS, size // RING_PARTS // 4 + 1024), 1))
 
 
-def _read_entries(arm: Arm, ring: _Ring, size: int) -> Iterator[_Entry]:
+def read_loops(arm: Hashable, threads: int, size: int) -> Iterator[tuple[timing.Contender, int]]:
+    """Each way to read the ring, and the bytes that one of its runs reads."""
     sum_lines, parts = _sum_lines(), _read_ring(size)
-    wakes = [_openmp_waker(arm.threads)] * RING_PARTS
+    wakes = [openmp_waker(threads)] * RING_PARTS
 
     def read(length: int, streams: int) -> None:
-        sum_lines(next(parts).ctypes.data, length, streams, arm.threads)
+        sum_lines(next(parts).ctypes.data, length, streams, threads)
 
     for streams in READ_STREAMS:
-        total = arm.threads * streams
+        total = threads * streams
         length = size // RING_PARTS // 64 // total - 5  # streams a power of two apart collide
         runs = [functools.partial(read, length, streams)] * RING_PARTS
-        contender = timing.Contender(arm, f"{streams} streams", runs, wakes)
-        yield _Entry(contender, 64 * length * total / ring.source.nbytes)
+        yield timing.Contender(arm, f"{streams} streams", runs, wakes), 64 * length * total
 
 
 def _entries(arm: Arm, ring: _Ring, ring_bytes: int) -> Iterator[_Entry]:
     if arm.who == "read":
-        yield from _read_entries(arm, ring, ring_bytes)
+        for contender, size in read_loops(arm, arm.threads, ring_bytes):
+            yield _Entry(contender, size / ring.source.nbytes)
     elif arm.who == "pack":
         yield _Entry(timing.Contender(arm, "packing", [ring.source.pack]), 1)
     else:

@@ -13,7 +13,7 @@ SAMPLE_SECONDS = 0.01
 HOPELESS, TRIAL_ROUNDS = 1.3, 3
 
 
-@dataclass
+@dataclass(eq=False)
 class Contender:
     """One path of an arm. Of several `runs`, which read different weights, a round takes one."""
 

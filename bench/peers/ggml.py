@@ -7,7 +7,7 @@ import ctypes
 import functools
 import os
 import weakref
-from ctypes import POINTER, c_bool, c_char_p, c_int, c_int64, c_size_t, c_void_p
+from ctypes import POINTER, c_bool, c_char_p, c_float, c_int, c_int64, c_size_t, c_void_p
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -46,6 +46,11 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "graph_overhead_custom": (c_size_t, c_size_t, c_bool),
     "new_tensor_2d": (c_void_p, c_void_p, c_int, c_int64, c_int64),
     "mul_mat": (c_void_p, c_void_p, c_void_p, c_void_p),
+    "new_tensor": (c_void_p, c_void_p, c_int, c_int, c_void_p),
+    "permute": (c_void_p, c_void_p, c_void_p, *[c_int] * 4),
+    "cont": (c_void_p, c_void_p, c_void_p),
+    "soft_max_ext_inplace": (c_void_p, *[c_void_p] * 3, c_float, c_float),
+    "flash_attn_ext": (c_void_p, *[c_void_p] * 5, *[c_float] * 3),
     "new_graph_custom": (c_void_p, c_void_p, c_size_t, c_bool),
     "build_forward_expand": (None, c_void_p, c_void_p),
     "threadpool_params_init": (None, c_void_p, c_int),
@@ -64,6 +69,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "backend_buffer_free": (None, c_void_p),
     "backend_tensor_alloc": (c_int, c_void_p, c_void_p, c_void_p),
     "backend_tensor_set": (None, c_void_p, c_void_p, c_size_t, c_size_t),
+    "backend_tensor_get": (None, c_void_p, c_void_p, c_size_t, c_size_t),
     "backend_graph_plan_create": (c_void_p, c_void_p, c_void_p),
     "backend_graph_plan_compute": (c_int, c_void_p, c_void_p),
     "backend_graph_plan_free": (None, c_void_p, c_void_p),
@@ -81,22 +87,22 @@ TYPES = {
 
 
 @functools.cache
-def _ggml() -> SimpleNamespace:
+def functions() -> SimpleNamespace:
     library = ctypes.CDLL(str(Path(os.environ.get("GGML_LIBRARIES", _HOST), "libggml-cpu.so")))
-    functions = {name: library[f"ggml_{name}"] for name in _SIGNATURES}
-    for name, function in functions.items():
+    found = {name: library[f"ggml_{name}"] for name in _SIGNATURES}
+    for name, function in found.items():
         function.restype, *function.argtypes = _SIGNATURES[name]
-    functions["log_set"](_SILENCE, None)
-    return SimpleNamespace(**functions)
+    found["log_set"](_SILENCE, None)
+    return SimpleNamespace(**found)
 
 
 def version() -> str:
-    return str(_ggml().version().decode())
+    return str(functions().version().decode())
 
 
 def block(type_name: str) -> tuple[int, int]:
     """The weights and the bytes in one block of a type."""
-    traits = _ggml().get_type_traits(TYPES[type_name]).contents
+    traits = functions().get_type_traits(TYPES[type_name]).contents
     return traits.block_weights, traits.block_bytes
 
 
@@ -116,7 +122,9 @@ def quantize(matrix: Floats, type_name: str) -> Bytes:
     n, k = matrix.shape
     matrix = np.ascontiguousarray(matrix, np.float32)
     data = np.empty((n, _row_bytes(type_name, k)), np.uint8)
-    _ggml().quantize_chunk(TYPES[type_name], matrix.ctypes.data, data.ctypes.data, 0, n, k, None)
+    functions().quantize_chunk(
+        TYPES[type_name], matrix.ctypes.data, data.ctypes.data, 0, n, k, None
+    )
     return data
 
 
@@ -124,7 +132,7 @@ def dequantize(data: Bytes, type_name: str, k: int) -> Floats:
     """The [N, K] values that ggml's `to_float` gives."""
     rows = _rows(data, type_name, k)
     values = np.empty((len(rows), k), np.float32)
-    traits = _ggml().get_type_traits(TYPES[type_name]).contents
+    traits = functions().get_type_traits(TYPES[type_name]).contents
     traits.to_float(rows.ctypes.data, values.ctypes.data, values.size)
     return values
 
@@ -135,9 +143,9 @@ def matmul(x: Floats, data: Bytes, type_name: str, repack: bool = False) -> Floa
 
 
 @functools.cache
-def _backend(threads: int) -> int:
+def thread_pool(threads: int) -> int:
     """A CPU backend with a thread pool that lasts as long as the process."""
-    g = _ggml()
+    g = functions()
     backend: int = g.backend_cpu_init()
     params = (c_int64 * 256)()  # room for a ggml_threadpool_params
     g.threadpool_params_init(params, threads)
@@ -147,7 +155,7 @@ def _backend(threads: int) -> int:
 
 
 def _repack_buffer_type() -> int:
-    g = _ggml()
+    g = functions()
     address = g.backend_reg_get_proc_address(
         g.backend_cpu_reg(), b"ggml_backend_dev_get_extra_bufts"
     )
@@ -156,30 +164,32 @@ def _repack_buffer_type() -> int:
     return int(next(extra for extra in found if g.backend_buft_name(extra) == b"CPU_REPACK"))
 
 
-class _Context:
+class Context:
     """A ggml context for `tensors` tensors and one graph. It frees what it owns when dropped."""
 
     def __init__(self, tensors: int) -> None:
-        g = _ggml()
+        g = functions()
         size = tensors * g.tensor_overhead() + g.graph_overhead_custom(tensors, False)
         self.handle: int = g.init(_InitParams(size, None, True))
         weakref.finalize(self, g.free, self.handle)
 
     def own(self, buffer: int) -> int:
-        weakref.finalize(self, _ggml().backend_buffer_free, buffer)
+        weakref.finalize(self, functions().backend_buffer_free, buffer)
         return buffer
 
     def matrices(self, type_id: int, shape: tuple[int, int], copies: int = 1) -> list[int]:
         rows, columns = shape
-        return [_ggml().new_tensor_2d(self.handle, type_id, columns, rows) for _ in range(copies)]
+        return [
+            functions().new_tensor_2d(self.handle, type_id, columns, rows) for _ in range(copies)
+        ]
 
     def allocate(self, repack: bool) -> None:
-        g = _ggml()
+        g = functions()
         buffer_type = _repack_buffer_type() if repack else g.backend_cpu_buffer_type()
         self.own(g.backend_alloc_ctx_tensors_from_buft(self.handle, buffer_type))
 
     def place(self, tensors: list[int], array: Floats) -> None:
-        g = _ggml()
+        g = functions()
         buffer = self.own(g.backend_cpu_buffer_from_ptr(array.ctypes.data, array.nbytes))
         for tensor in tensors:
             g.backend_tensor_alloc(buffer, tensor, array.ctypes.data)
@@ -187,11 +197,11 @@ class _Context:
 
 def can_repack(type_name: str, n: int, k: int) -> bool:
     """Whether this build has a repacked layout for the type and shape."""
-    g, context = _ggml(), _Context(3)
+    g, context = functions(), Context(3)
     [weights] = context.matrices(TYPES[type_name], (n, k))
     context.allocate(repack=True)
     product = g.mul_mat(context.handle, weights, *context.matrices(_F32, (1, k)))
-    return bool(g.backend_dev_supports_op(g.backend_get_device(_backend(1)), product))
+    return bool(g.backend_dev_supports_op(g.backend_get_device(thread_pool(1)), product))
 
 
 class Layers:
@@ -204,17 +214,17 @@ class Layers:
         self._n, self._k = len(rows), k
         if repack and not can_repack(type_name, self._n, k):
             raise ValueError(f"ggml does not repack {type_name} [{self._n}, {k}] on this CPU")
-        self._context = _Context(copies)
+        self._context = Context(copies)
         self._weights = self._context.matrices(TYPES[type_name], (self._n, k), copies)
         self._context.allocate(repack)
         for weights in self._weights:
-            _ggml().backend_tensor_set(weights, rows.ctypes.data, 0, rows.nbytes)
+            functions().backend_tensor_set(weights, rows.ctypes.data, 0, rows.nbytes)
 
     def bind(self, x: Floats, threads: int = 1) -> Product:
-        g, backend = _ggml(), _backend(threads)
+        g, backend = functions(), thread_pool(threads)
         x, y = aligned((len(x), self._k), x), aligned((len(x), self._n))
         tensors = 2 * len(self._weights) + 1
-        context = _Context(tensors)
+        context = Context(tensors)
         [rows] = context.matrices(_F32, (len(x), self._k))
         context.place([rows], x)
         products = [g.mul_mat(context.handle, weights, rows) for weights in self._weights]
@@ -229,10 +239,10 @@ class Layers:
             if status := g.backend_graph_plan_compute(backend, plan):
                 raise RuntimeError(f"ggml failed with status {status}")
 
-        return Product(run, lambda: y, lambda: _tiny_product(threads).run())
+        return Product(run, lambda: y, lambda: tiny_product(threads).run())
 
 
 @functools.cache
-def _tiny_product(threads: int) -> Product:
+def tiny_product(threads: int) -> Product:
     zeros = np.zeros((1, 32), np.float32)
     return Layers(quantize(zeros, "Q8_0"), "Q8_0", 32).bind(zeros, threads)

@@ -10,8 +10,9 @@ LLAMA_BUILD = $(LLAMA_PACKAGE)-build-$(LLAMA_CPU)
 
 PACKAGES += g++ python3-venv
 TESTS += test-llama
-BENCHES += bench-llama
-.PHONY: llama-source llama-host gguf-models llama-plugin test-llama tidy-llama bench-llama
+BENCHES += bench-llama bench-llama-depth
+.PHONY: llama-source llama-host gguf-models llama-plugin test-llama tidy-llama
+.PHONY: bench-llama bench-llama-depth
 
 BUILD_HOST = mkdir -p $(CACHE) && flock $(LLAMA_PACKAGE).lock plugins/llama.cpp/build-host \
     $(LLAMA_PACKAGE_VERSION) $(LLAMA_PACKAGE_SHA256) $(LLAMA_PACKAGE)
@@ -83,3 +84,6 @@ tidy-llama: llama-source
 
 bench-llama: llama-plugin gguf-models
 	$(PYTHON) -m bench.llama_cpp $(GGUF_MODELS) $(LLAMA_SOURCE)/docs/build.md $(LLAMA_BENCH)
+
+bench-llama-depth: llama-plugin gguf-models
+	$(PYTHON) -m bench.llama_depth $(GGUF_MODELS) $(LLAMA_BENCH)

@@ -19,6 +19,18 @@ INLINE vfloat add_row_product(vfloat total, int row, const float *x, vfloat weig
     return add_product(total, splat(*x), weight);
 }
 
+typedef float Factor;
+
+INLINE Factor load_factor(const float *from) {
+    return *from;
+}
+
+/* In place and in order. Otherwise compilers load a tile's factors early, and spill its totals. */
+INLINE vfloat add_scaled(vfloat total, Factor factor, vfloat v) {
+    __asm__ volatile("fmla %0.4s, %1.4s, %2.s[0]" : "+w"(total) : "w"(v), "w"(factor));
+    return total;
+}
+
 INLINE vfloat multiply_subtract(vfloat a, vfloat b, vfloat c) {
     return (vfloat)vfmsq_f32((float32x4_t)c, (float32x4_t)a, (float32x4_t)b);
 }

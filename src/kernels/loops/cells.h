@@ -114,9 +114,8 @@ INLINE Cursor cursor_at(Source source, const Panel *panel, size_t vector) {
     return cursor;
 }
 
-INLINE vfloat load_quantized(lowgemm_type type, const Cursor *cursor, int vectors, int step,
-                             int v) {
-    const size_t row = cursor->offsets[step] + cell_bytes(type, (size_t)v * LANES);
+INLINE vfloat load_quantized(lowgemm_type type, const Cursor *cursor, int vectors, int v) {
+    const size_t row = cell_bytes(type, (size_t)v * LANES);
     const int within = v * LANES % CACHE_BLOCK;
     const vwords scales = (vwords){0} + (uint16_t)load_raw(cursor->scale + row, 0, SCALE_BYTES);
     const vfloat scale = load_f16(&scales);
@@ -131,7 +130,16 @@ INLINE vfloat load_quantized(lowgemm_type type, const Cursor *cursor, int vector
 /* The steps that a cursor moves at once. */
 enum { STEPS = 8 };
 
-/* Vector `v` of a tile, at one of the cursor's STEPS. */
+/* The cursor for one of its STEPS. Values move to that key's row. */
+INLINE Cursor at_step(Source source, Cursor cursor, int step) {
+    if (source < F16_VALUES) return cursor;
+    cursor.at += cursor.offsets[step];
+    KEEP_POINTER(cursor.at);
+    if (source == Q8_0_VALUES || source == Q4_0_VALUES) cursor.scale += cursor.offsets[step];
+    return cursor;
+}
+
+/* Vector `v` of a tile, from what at_step() gave. */
 INLINE vfloat load_cell(Source source, const Cursor *cursor, int vectors, int step, int v) {
     const size_t first = (size_t)v * LANES;
     const vfloat *scale = (const vfloat *)cursor->scale;
@@ -142,11 +150,11 @@ INLINE vfloat load_cell(Source source, const Cursor *cursor, int vectors, int st
         return multiply_add(to_float(byte_of_lanes(
                                 ((const vint *)cursor->at)[step / 4 * CELL_VECTORS + v], step % 4)),
                             scale[v], scale[CELL_VECTORS + v]);
-    case Q8_0_VALUES: return load_quantized(LOWGEMM_Q8_0, cursor, vectors, step, v);
-    case Q4_0_VALUES: return load_quantized(LOWGEMM_Q4_0, cursor, vectors, step, v);
-    case F16_VALUES: return load_floats(LOWGEMM_F16, cursor->at + cursor->offsets[step], first);
-    case BF16_VALUES: return load_floats(LOWGEMM_BF16, cursor->at + cursor->offsets[step], first);
-    default: return load_floats(LOWGEMM_F32, cursor->at + cursor->offsets[step], first);
+    case Q8_0_VALUES: return load_quantized(LOWGEMM_Q8_0, cursor, vectors, v);
+    case Q4_0_VALUES: return load_quantized(LOWGEMM_Q4_0, cursor, vectors, v);
+    case F16_VALUES: return load_floats(LOWGEMM_F16, cursor->at, first);
+    case BF16_VALUES: return load_floats(LOWGEMM_BF16, cursor->at, first);
+    default: return load_floats(LOWGEMM_F32, cursor->at, first);
     }
 }
 
@@ -166,8 +174,9 @@ INLINE void widen_from(Source source, int vectors, const Panel *panel, size_t fi
     Cursor cursor = cursor_at(source, panel, first_vector);
     for (size_t done = 0; done < steps; done += STEPS, advance(source, &cursor)) {
         UNROLLED(step, STEPS) {
+            const Cursor here = at_step(source, cursor, step);
             vfloat cells[CELL_VECTORS];
-            UNROLLED(v, vectors) cells[v] = load_cell(source, &cursor, vectors, step, v);
+            UNROLLED(v, vectors) cells[v] = load_cell(source, &here, vectors, step, v);
             UNROLLED(v, vectors) slab[(done + (size_t)step) * CELL_VECTORS + v] = cells[v];
         }
         if (source >= F16_VALUES) keep_ahead(ahead, source, STEPS * vectors * LANES / 2);

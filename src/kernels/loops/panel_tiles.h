@@ -25,15 +25,18 @@ typedef struct {
 INLINE void add_step(Source source, Shape shape, const float *const *a, const Cursor *cursor,
                      int step, FloatTile totals) {
     const int held_rows = shape.rows < shape.vectors ? shape.rows : 0;
-    vfloat left[TALL_ROWS], right[CELL_VECTORS];
-    UNROLLED(r, held_rows) left[r] = splat(a[r][step]);
+    const Cursor here = at_step(source, *cursor, step);
+    Factor left[TALL_ROWS];
+    vfloat right[CELL_VECTORS];
+    UNROLLED(r, held_rows) left[r] = load_factor(a[r] + step);
     UNROLLED(v, shape.vectors) {
-        right[v] = load_cell(source, cursor, shape.vectors, step, v);
+        right[v] = load_cell(source, &here, shape.vectors, step, v);
         KEEP(right[v]);
-        UNROLLED(r, held_rows) totals[r][v] = add_product(totals[r][v], left[r], right[v]);
+        UNROLLED(r, held_rows) totals[r][v] = add_scaled(totals[r][v], left[r], right[v]);
     }
     if (!held_rows)
-        TILE(r, v, shape) totals[r][v] = add_product(totals[r][v], splat(a[r][step]), right[v]);
+        TILE(r, v, shape)
+        totals[r][v] = add_scaled(totals[r][v], load_factor(a[r] + step), right[v]);
 }
 
 INLINE void multiply_panel_tile(Source source, Shape shape, const PanelProduct *product, size_t row,

@@ -45,6 +45,17 @@ INLINE vfloat add_product(vfloat total, vfloat a, vfloat b) {
     return total;
 }
 
+/* One float for every lane, in the form that add_scaled() takes. */
+typedef vfloat Factor;
+
+INLINE Factor load_factor(const float *from) {
+    return splat(*from);
+}
+
+INLINE vfloat add_scaled(vfloat total, Factor factor, vfloat v) {
+    return add_product(total, factor, v);
+}
+
 /* c - a * b */
 INLINE vfloat multiply_subtract(vfloat a, vfloat b, vfloat c) {
 #if FUSED
