@@ -22,7 +22,7 @@ PAGE = report.DOCS / "attention.md"
 HEADS, KV_HEADS, SIZE, KEYS, PROMPT = 32, 8, 128, 4096, 256
 CACHES = ("f16", "Q8_0", "Q4_0")
 PEERS = ("ggml", "PyTorch")
-ROUNDS = 9
+ROUNDS = 15
 
 
 def _layers(array: NDArray[Any], count: int) -> NDArray[Any]:
@@ -117,7 +117,7 @@ def measure_rows(
             4e-9 * queries * keys * HEADS * SIZE / seconds,
             1e-9 * cache.layer_bytes / seconds,
         )
-        speed, share = f"{gops:.0f} GOP/s", f"{gops / (threads * peak_gops):.0%} of FMA"
+        speed, share = f"{gops:.0f} GOP/s", f"{gops / peak_gops:.0%} of FMA"
         if queries == 1:
             speed, share = f"{gbs:.1f} GB/s", f"{gbs / read_gbs:.0%} of memory"
         errors = [
@@ -132,10 +132,11 @@ def measure_rows(
 
 
 def main() -> None:
-    peak = json.loads(run.limits(ROUNDS))["layers"][0]["limits"][0]["float_gops"] or math.nan
     rows = []
     for queries in (PROMPT, 1):
         for threads in (1, 2)[: len(os.sched_getaffinity(0))]:
+            limits = json.loads(run.limits(ROUNDS, threads))["layers"][0]["limits"][0]
+            peak = limits["float_gops"] or math.nan
             for row in measure_rows(queries, KEYS, threads, ROUNDS, measure.RING_BYTES, peak):
                 print(*row, sep=" | ", flush=True)
                 rows.append(row)

@@ -82,7 +82,7 @@ def section(name: str, races: Sequence[plan.Race], rounds: int, ring_bytes: int)
         return process.submit(_measure, name, races, rounds, ring_bytes).result()
 
 
-def limits(rounds: int) -> bytes:
+def limits(rounds: int, threads: int = 1) -> bytes:
     """The command's own benchmark, for the arithmetic limits and the cost of a call from C."""
-    options = f"bench --json --format Q4_0 --m 1,32 --threads 1 --rounds {rounds}".split()
-    return subprocess.check_output([report.ROOT / "build/lowgemm", *options])
+    options = f"bench --json --format Q4_0 --m 1,32 --threads {threads} --rounds {rounds}"
+    return subprocess.check_output([report.ROOT / "build/lowgemm", *options.split()])

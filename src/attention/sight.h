@@ -24,12 +24,23 @@ static inline uint64_t causal_keys(const Problem *p, size_t query, size_t first_
                                                : 0;
 }
 
+INLINE uint32_t hidden_bits(lowgemm_type type) {
+    return type == LOWGEMM_F32 ? 0xff800000 : type == LOWGEMM_F16 ? 0xfc00 : 0xff80;
+}
+
+/* Whether the mask hides every key of a piece, which must exist. A window's other pieces then cost
+ * one comparison each: of their cells with those one further on. */
+static inline bool hides_piece(const Problem *p, const uint8_t *mask_row, size_t first_key) {
+    const size_t size = size_of_type(p->given.mask.type);
+    const uint8_t *cells = mask_row + first_key * size;
+    return load_raw(cells, 0, size) == hidden_bits(p->given.mask.type) &&
+           !memcmp(cells, cells + size, (smaller(PIECE, p->keys - first_key) - 1) * size);
+}
+
 /* Most blocks of a mask are all 0 or all -infinity, which whole words tell. */
 INLINE Sight read_mask(lowgemm_type type, const uint8_t *cells, size_t count, uint64_t visible) {
     const size_t size = size_of_type(type);
-    const uint32_t hidden = type == LOWGEMM_F32   ? 0xff800000
-                            : type == LOWGEMM_F16 ? 0xfc00
-                                                  : 0xff80;
+    const uint32_t hidden = hidden_bits(type);
     if (count == KEY_BLOCK) {
         const uint64_t all_hidden = hidden * (size == 2 ? 0x0001000100010001U : 0x100000001U);
         uint64_t any = 0, all = UINT64_MAX, word;

@@ -97,12 +97,33 @@ static Partial *total_in_slot(const Walk *walk, size_t slot) {
     return (Partial *)(walk->w.totals + slot * partial_bytes(walk->p));
 }
 
+static const uint8_t *mask_row_of(const Problem *p, Row row) {
+    return p->has_mask ? row_of(&p->given.mask, row.batch, row.head, row.query) : NULL;
+}
+
+/* How far back a slot lies that sees the same keys, or 0. */
+static size_t twin_of(const Walk *walk, size_t slot) {
+    const Row *rows = walk->w.rows;
+    if (walk->p->has_mask && walk->p->given.mask.shape[HEADS] > 1) return 0;
+    if (slot >= walk->bundle.rows) return walk->bundle.rows;
+    return slot && rows[slot - 1].query == rows[slot].query;
+}
+
+static bool is_plainly_hidden(const Walk *walk, size_t first_key) {
+    const Problem *p = walk->p;
+    for (size_t slot = 0; slot < walk->slots && first_key < p->keys; slot++) {
+        const Row row = walk->w.rows[slot];
+        if (twin_of(walk, slot) || !causal_keys(p, row.query, first_key)) continue;
+        if (!p->has_mask || !hides_piece(p, mask_row_of(p, row), first_key)) return false;
+    }
+    return true;
+}
+
 /* Fills in the sights of a piece, and the keys of each block that any row sees. It goes along each
  * row of the mask, and reads it once for all the heads that share it. */
 static bool look_at_piece(const Walk *walk, size_t first_key, uint64_t seen[PIECE_BLOCKS]) {
     const Problem *p = walk->p;
-    const size_t slots = walk->slots, rows = walk->bundle.rows;
-    const bool heads_share = !p->has_mask || p->given.mask.shape[HEADS] == 1;
+    const size_t slots = walk->slots;
     uint64_t present[PIECE_BLOCKS], any = 0;
     for (size_t b = 0; b < PIECE_BLOCKS; b++) {
         present[b] = present_keys(p, walk->bundle.heads.batch, first_key + b * KEY_BLOCK);
@@ -111,14 +132,13 @@ static bool look_at_piece(const Walk *walk, size_t first_key, uint64_t seen[PIEC
     for (size_t slot = 0; slot < slots; slot++) {
         const Row row = walk->w.rows[slot];
         Sight *sights = walk->w.sights + slot;
-        const size_t back = slot >= rows ? rows : slot && walk->w.rows[slot - 1].query == row.query;
-        if (heads_share && back) {
+        const size_t back = twin_of(walk, slot);
+        if (back) {
             for (size_t b = 0; b < PIECE_BLOCKS; b++)
                 sights[b * slots] = (sights - back)[b * slots];
             continue;
         }
-        const uint8_t *mask_row =
-            p->has_mask ? row_of(&p->given.mask, row.batch, row.head, row.query) : NULL;
+        const uint8_t *mask_row = mask_row_of(p, row);
         for (size_t b = 0; b < PIECE_BLOCKS; b++) {
             sights[b * slots] =
                 sight_of(p, row.query, mask_row, first_key + b * KEY_BLOCK, present[b]);
@@ -158,7 +178,7 @@ static bool attend_piece(const Walk *walk, size_t first_key) {
     const Problem *p = walk->p;
     const Workspace *w = &walk->w;
     uint64_t seen[PIECE_BLOCKS];
-    if (!look_at_piece(walk, first_key, seen)) return false;
+    if (is_plainly_hidden(walk, first_key) || !look_at_piece(walk, first_key, seen)) return false;
     for (size_t slot = 0; slot < walk->slots; slot++) w->running.tops[slot] = -FLT_MAX;
     memset(w->running.masses, 0, walk->slots * MASS_LANES * sizeof(float));
     memset(w->running.sums, 0, walk->slots * sums_per_row(p) * sizeof(float));
