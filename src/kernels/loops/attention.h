@@ -29,6 +29,12 @@ static void find_runs(const KeyBlock *block, Runs *runs) {
     }
 }
 
+/* Reading the cache is over too soon to prefetch in without stalling, so many rows leave that to
+ * their tiles. */
+INLINE Prefetch *while_reading(const Runs *runs, Prefetch *ahead, Prefetch *nothing) {
+    return runs->rows <= 4 * TALL_ROWS ? ahead : nothing;
+}
+
 static void multiply_runs(const PanelProduct *product, const Runs *runs) {
     for (size_t i = 0; i < runs->count; i++)
         multiply_panel(product, runs->list[i].first, runs->list[i].rows);
@@ -36,15 +42,16 @@ static void multiply_runs(const PanelProduct *product, const Runs *runs) {
 
 static void score_keys(const KeyBlock *block, const Runs *runs) {
     const size_t size = block->k.size;
-    Prefetch ahead = {.rest = block->ahead[KEYS]};
+    Prefetch ahead = {.rest = block->ahead[KEYS]}, nothing = {0};
+    Prefetch *early = while_reading(runs, &ahead, &nothing);
     PanelProduct product = {
         .a = block->q, .a_stride = size, .steps = size, .c_stride = BLOCK_VECTORS, .ahead = &ahead};
     for (size_t key = 0; key < block->keys; key += CELL_PANEL) {
         product.c = (vfloat *)(block->scores + key);
         product.columns = smaller(CELL_PANEL, block->keys - key);
-        product.panel = turn_keys(&block->k, key, (vint *)block->turned, &ahead);
+        product.panel = turn_keys(&block->k, key, (vint *)block->turned, early);
         if (!has_few_rows_tile(product.panel.source, runs->rows))
-            product.panel = widen(&product.panel, CELL_PANEL, size, (vfloat *)block->slab, &ahead);
+            product.panel = widen(&product.panel, CELL_PANEL, size, (vfloat *)block->slab, early);
         multiply_runs(&product, runs);
     }
     catch_up(&ahead);
@@ -76,7 +83,8 @@ static void add_values(const KeyBlock *block, const Runs *runs) {
     const size_t size = block->v.size, steps = round_up(block->keys, STEPS);
     const bool some_hidden = ~runs->seen_by_all & first_keys(steps);
     vfloat *slab = (vfloat *)block->slab;
-    Prefetch ahead = {.rest = block->ahead[VALUES]};
+    Prefetch ahead = {.rest = block->ahead[VALUES]}, nothing = {0};
+    Prefetch *early = while_reading(runs, &ahead, &nothing);
     PanelProduct product = {.a = block->scores,
                             .a_stride = KEY_BLOCK,
                             .steps = steps,
@@ -88,7 +96,7 @@ static void add_values(const KeyBlock *block, const Runs *runs) {
         product.columns = smaller(CELL_PANEL, size - first);
         product.panel = (Panel){source, block->v.base, block->v.offsets, first};
         if (some_hidden || product.columns < CELL_PANEL || !has_few_rows_tile(source, runs->rows))
-            product.panel = widen(&product.panel, product.columns, steps, slab, &ahead);
+            product.panel = widen(&product.panel, product.columns, steps, slab, early);
         if (!some_hidden || is_finite(slab, steps))
             multiply_runs(&product, runs);
         else

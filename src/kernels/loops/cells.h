@@ -37,8 +37,7 @@ typedef struct {
     size_t first;          /* the values' first element */
 } Panel;
 
-/* Prefetches what is wanted next, a few lines at a time, all through the work on what is in hand.
- */
+/* Prefetches what is wanted next, a few lines at a time, all through the work in hand. */
 typedef struct {
     uintptr_t at, end;
     Stretches rest;
@@ -65,12 +64,12 @@ INLINE void catch_up(Prefetch *ahead) {
     while (is_behind(ahead)) fetch_lines(ahead, 1);
 }
 
-/* For a pass over so many elements. Keys take two passes, which is why each gets half. */
+/* Fetches as many bytes as so many elements have. Keys take two passes, so each fetches half. */
 INLINE void keep_ahead(Prefetch *ahead, Source source, int elements) {
-    const int eighths = source == KEY_HALVES || source == Q8_0_VALUES  ? 8
-                        : source == KEY_BYTES || source == Q4_0_VALUES ? 4
-                                                                       : 16;
-    fetch_lines(ahead, (elements * eighths / 8 + LINE - 1) / LINE);
+    const int bits = source == KEY_HALVES || source == Q8_0_VALUES  ? 8
+                     : source == KEY_BYTES || source == Q4_0_VALUES ? 4
+                                                                    : 16;
+    fetch_lines(ahead, (elements * bits / 8 + LINE - 1) / LINE);
 }
 
 /* ---- Floats from a panel ---- */
@@ -90,8 +89,7 @@ INLINE Source source_of_values(lowgemm_type type) {
                                   : F32_VALUES;
 }
 
-/* Where a tile of so many vectors starts in a panel. Finding that once keeps it out of the loops.
- */
+/* Where a tile is in a panel. Finding its start once keeps that out of the loops. */
 typedef struct {
     const uint8_t *at, *scale;
     const size_t *offsets;
