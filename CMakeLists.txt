@@ -4,7 +4,7 @@ string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version}")
 project(lowgemm VERSION ${version} LANGUAGES C
         DESCRIPTION "Float activations times 2- to 8-bit block-quantized weights, on CPUs")
 
-option(LOWGEMM_OPENMP "Run lowgemm_matmul on OpenMP threads" ON)
+option(LOWGEMM_OPENMP "Run lowgemm_matmul and lowgemm_attend on OpenMP threads" ON)
 option(LOWGEMM_CLI "Build the lowgemm command" ${PROJECT_IS_TOP_LEVEL})
 option(LOWGEMM_INSTALL "Install the libraries, the header and the package files" ${PROJECT_IS_TOP_LEVEL})
 option(LOWGEMM_TESTS "Build the C tests" OFF)
@@ -66,7 +66,7 @@ if(LOWGEMM_OPENMP)
     target_link_libraries(lowgemm_portable PRIVATE OpenMP::OpenMP_C)
     list(APPEND lowgemm_links ${OpenMP_C_LIBRARIES})
   else()
-    message(NOTICE "lowgemm: this compiler has no OpenMP, so lowgemm_matmul will use one thread")
+    message(NOTICE "lowgemm: this compiler has no OpenMP, so each call will use one thread")
   endif()
 endif()
 
