@@ -160,7 +160,7 @@ lowgemm_status lowgemm_make_problem(const lowgemm_attention *attention, Problem 
     TRY(check_mask(problem));
     TRY(check_factors(&problem->given));
     TRY(lowgemm_current_tier(&tier));
-    problem->attend = tier->kernels->attend;
+    problem->kernel = tier->kernels->attention;
     return LOWGEMM_OK;
 }
 

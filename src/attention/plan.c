@@ -25,7 +25,7 @@ static size_t run_for(size_t count, size_t runs) {
 }
 
 static size_t rows_per_task(const Problem *p, size_t other_runs, size_t threads, size_t wanted) {
-    size_t most = MOST_BLOCK_ROWS;
+    size_t most = p->kernel->most_rows;
     while (most > ROW_UNIT &&
            other_runs * divide_up(p->rows, most) < (most > GOOD_ROWS ? wanted : threads))
         most -= ROW_UNIT;
@@ -50,7 +50,7 @@ Plan lowgemm_plan_tasks(const Problem *p, size_t threads) {
 
     const size_t so_far = p->batches * plan.piece_runs * plan.row_runs;
     plan.task_heads = smaller(run_for(p->kv_heads, divide_up(wanted, so_far)),
-                              plan.row_runs > 1 ? 1 : MOST_BLOCK_ROWS / plan.task_rows);
+                              plan.row_runs > 1 ? 1 : p->kernel->most_rows / plan.task_rows);
     plan.head_runs = divide_up(p->kv_heads, plan.task_heads);
 
     plan.bundles = p->batches * plan.head_runs * plan.row_runs;

@@ -21,7 +21,7 @@ typedef struct {
     bool has_mask;
     size_t batches, kv_heads, group, queries, keys, d, dv;
     size_t rows; /* of one kv head */
-    Attend *attend;
+    const Attention *kernel;
 } Problem;
 
 /* A bundle is the tasks that differ only in their pieces. */

@@ -44,7 +44,7 @@ static void *take(uint8_t *memory, size_t *used, size_t bytes) {
 
 /* Returns the bytes that it takes, also without `memory`. */
 static size_t lay_out(const Problem *p, uint8_t *memory, Workspace *w) {
-    const size_t slots = smaller(p->kv_heads * p->rows, MOST_BLOCK_ROWS);
+    const size_t slots = smaller(p->kv_heads * p->rows, p->kernel->most_rows);
     const size_t floats = slots * sizeof(float), block_floats = KEY_BLOCK * sizeof(float);
     size_t used = 0;
     w->rows = take(memory, &used, slots * sizeof(Row));
@@ -168,7 +168,7 @@ static void attend_heads(const Walk *walk, KeyBlock *block, const Offsets *now,
         block->slopes = w->slopes + slot;
         block->running = (Running){w->running.tops + slot, w->running.masses + slot * MASS_LANES,
                                    w->running.sums + slot * sums_per_row(p)};
-        p->attend(block);
+        p->kernel->attend(block);
         block->sights += block->rows;
     }
 }

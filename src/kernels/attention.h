@@ -16,7 +16,10 @@
 
 #include "kernels/layout.h"
 
-enum { KEY_BLOCK = 64, MASS_LANES = 16, MOST_BLOCK_ROWS = 192 };
+enum { KEY_BLOCK = 64, MASS_LANES = 16 };
+
+/* Rows whose queries, scores and sums take half of an L2 cache of 512 KB, with heads of 128. */
+enum { BLOCK_ROWS = 192, MOST_BLOCK_ROWS = 2 * BLOCK_ROWS };
 
 /* The kernels read a head in steps of HEAD_STEP elements, and write sums in steps of SUM_STEP. */
 enum { HEAD_STEP = 16, SUM_STEP = 32 };
@@ -92,10 +95,15 @@ typedef struct {
     float *turned, *slab;  /* each KEY_BLOCK times the larger of k.size and KEY_BLOCK */
 } KeyBlock;
 
-/* Tiers that differ only in their integer instructions share one. */
-typedef void Attend(const KeyBlock *block);
-Attend lowgemm_attend_unfused, lowgemm_attend_fused; /* the scalar reference */
-Attend lowgemm_attend_sse2, lowgemm_attend_avx2, lowgemm_attend_avx512, lowgemm_attend_neon;
+typedef struct {
+    void (*attend)(const KeyBlock *block);
+    size_t most_rows; /* in a block. More of them share the cost of reading the cache. */
+} Attention;
+
+/* The scalar reference, and one for all tiers that differ only in their integer instructions. */
+extern const Attention lowgemm_attention_unfused, lowgemm_attention_fused;
+extern const Attention lowgemm_attention_sse2, lowgemm_attention_avx2, lowgemm_attention_avx512,
+    lowgemm_attention_neon;
 
 /* The bits of the first so many keys. */
 INLINE uint64_t first_keys(size_t count) {

@@ -91,7 +91,7 @@ typedef struct {
     void (*write_codes)(const Span columns[STRIP], int bits, size_t chunks, uint8_t *lines);
     void (*prepare)(const RowJob *job);
     void (*finish)(const Epilogue *epilogue);
-    Attend *attend;
+    const Attention *attention;
     const Kernel *list; /* in order of preference, up to one without a name */
 } Kernels;
 

@@ -11,5 +11,5 @@ static const Kernel LIST[] = {
     {0},
 };
 
-const Kernels lowgemm_kernels_avx512vnni = {FUSED,  write_codes,           prepare,
-                                            finish, lowgemm_attend_avx512, LIST};
+const Kernels lowgemm_kernels_avx512vnni = {
+    FUSED, write_codes, prepare, finish, &lowgemm_attention_avx512, LIST};

@@ -11,5 +11,5 @@ static const Kernel LIST[] = {
     {0},
 };
 
-const Kernels lowgemm_kernels_dotprod = {FUSED,  write_codes,         prepare,
-                                         finish, lowgemm_attend_neon, LIST};
+const Kernels lowgemm_kernels_dotprod = {
+    FUSED, write_codes, prepare, finish, &lowgemm_attention_neon, LIST};

@@ -125,7 +125,7 @@ static void multiply_panel(const PanelProduct *product, size_t row, size_t rows)
         const size_t height = rows <= TALL_ROWS ? rows : smaller((rows + 1) / 2, TALL_ROWS);
         for (size_t vector = 0; vector * LANES < columns;) {
             if (fetches) {
-                UNROLLED(i, LANES / 2) fetch_lines(product->ahead, 2);
+                UNROLLED(i, 4) fetch_lines(product->ahead, 2);
                 fetches = is_behind(product->ahead);
             }
             vector += tiles[height - 1](product, row, vector);

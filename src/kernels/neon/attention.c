@@ -1,6 +1,4 @@
 /* Attention on neon, which also serves dotprod and i8mm. */
 #include "kernels/loops/attention.h"
 
-void lowgemm_attend_neon(const KeyBlock *block) {
-    attend(block);
-}
+const Attention lowgemm_attention_neon = {attend, BLOCK_ROWS};

@@ -63,10 +63,13 @@ static void attend_row(bool fused, const KeyBlock *block, size_t row) {
     }
 }
 
-void lowgemm_attend_unfused(const KeyBlock *block) {
+static void attend_unfused(const KeyBlock *block) {
     for (size_t row = 0; row < block->rows; row++) attend_row(false, block, row);
 }
 
-void lowgemm_attend_fused(const KeyBlock *block) {
+static void attend_fused(const KeyBlock *block) {
     for (size_t row = 0; row < block->rows; row++) attend_row(true, block, row);
 }
+
+const Attention lowgemm_attention_unfused = {attend_unfused, BLOCK_ROWS};
+const Attention lowgemm_attention_fused = {attend_fused, BLOCK_ROWS};

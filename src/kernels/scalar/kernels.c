@@ -280,6 +280,6 @@ static const Kernel FUSED[] = {SCALAR_KERNEL("int8", LOWGEMM_COMPUTE_INT8, fused
                                {0}};
 
 const Kernels lowgemm_kernels_scalar = {
-    false, write_codes, prepare, finish, lowgemm_attend_unfused, UNFUSED};
-const Kernels lowgemm_kernels_scalar_fused = {true,   write_codes,          prepare,
-                                              finish, lowgemm_attend_fused, FUSED};
+    false, write_codes, prepare, finish, &lowgemm_attention_unfused, UNFUSED};
+const Kernels lowgemm_kernels_scalar_fused = {
+    true, write_codes, prepare, finish, &lowgemm_attention_fused, FUSED};

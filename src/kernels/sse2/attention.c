@@ -1,6 +1,4 @@
 /* Attention on sse2, which also serves sse41. */
 #include "kernels/loops/attention.h"
 
-void lowgemm_attend_sse2(const KeyBlock *block) {
-    attend(block);
-}
+const Attention lowgemm_attention_sse2 = {attend, BLOCK_ROWS};

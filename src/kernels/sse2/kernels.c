@@ -13,5 +13,5 @@ static const Kernel LIST[] = {
     {0},
 };
 
-const Kernels lowgemm_kernels_sse2 = {FUSED,  write_codes,         prepare,
-                                      finish, lowgemm_attend_sse2, LIST};
+const Kernels lowgemm_kernels_sse2 = {FUSED, write_codes, prepare, finish, &lowgemm_attention_sse2,
+                                      LIST};

@@ -15,5 +15,5 @@ static const Kernel LIST[] = {
     {0},
 };
 
-const Kernels lowgemm_kernels_sse41 = {FUSED,  write_codes,         prepare,
-                                       finish, lowgemm_attend_sse2, LIST};
+const Kernels lowgemm_kernels_sse41 = {FUSED, write_codes, prepare, finish, &lowgemm_attention_sse2,
+                                       LIST};
