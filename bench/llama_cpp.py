@@ -25,8 +25,8 @@ LLAMA_1B = Shape(layers=16, width=2048, hidden=8192, heads=32, kv_heads=8, vocab
 FILE_TYPES = ["Q4_0", "Q4_K_M", "Q8_0"]
 # SmolLM2's Q4_K_M holds few K-quants, since its width is no multiple of 256. GPT-2's is.
 REAL_MODELS = ["smollm2-Q4_0", "smollm2-Q4_K_M", "smollm2-Q8_0", "gpt2-Q4_K_M"]
+ATTENTION_ONLY = "gpt2-F16"  # it has no weight that the plug-in takes
 THREADS = 2
-CHUNKS = 6
 ATTEMPTS = 5
 
 Figures = dict[str, float]
@@ -59,7 +59,8 @@ def run(tool: str, model: Path, options: str, plugin: bool, watch_memory: bool =
         stdout.seek(0)
         stderr.seek(0)
         result = Run(stdout.read(), stderr.read(), seconds, 1024 * peak)
-    signs = ["kernels took", *["kernels run attention"] * ("-fa on" in options)]
+    signs = ["kernels took"] * (model.stem != ATTENTION_ONLY)
+    signs += ["kernels run attention"] * ("-fa on" in options)
     if process.returncode != 0 or any((sign in result.stderr) != plugin for sign in signs):
         sys.exit(f"{result.stderr[-2000:]}\n{tool} failed, or the plug-in did not take its work")
     return result
@@ -111,7 +112,7 @@ def loading(model: Path, plugin: bool) -> Figures:
 
 
 def perplexity(model: Path, text: Path, cache: str, plugin: bool) -> float:
-    options = f"-f {shlex.quote(str(text))} -c 512 -b 512 --chunks {CHUNKS} --no-warmup"
+    options = f"-f {shlex.quote(str(text))} -c 512 -b 512 --no-warmup"
     options += f" -fa on -ctk {cache} -ctv {cache}"
     result = run("llama-perplexity", model, options, plugin)
     return float(re.findall(r"Final estimate: PPL = ([\d.]+)", result.stdout + result.stderr)[0])
@@ -190,7 +191,7 @@ def loading_table(models: dict[str, Path], rounds: int) -> str:
 
 def perplexity_table(folder: Path, text: Path) -> str:
     rows = []
-    for name, cache in itertools.product(REAL_MODELS, ("f16", "q8_0")):
+    for name, cache in itertools.product([*REAL_MODELS, ATTENTION_ONLY], ("f16", "q8_0")):
         model = folder / f"{name}.gguf"
         host, ours = (perplexity(model, text, cache, plugin) for plugin in (False, True))
         rows.append([name, cache, f"{host:.3f}", f"{ours:.3f}", f"{ours / host - 1:+.2%}"])
