@@ -148,7 +148,7 @@ class Attention final : public ggml::cpu::tensor_traits {
 } // namespace
 
 ggml::cpu::tensor_traits *attention_for(const ggml_tensor *op) {
-    if (op->op != GGML_OP_FLASH_ATTN_EXT || ggml_is_empty(op)) return nullptr;
+    if (op->op != GGML_OP_FLASH_ATTN_EXT) return nullptr;
     static auto *const attention = new Attention;
     const char *reason = reason_to_decline(op);
     if (!reason) return attention;

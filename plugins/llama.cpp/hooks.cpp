@@ -9,9 +9,10 @@ ggml::cpu::extra_buffer_type::~extra_buffer_type() = default;
 
 namespace {
 
-bool only_renames(const ggml_tensor *op) {
-    return op->op == GGML_OP_NONE || op->op == GGML_OP_VIEW || op->op == GGML_OP_RESHAPE ||
-           op->op == GGML_OP_PERMUTE || op->op == GGML_OP_TRANSPOSE;
+// The host plans empty operations too, such as the head's in a batch that wants no logits.
+bool reads_nothing(const ggml_tensor *op) {
+    return ggml_is_empty(op) || op->op == GGML_OP_NONE || op->op == GGML_OP_VIEW ||
+           op->op == GGML_OP_RESHAPE || op->op == GGML_OP_PERMUTE || op->op == GGML_OP_TRANSPOSE;
 }
 
 // The loader asks with a weight that has no data yet, to choose its buffer. A model that is only
@@ -24,7 +25,7 @@ bool is_on_trial(const ggml_tensor *tensor) {
 // Null unless we run the operation.
 const Matrices *matrices_for(const ggml_tensor *op) {
     Weight *weight = Weight::of(op->src[0]);
-    if (!weight || ggml_is_empty(op)) return nullptr;
+    if (!weight) return nullptr;
     if (is_product_we_run(op)) return weight->matrices_of(*op->src[0]);
     return is_lookup_we_run(op) ? weight->matrices() : nullptr;
 }
@@ -42,7 +43,7 @@ class Hooks final : public ggml::cpu::extra_buffer_type, public ggml::cpu::tenso
     }
 
     tensor_traits *get_tensor_traits(const ggml_tensor *op) override {
-        if (only_renames(op)) return nullptr;
+        if (reads_nothing(op)) return nullptr;
         for (const ggml_tensor *source : op->src)
             if (Weight::of(source)) return this;
         return Weight::of(op) ? this : attention_for(op);

@@ -251,6 +251,12 @@ def test_a_real_model_answers(file_type):
     assert "Paris" in llama_cpp.run("llama-completion", model, options, plugin=True).stdout
 
 
+def test_a_prompt_of_several_batches_needs_no_second_copy(make_model):
+    """Only its last batch wants logits, so in the others the head multiplies no rows."""
+    result = llama_cpp.run("llama-bench", make_model("tied"), "-p 32 -ub 8 -n 0 -r 1", plugin=True)
+    assert "unpacked copy" not in result.stderr
+
+
 def test_memory_stays_near_the_file_size(tmp_path):
     model = tmp_path / "model.gguf"
     random_model(model, replace(llama_cpp.LLAMA_1B, layers=6, vocabulary=32000), "Q4_K_M")

@@ -48,6 +48,20 @@ def test_every_type_is_looked_up_and_read_back_with_no_second_copy(graph, type_n
     assert "copy" not in capfd.readouterr().err
 
 
+def test_operations_on_no_rows_need_no_second_copy(graph, capfd):
+    dense = graph.weights("Q4_0", (N, K), blocks("Q4_0"))
+    experts = graph.weights("Q4_0", (2, N, K), blocks("Q4_0", 2))
+    ggml.log_set(None, None)
+    graph.run(
+        graph.op("mul_mat", dense, graph.tensor("float32", (0, K))),
+        graph.op("get_rows", dense, graph.tensor("int32", (0,))),
+        graph.op(
+            "mul_mat_id", experts, graph.tensor("float32", (0, 1, K)), graph.tensor("int32", (0, 1))
+        ),
+    )
+    assert "copy" not in capfd.readouterr().err
+
+
 def views_of(weights, data):
     """Each is a ggml view of [N, K], with its blocks as [matrices, rows, bytes], and its K."""
     row, half = data[0].nbytes, data[0].nbytes // 2
