@@ -97,13 +97,13 @@ def defined_symbols(build, path, *options):
 
 
 @pytest.mark.parametrize("build", BUILDS)
-def test_a_tier_shares_only_its_table_and_its_attention(build):
+def test_a_tier_shares_only_its_tables(build):
     """So the linker cannot hand one tier's copy of an inline function to another."""
     for path, tier in objects_of(build).items():
         if tier != "scalar":
             [(kind, name)] = defined_symbols(build, path)
-            kinds, shared = ("T", "attend") if path.name == "attention.c.o" else ("DR", "kernels")
-            assert (kind in kinds, name) == (True, f"lowgemm_{shared}_{tier}")
+            table = path.name.removesuffix(".c.o")
+            assert (kind in "DR", name) == (True, f"lowgemm_{table}_{tier}")
 
 
 @pytest.mark.parametrize("build", BUILDS)
