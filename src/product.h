@@ -13,7 +13,7 @@ typedef struct {
 
 /* A task's totals stay on the stack until the epilogue has taken them. With a slab and the frames
  * around them, they fit in 64 KiB. */
-enum { TASK_TOTALS = 11 * ROW_STEP * 64 };
+enum { TASK_TOTALS = 9 * ROW_STEP * 64 };
 
 /* ---- arguments.c ---- */
 

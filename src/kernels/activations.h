@@ -24,8 +24,14 @@ typedef struct {
         struct {                     /* a block of 256 also serves the classes with sub-blocks */
             float first_numbers[4];
             int16_t sums_of_32[SPAN / 32], sums_of_16[SPAN / 16];
-            uint32_t
-                run_starts[SPAN / 16]; /* from arrange(); there is room beside blocks of 32 too */
+            /* From arrange(). There is room for these beside blocks of 32 too. */
+            union {
+                uint32_t run_starts[SPAN / 16];
+                struct {
+                    uint32_t reach_of_16; /* the largest sum of a sub-block's magnitudes */
+                    uint32_t reach_of_32; /* the same, over its codes of one sign */
+                };
+            };
         };
     };
 } Int8Span;

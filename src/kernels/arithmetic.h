@@ -36,6 +36,7 @@ typedef struct {
     int sub_block; /* or 0 */
     int run;       /* the k that are summed apart, then widened and sub-scaled; or 0 */
     Correction correction;
+    bool short_runs; /* a microkernel has found that this tile's runs fit in int16 */
 } Kind;
 
 /* The k that one pass of a loop covers. */
@@ -65,7 +66,7 @@ _Static_assert(RUN_FITS(2) && RUN_FITS(3) && RUN_FITS(4) && RUN_FITS(5) && RUN_F
 
 /* The kind for a class's values as they are stored, with nothing folded into them. */
 INLINE Kind stored_kind(const Class *c, Form form) {
-    Kind kind = {form, c->block, c->sub_block, c->sub_block, LESS_ZERO_POINT};
+    Kind kind = {form, c->block, c->sub_block, c->sub_block, LESS_ZERO_POINT, false};
     if (c->scaling == MINIMUM) kind.correction = PLUS_MINIMUM;
     if (c->scaling == SUB_ZERO_POINT) kind.correction = LESS_SUB_ZERO_POINT;
     if (c->scaling == SUB_MINIMUM) kind.correction = LESS_SUB_MINIMUM;

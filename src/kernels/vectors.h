@@ -53,6 +53,9 @@ typedef vfloat FloatTile[MAX_TILE_ROWS][MAX_TILE_VECTORS];
  */
 #define KEEP_POINTER(p) __asm__("" : "+r"(p))
 
+/* Or compilers keep what was just stored in registers that the next loop needs. */
+#define FORGET_MEMORY() __asm__ volatile("" ::: "memory")
+
 INLINE vint load_int(const void *from) {
     vint v;
     memcpy(&v, from, sizeof v);

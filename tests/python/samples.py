@@ -1,7 +1,8 @@
 """Made-up weights in every format, with values that lowgemm had no part in computing.
 
 A style is "random"; "extreme" (whole blocks of the same outermost code, under zero, subnormal,
-negative and huge scales); or "any" (arbitrary bits, so infinite and NaN scales too).
+negative and huge scales); "patchy" (the same, in runs of 16 bytes, under ordinary scales); or "any"
+(arbitrary bits, so infinite and NaN scales too).
 """
 
 import itertools
@@ -44,6 +45,9 @@ class Sample:
 
 
 def code_bytes(rng, shape, style):
+    if style == "patchy":
+        patches = rng.choice(np.uint8([0x00, 0xFF, 0x81]), (*shape[:-1], -(-shape[-1] // 16)))
+        return np.repeat(patches, 16, axis=-1)[..., : shape[-1]].copy()
     if style != "extreme":
         return rng.integers(0, 256, shape, np.uint8)
     fill = rng.choice(np.uint8([0x00, 0xFF, 0x80, 0x7F, 0x88, 0x77]), (*shape[:-1], 1))

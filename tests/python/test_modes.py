@@ -7,7 +7,7 @@ import pytest
 
 import lowgemm
 from bounds import assert_within, error_bound, exact_product, rounded_to_int8, rounding_bound
-from samples import DTYPES, EVERY_KIND, MODES, NBits, modes_of, same_bits
+from samples import DTYPES, EVERY_KIND, GGML, MODES, NBits, modes_of, same_bits
 from verify import relative_error
 
 N, K = 136, 768
@@ -58,6 +58,22 @@ def test_int8_is_exactly_its_definition(form, style, rng):
     rounded = rounded_to_int8(x, sample.block_of)
     y = lowgemm.matmul(x, sample.weights)
     assert_within(y, exact_product(rounded, sample), rounding_bound(rounded, sample))
+
+
+@pytest.mark.parametrize("form", [form for form in GGML if form.k_step == 256], ids=str)
+@pytest.mark.parametrize("sub_block", [16, 32])
+def test_sums_of_a_sub_block_are_exact_on_both_sides_of_int16(form, sub_block, rng):
+    """Microkernels take a shortcut where the activations' sums prove that a run fits in int16."""
+    sample = form.make(rng, 144, 256, "patchy")
+    sums = np.arange(1, 127 * sub_block).repeat(3)  # a tile of each
+    ramp = (sums[:, None] + np.arange(sub_block)) // sub_block
+    x = np.zeros((len(sums), 256), np.float32)
+    x[:, 0] = 127  # so that the scale is 1
+    for first, signs in [(32, 1), (224, -1), (128, np.sign(sample.values[0, 128:][:sub_block]))]:
+        rows = x.copy()
+        rows[:, first : first + sub_block] = ramp * signs
+        y = lowgemm.matmul(rows, sample.weights)
+        assert_within(y, exact_product(rows, sample), rounding_bound(rows, sample))
 
 
 @pytest.mark.parametrize(

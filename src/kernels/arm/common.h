@@ -14,11 +14,6 @@ INLINE vfloat add_product(vfloat total, vfloat a, vfloat b) {
     return multiply_add(a, b, total);
 }
 
-INLINE vfloat add_row_product(vfloat total, int row, const float *x, vfloat weight) {
-    (void)row;
-    return add_product(total, splat(*x), weight);
-}
-
 typedef float Factor;
 
 INLINE Factor load_factor(const float *from) {

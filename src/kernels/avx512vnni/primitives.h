@@ -11,7 +11,8 @@ INLINE vint add_byte_dots(vint sums, vint unsigned_bytes, vint signed_bytes) {
 }
 
 INLINE vint add_word_dots(vint sums, vint a, vint b) {
-    return (vint)_mm512_dpwssd_epi32((Ints)sums, (Ints)a, (Ints)b);
+    __asm__ volatile("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+    return sums;
 }
 
 #endif

@@ -13,7 +13,8 @@ INLINE vint add_byte_dots(vint sums, vint unsigned_bytes, vint signed_bytes) {
 }
 
 INLINE vint add_word_dots(vint sums, vint a, vint b) {
-    return (vint)_mm256_dpwssd_avx_epi32((Ints)sums, (Ints)a, (Ints)b);
+    __asm__ volatile("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sums) : "x"(a), "x"(b));
+    return sums;
 }
 
 #endif

@@ -5,9 +5,13 @@
 
 #include "kernels/loops/passes.h"
 
-/* With sub-blocks, each of them counts as a block. */
 typedef struct {
-    vint values[SPAN / 4][FP32_VECTORS];
+    size_t first, end;
+} Range;
+
+/* A span's numbers, and FP32_DEPTH k of its values. Each sub-block counts as a block. */
+typedef struct {
+    vint values[FP32_DEPTH / 4][FP32_VECTORS];
     vfloat scales[MAX_BLOCKS][FP32_VECTORS], offsets[MAX_BLOCKS][FP32_VECTORS];
 } ByteSlab;
 
@@ -21,31 +25,33 @@ INLINE void spread_over_sub_blocks(const Class *c, const SpanInfo *info, Packed 
     }
 }
 
-INLINE void unpack_bytes(const Class *c, const Pass *pass, ByteSlab *slab) {
+INLINE void unpack_bytes(const Class *c, const Pass *pass, Range k, ByteSlab *slab) {
     const SpanInfo info = span_info(c, pass->layout, pass->span);
-    unpack_scales(c, &info, pass->weights, FP32_VECTORS, (vfloat *)slab->scales);
-    unpack_offsets(c, &info, pass->weights, FP32_VECTORS, (vfloat *)slab->offsets);
-    ROLLED for (int v = 0; v < FP32_VECTORS; v++) {
+    if (k.first == 0) {
+        unpack_scales(c, &info, pass->weights, FP32_VECTORS, (vfloat *)slab->scales);
+        unpack_offsets(c, &info, pass->weights, FP32_VECTORS, (vfloat *)slab->offsets);
+    }
+    ROLLED for (int v = 0; v < pass->vectors; v++) {
         const Packed w = pass->weights[v];
-        spread_over_sub_blocks(c, &info, w, v, slab);
-        for (size_t chunk = 0; chunk < info.shape.k / 32; chunk++) {
+        if (k.first == 0) spread_over_sub_blocks(c, &info, w, v, slab);
+        vint *to = (vint *)slab->values + v;
+        for (size_t chunk = k.first; chunk < k.end; chunk += 32, to += 8 * FP32_VECTORS) {
             vint values[8];
-            const uint8_t *lines = packed_lines(c, &info, w, 32 * chunk);
+            const uint8_t *lines = packed_lines(c, &info, w, chunk);
             UNROLLED(quad, 8) values[quad] = packed_values(c, &info, lines, quad);
-            vint *to = (vint *)(slab->values + 8 * chunk) + v;
             UNROLLED(quad, 8) to[quad * FP32_VECTORS] = values[quad];
         }
     }
 }
 
 #define DEFINE_UNPACK_BYTES(name, ...)                                                             \
-    static void unpack_bytes_##name(const Pass *pass, ByteSlab *slab) {                            \
-        unpack_bytes(&CLASSES[CLASS_##name], pass, slab);                                          \
+    static void unpack_bytes_##name(const Pass *pass, Range k, ByteSlab *slab) {                   \
+        unpack_bytes(&CLASSES[CLASS_##name], pass, k, slab);                                       \
     }
 FOR_EACH_CLASS(DEFINE_UNPACK_BYTES)
 
 #define UNPACK_BYTES_ENTRY(name, ...) unpack_bytes_##name,
-static void (*const UNPACK_BYTES[CLASS_COUNT])(const Pass *,
+static void (*const UNPACK_BYTES[CLASS_COUNT])(const Pass *, Range,
                                                ByteSlab *) = {FOR_EACH_CLASS(UNPACK_BYTES_ENTRY)};
 
 /* Sixteen k of one vector. With a minimum, value * scale is exact, so fusing changes nothing. */
@@ -61,95 +67,108 @@ INLINE vfloat weight_of(bool minimum, vint values, int byte, Affine affine) {
 
 typedef vfloat FloatSlab[FP32_DEPTH][FP32_VECTORS];
 
-/* Dequantizes k in [first, end) into `weights`, or with `one_row` multiplies them at once. */
-INLINE void dequantize(bool minimum, bool one_row, Pass *pass, const ByteSlab *slab, size_t first,
-                       size_t end, FloatSlab weights) {
+/* Dequantizes into `weights`, or with `one_row` multiplies at once. */
+INLINE void dequantize(bool minimum, bool one_row, int vectors, Pass *pass, const ByteSlab *slab,
+                       Range k, FloatSlab weights) {
     const Encoding *encoding = &pass->layout->encoding;
     const uint32_t block_k =
         (uint32_t)(encoding->sub_block ? encoding->sub_block : encoding->block);
-    const float *x = ((const FloatSpan *)pass->prepared)->values;
-    const Shape shape = {1, FP32_VECTORS};
+    const float *x = ((const FloatSpan *)pass->prepared)->values + k.first;
+    const Shape shape = {1, vectors};
+    Lookahead ahead = pass->ahead;
     FloatTile totals;
-    if (one_row) load_totals(shape, pass->vectors, pass->totals, 0, totals);
-    for (size_t group = first; group < end; group += 16) {
+    if (one_row) load_totals(shape, vectors, pass->totals, 0, totals);
+    for (size_t group = 0; group < k.end - k.first; group += 16) {
         Affine affine[FP32_VECTORS];
-        const uint32_t block = (uint32_t)group / block_k;
-        UNROLLED(v, FP32_VECTORS)
-            affine[v] = (Affine){slab->scales[block][v], slab->offsets[block][v]};
-        look_ahead(&pass->ahead, FP32_VECTORS, 5);
+        const uint32_t block = (uint32_t)(k.first + group) / block_k;
+        UNROLLED(v, vectors) affine[v] = (Affine){slab->scales[block][v], slab->offsets[block][v]};
         UNROLLED(quad, 4) {
+            look_ahead(&ahead, vectors, quad ? 1 : 2);
             vint values[FP32_VECTORS];
-            UNROLLED(v, FP32_VECTORS) values[v] = slab->values[group / 4 + (size_t)quad][v];
+            UNROLLED(v, vectors) values[v] = slab->values[group / 4 + (size_t)quad][v];
             UNROLLED(byte, 4)
-                UNROLLED(v, FP32_VECTORS) {
-                    size_t k = group + (size_t)(4 * quad + byte);
-                    vfloat weight = weight_of(minimum, values[v], byte, affine[v]);
+                UNROLLED(v, vectors) {
+                    const size_t at = group + (size_t)(4 * quad + byte);
+                    const vfloat weight = weight_of(minimum, values[v], byte, affine[v]);
                     if (one_row) {
-                        totals[0][v] = add_product(totals[0][v], splat(x[k]), weight);
+                        totals[0][v] = add_product(totals[0][v], splat(x[at]), weight);
                     } else {
-                        weights[k - first][v] = weight;
+                        weights[at][v] = weight;
                     }
                 }
         }
     }
-    if (one_row) store_totals(shape, pass->vectors, pass->totals, 0, totals);
+    pass->ahead = ahead;
+    if (one_row) store_totals(shape, vectors, pass->totals, 0, totals);
 }
 
 /* Runs whole tiles from row `row` on, and returns the first row that is left. */
-INLINE size_t run_fp32_tiles(int rows, Pass *pass, FloatSlab weights, size_t first, size_t end,
-                             size_t row) {
-    const Shape shape = {rows, FP32_VECTORS};
-    const size_t stride = pass->totals_stride;
-    for (; row + (size_t)rows <= pass->rows; row += (size_t)rows) {
+INLINE size_t run_fp32_tiles(Shape shape, Pass *pass, FloatSlab weights, Range k, size_t row) {
+    const size_t stride = pass->totals_stride, rows = (size_t)shape.rows;
+    const size_t advance = rows * pass->share_of_row / (SPAN / 4);
+    /* Only the widest tiles outrun the L3 cache. They fetch the next span as they go. */
+    const int lines = LANES == 16 ? (shape.rows + 3) / 4 : 0;
+    const uint8_t *ahead = pass->next_rows;
+    for (; row + rows <= pass->rows; row += rows) {
         const FloatSpan *x = (const FloatSpan *)pass->prepared + row;
         FloatTile totals;
-        load_totals(shape, pass->vectors, pass->totals + row * stride, stride, totals);
-        for (size_t k = first; k < end; k += 4)
+        load_totals(shape, shape.vectors, pass->totals + row * stride, stride, totals);
+        for (size_t at = k.first; at < k.end; at += 4, ahead += advance)
             UNROLLED(i, 4) {
+                if (i < lines) PREFETCH_TO_L2(ahead + i * LINE);
                 vfloat weight[FP32_VECTORS];
-                UNROLLED(v, FP32_VECTORS) {
-                    weight[v] = (weights + (k - first))[i][v];
+                UNROLLED(v, shape.vectors) {
+                    weight[v] = (weights + (at - k.first))[i][v];
                     KEEP(weight[v]);
                 }
-                UNROLLED(r, rows)
-                    UNROLLED(v, FP32_VECTORS)
-                        totals[r][v] =
-                            add_row_product(totals[r][v], r, x[r].values + k + i, weight[v]);
+                UNROLLED(r, shape.rows) {
+                    const Factor factor = load_factor(x[r].values + at + i);
+                    UNROLLED(v, shape.vectors)
+                        totals[r][v] = add_scaled(totals[r][v], factor, weight[v]);
+                }
             }
-        store_totals(shape, pass->vectors, pass->totals + row * stride, stride, totals);
+        store_totals(shape, shape.vectors, pass->totals + row * stride, stride, totals);
     }
+    pass->next_rows = ahead;
     return row;
 }
 
-static void fp32_pass(Pass *pass) {
-    size_t span_k = shape_of_span(pass->layout, pass->span)->k;
-    bool minimum = has_minimum(&CLASSES[pass->layout->class_id]);
-    ByteSlab slab;
-    UNPACK_BYTES[pass->layout->class_id](pass, &slab);
-
+INLINE void multiply_floats(int vectors, Pass *pass, const ByteSlab *slab, Range k,
+                            FloatSlab weights) {
+    const bool minimum = has_minimum(&CLASSES[pass->layout->class_id]);
     if (pass->rows == 1) {
         if (minimum)
-            dequantize(true, true, pass, &slab, 0, span_k, NULL);
+            dequantize(true, true, vectors, pass, slab, k, NULL);
         else
-            dequantize(false, true, pass, &slab, 0, span_k, NULL);
+            dequantize(false, true, vectors, pass, slab, k, NULL);
         return;
     }
+    if (minimum)
+        dequantize(true, false, vectors, pass, slab, k, weights);
+    else
+        dequantize(false, false, vectors, pass, slab, k, weights);
+    size_t row = run_fp32_tiles((Shape){FP32_ROWS, vectors}, pass, weights, k, 0);
+    UNROLLED(halving, 3)
+        if (4 >> halving < FP32_ROWS)
+            row = run_fp32_tiles((Shape){4 >> halving, vectors}, pass, weights, k, row);
+}
+
+static void fp32_pass(Pass *pass) {
+    const size_t span_k = shape_of_span(pass->layout, pass->span)->k;
+    ByteSlab slab;
+    FloatSlab weights;
     for (size_t first = 0; first < span_k; first += FP32_DEPTH) {
-        size_t end = smaller(first + FP32_DEPTH, span_k);
-        FloatSlab weights;
-        if (minimum)
-            dequantize(true, false, pass, &slab, first, end, weights);
-        else
-            dequantize(false, false, pass, &slab, first, end, weights);
-        size_t row = run_fp32_tiles(FP32_ROWS, pass, weights, first, end, 0);
+        const Range k = {first, smaller(first + FP32_DEPTH, span_k)};
+        UNPACK_BYTES[pass->layout->class_id](pass, k, &slab);
         UNROLLED(halving, 3)
-            if (4 >> halving < FP32_ROWS)
-                row = run_fp32_tiles(4 >> halving, pass, weights, first, end, row);
+            if (is_panel_width(pass, FP32_VECTORS, halving))
+                multiply_floats(FP32_VECTORS >> halving, pass, &slab, k, weights);
     }
 }
 
 static void fp32_kernel(const Task *task) {
-    run_passes(task, FP32_VECTORS, 0, fp32_pass);
+    const size_t row_bytes = outgrows_l2(task, sizeof(FloatSpan)) ? sizeof(FloatSpan) : 0;
+    run_passes(task, FP32_VECTORS, row_bytes, fp32_pass);
 }
 
 #define FP32_KERNEL(needs)                                                                         \

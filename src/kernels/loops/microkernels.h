@@ -7,6 +7,19 @@
 #include "kernels/loops/blocks.h"
 #include "kernels/loops/slab.h"
 
+/* Loads a vector for each column once, or compilers load it again for each row. */
+INLINE void load_once(Shape shape, const vint *from, vint *to) {
+    UNROLLED(v, shape.vectors) {
+        to[v] = from[v];
+        KEEP(to[v]);
+    }
+}
+
+INLINE void start_from(Shape shape, const vint *starts, IntTile sums) {
+    load_once(shape, starts, sums[0]);
+    TILE(r, v, shape) sums[r][v] = sums[0][v];
+}
+
 /* Adds the `step`th step_k() of the span to `dots`. */
 INLINE void add_slab_step(Kind kind, Shape shape, const Slab *slab, const Int8Span *x, Codes codes,
                           size_t step, IntTile dots) {
@@ -20,7 +33,10 @@ INLINE void add_slab_step(Kind kind, Shape shape, const Slab *slab, const Int8Sp
     UNROLLED(run, step_k(kind) / kind.run) {
         const size_t sub = sub_block_of_run(kind, step, run);
         IntTile sums;
-        start_runs(kind, shape, x, sub, sums);
+        if (SHORT_RUNS)
+            start_from(shape, slab->starts[sub], sums);
+        else
+            start_runs(kind, shape, x, sub, sums);
         add_slab_quads(kind, shape, values, codes, run * kind.run / 4, kind.run / 4, sums);
         UNROLLED(v, shape.vectors) {
             vint multiplier =
@@ -30,20 +46,58 @@ INLINE void add_slab_step(Kind kind, Shape shape, const Slab *slab, const Int8Sp
     }
 }
 
+/* Whether no run of this tile can leave int16. Only activations that are all about as large as
+ * their largest fail this. */
+INLINE bool has_short_runs(Kind kind, int rows, const Slab *slab, const Int8Span *x) {
+    if (!SHORT_RUNS || !kind.run) return false;
+    size_t reach = 0;
+    UNROLLED(r, rows) reach = larger(reach, kind.run == 16 ? x[r].reach_of_16 : x[r].reach_of_32);
+    return reach <= slab->short_reach;
+}
+
+/* Of each of the next slab's strips. More than a few prefetches in a row stall. */
+INLINE int lines_a_step(Shape shape) {
+    return shape.vectors > 2 * VECTORS_PER_STRIP ? 1 : 3;
+}
+
+/* Steps [first, end), which are one block. */
+INLINE void add_slab_steps(Kind kind, Shape shape, const Slab *slab, const Int8Span *x, Codes codes,
+                           size_t first, size_t end, Lookahead *ahead, IntTile dots) {
+    do {
+        look_ahead(ahead, shape.vectors, lines_a_step(shape));
+        if (lines_a_step(shape) == 1 && ahead->hurried) look_ahead(ahead, shape.vectors, 2);
+        add_slab_step(kind, shape, slab, x, codes, first++, dots);
+    } while (kind.block != step_k(kind) && first < end);
+}
+
+INLINE void sum_sides(Kind kind, Shape shape, const Slab *slab, const Int8Span *x, IntTile sides) {
+    clear_tile(shape, sides);
+    UNROLLED(pair, SPAN / kind.sub_block / 2) {
+        vint pairs[MAX_TILE_VECTORS];
+        load_once(shape, slab->side_pairs[pair], pairs);
+        add_side_pair(kind, shape, pairs, x, (size_t)pair, sides);
+    }
+}
+
+/* Sub-minimums are added as a second block, whose sums can then have the first one's registers. */
 INLINE void add_slab_block(Kind kind, Shape shape, const Slab *slab, const Int8Span *x,
                            size_t block, IntTile dots, Totals totals) {
+    const bool minimums = kind.correction == LESS_SUB_MINIMUM;
+    if (minimums) kind.correction = NOTHING;
     IntTile sides;
-    if (has_sides(kind)) {
-        clear_tile(shape, sides);
-        UNROLLED(pair, SPAN / kind.sub_block / 2)
-            add_side_pair(kind, shape, slab->side_pairs[pair], x, (size_t)pair, sides);
-    }
+    if (has_sides(kind)) sum_sides(kind, shape, slab, x, sides);
     BlockNumbers numbers;
     UNROLLED(v, shape.vectors) {
         numbers.scales[v] = slab->scales[block][v];
+        if (LANES == 16) KEEP(numbers.scales[v]); /* or each row loads it again */
         numbers.offsets[v] = slab->offsets[block][v];
     }
     add_block(kind, shape, x, block, dots, sides, &numbers, totals);
+    if (!minimums) return;
+    FORGET_MEMORY();
+    sum_sides(kind, shape, slab, x, sides);
+    UNROLLED(v, shape.vectors) numbers.scales[v] = -slab->offsets[block][v];
+    add_block(kind, shape, x, block, sides, sides, &numbers, totals);
 }
 
 /* Totals stay in registers over a span where there is room beside the sums and the operands. */
@@ -59,6 +113,9 @@ INLINE void multiply_tiles(Kind kind, Shape shape, Pass *pass, const Slab *slab)
     const size_t stride = pass->totals_stride;
     const Int8Span *x = pass->prepared, *end = x + pass->rows;
     Lookahead ahead = pass->ahead;
+    ahead.hurried = pass->rows * steps * LINE < (size_t)shape.rows * pass->layout->full.bytes;
+    Kind short_kind = kind;
+    short_kind.short_runs = true;
     for (float *totals = pass->totals; x < end; x += shape.rows, totals += shape.rows * stride) {
         SplitRow split[TILE_ROWS];
         const Codes codes = codes_of(kind.form, shape.rows, x, split);
@@ -69,12 +126,15 @@ INLINE void multiply_tiles(Kind kind, Shape shape, Pass *pass, const Slab *slab)
         do {
             const size_t last = smaller(step + block_steps, steps);
             IntTile dots;
-            TILE(r, v, shape)
-            dots[r][v] = kind.form == SIGNED_BYTES ? slab->starts[block][v] : splat_int(0);
-            do {
-                look_ahead(&ahead, shape.vectors, 3);
-                add_slab_step(kind, shape, slab, x, codes, step++, dots);
-            } while (kind.block != step_k(kind) && step < last);
+            if (kind.form == SIGNED_BYTES && !kind.run)
+                start_from(shape, slab->starts[block], dots);
+            else
+                clear_tile(shape, dots);
+            if (has_short_runs(kind, shape.rows, slab, x))
+                add_slab_steps(short_kind, shape, slab, x, codes, step, last, &ahead, dots);
+            else
+                add_slab_steps(kind, shape, slab, x, codes, step, last, &ahead, dots);
+            step = kind.block == step_k(kind) ? step + 1 : last;
             add_slab_block(kind, shape, slab, x, block++, dots,
                            (Totals){holds_totals(kind, shape), held, totals, stride});
         } while (!kind.sub_block && step < steps);
@@ -82,13 +142,21 @@ INLINE void multiply_tiles(Kind kind, Shape shape, Pass *pass, const Slab *slab)
     }
 }
 
-/* Where a panel is two strips, an odd last strip gets a tile of its own width. */
+/* The lower tile has room for a second tile of sums: of runs, or the totals of short blocks. Those
+ * are worth holding only while a dozen sums remain to hide the instructions' latency. */
+INLINE int rows_of_tile(Kind kind) {
+    const Shape lower = {RUN_TILE_ROWS, PANEL_VECTORS};
+    if (kind.run && kind.run != kind.block) return lower.rows;
+    const bool holds = kind.block && holds_totals(kind, lower) && lower.rows * lower.vectors >= 12;
+    return holds ? lower.rows : TILE_ROWS;
+}
+
+/* Strips that are left over get narrower tiles. */
 INLINE void microkernel(Kind kind, Pass *pass, const Slab *slab) {
-    const int rows = kind.run && kind.run != kind.block ? RUN_TILE_ROWS : TILE_ROWS;
-    if (PANEL_VECTORS * LANES == STRIP || pass->vectors == PANEL_VECTORS)
-        multiply_tiles(kind, (Shape){rows, PANEL_VECTORS}, pass, slab);
-    else
-        multiply_tiles(kind, (Shape){rows, VECTORS_PER_STRIP}, pass, slab);
+    UNROLLED(halvings, 3) {
+        const Shape shape = {halvings ? TILE_ROWS : rows_of_tile(kind), PANEL_VECTORS >> halvings};
+        if (is_panel_width(pass, PANEL_VECTORS, halvings)) multiply_tiles(kind, shape, pass, slab);
+    }
 }
 _Static_assert(ROW_STEP % TILE_ROWS == 0 && ROW_STEP % RUN_TILE_ROWS == 0,
                "tiles must fill a step of rows");
@@ -96,7 +164,7 @@ _Static_assert((int)RUN_TILE_ROWS <= TILE_ROWS, "no tile may be taller than TILE
 
 #define DEFINE_MICROKERNEL(name, ...)                                                              \
     static void multiply_##name(Pass *pass, const Slab *slab) {                                    \
-        microkernel((Kind){__VA_ARGS__}, pass, slab);                                              \
+        microkernel((Kind){__VA_ARGS__, false}, pass, slab);                                       \
     }
 FOR_EACH_KIND(DEFINE_MICROKERNEL)
 
@@ -109,7 +177,7 @@ INLINE bool same_kind(Kind a, Kind b) {
  */
 INLINE Microkernel *microkernel_of(Kind kind) {
 #define RETURN_IF_SAME(name, ...)                                                                  \
-    if (same_kind(kind, (Kind){__VA_ARGS__})) return multiply_##name;
+    if (same_kind(kind, (Kind){__VA_ARGS__, false})) return multiply_##name;
     FOR_EACH_KIND(RETURN_IF_SAME)
     return NULL;
 }

@@ -9,13 +9,17 @@
 typedef struct {
     const uint8_t *at, *end; /* within the first strip */
     size_t strip_bytes;
+    bool hurried; /* the pass has too few rows to ask for a line at a time */
 } Lookahead;
 
 INLINE void look_ahead(Lookahead *ahead, int vectors, int lines) {
     if (__builtin_expect(ahead->at >= ahead->end, 1)) return;
-    UNROLLED(strip, vectors / VECTORS_PER_STRIP)
-        UNROLLED(line, lines)
-            PREFETCH_TO_L2(ahead->at + (size_t)strip * ahead->strip_bytes + (size_t)line * LINE);
+    const uint8_t *at = ahead->at;
+    UNROLLED(strip, vectors / VECTORS_PER_STRIP) {
+        KEEP_POINTER(at);
+        UNROLLED(line, lines) PREFETCH_TO_L2(at + (size_t)line * LINE);
+        at += ahead->strip_bytes;
+    }
     ahead->at += (size_t)lines * LINE;
 }
 
@@ -39,6 +43,13 @@ INLINE void fetch_next_rows(Pass *pass, int rows) {
     for (pass->next_rows = end; at < end; at += LINE) PREFETCH_TO_L2(at);
 }
 
+/* A pass is a whole panel, or that halved once or twice, and never less than a strip. */
+INLINE bool is_panel_width(const Pass *pass, int panel_vectors, int halvings) {
+    const int vectors = panel_vectors >> halvings;
+    if (panel_vectors <= VECTORS_PER_STRIP) return halvings == 0;
+    return vectors >= VECTORS_PER_STRIP && vectors == pass->vectors;
+}
+
 /* Whether a task's rows, at `span_bytes` a span, fall out of the L2 cache before the next task. */
 static bool outgrows_l2(const Task *task, size_t span_bytes) {
     return task->rows * task->layout->spans * span_bytes > lowgemm_l2_bytes();
@@ -60,8 +71,9 @@ static void run_passes(const Task *task, size_t panel_vectors, size_t row_bytes,
         pass.prepared = task->prepared + pass.span * task->span_stride;
         pass.next_rows = task->prepared +
                          (pass.span + 1 < layout->spans ? pass.span + 1 : 0) * task->span_stride;
-        for (size_t first = 0; first < vectors; first += panel_vectors) {
-            pass.vectors = (int)smaller(panel_vectors, vectors - first);
+        for (size_t first = 0; first < vectors; first += (size_t)pass.vectors) {
+            pass.vectors = (int)panel_vectors;
+            while ((size_t)pass.vectors > vectors - first) pass.vectors /= 2;
             pass.totals = task->totals + first * LANES;
             for (size_t v = 0; v < panel_vectors; v++) {
                 size_t column = smaller(first + v, vectors - 1) * LANES;
@@ -69,12 +81,12 @@ static void run_passes(const Task *task, size_t panel_vectors, size_t row_bytes,
                     (Packed){span + column / STRIP * layout->strip_bytes, column % STRIP};
             }
             /* The next panel, the next span's first panel, or the next task's. */
-            size_t next = first + panel_vectors;
+            size_t next = first + (size_t)pass.vectors;
             const uint8_t *ahead =
                 next < vectors ? span + next / VECTORS_PER_STRIP * layout->strip_bytes
                 : pass.span + 1 < layout->spans ? span + layout->full.bytes
                                                 : task->packed + task->strips * layout->strip_bytes;
-            pass.ahead = (Lookahead){ahead, ahead + layout->full.bytes, layout->strip_bytes};
+            pass.ahead = (Lookahead){ahead, ahead + layout->full.bytes, layout->strip_bytes, false};
             multiply(&pass);
         }
     }

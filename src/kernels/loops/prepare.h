@@ -2,6 +2,7 @@
 #ifndef LOWGEMM_PREPARE_H
 #define LOWGEMM_PREPARE_H
 
+#include "kernels/loops/groups.h"
 #include "kernels/loops/packed.h"
 
 enum { SPAN_VECTORS = SPAN / LANES, VECTORS_PER_TABLE = 16 / LANES };
@@ -41,36 +42,6 @@ INLINE const float *span_as_floats(const RowJob *job, size_t span, float buffer[
     return buffer;
 }
 
-INLINE vint combine(bool maximum, vint a, vint b) {
-    return maximum ? larger_int(a, b) : a + b;
-}
-
-/* One number for each of a span's groups of 16 or 32 k. */
-typedef union {
-    vint vectors[MAX_BLOCKS / LANES];
-    uint32_t ints[MAX_BLOCKS];
-    float floats[MAX_BLOCKS];
-} PerGroup;
-
-INLINE int vectors_for(int group) {
-    return (SPAN / group + LANES - 1) / LANES;
-}
-
-/* Reduces `count` vectors over `rounds` rounds, each of which combines neighbouring lanes. */
-INLINE PerGroup fold_lanes(bool maximum, vint *partial, int count, int rounds) {
-    UNROLLED(round, rounds) {
-        const int left = count >> round;
-        UNROLLED(i, left / 2 + (left < 2)) {
-            vint a = partial[2 * i], b = partial[2 * i + (left > 1)];
-            partial[i] = combine(maximum, alternate_lanes(a, b, 0), alternate_lanes(a, b, 1));
-        }
-    }
-    const int left = count >> rounds;
-    PerGroup results;
-    UNROLLED(i, left + !left) results.vectors[i] = partial[i];
-    return results;
-}
-
 /* The bits of each group's largest magnitude. */
 INLINE PerGroup largest_of_groups(const float *x, int group) {
     vint partial[MAX_BLOCKS];
@@ -106,7 +77,7 @@ INLINE void store_word_sums(PerGroup sums, int group, int16_t *to) {
 }
 
 /* Saturates and stores a span's codes, with their sums. A NaN block's scale hides its codes. */
-INLINE void store_codes(const vint *codes, size_t block, Int8Span *span) {
+INLINE void narrow_and_sum(const vint *codes, size_t block, Int8Span *span) {
     vint quads[SPAN_VECTORS / 4];
     store_bytes(span->codes, codes, SPAN_VECTORS);
     UNROLLED(i, SPAN_VECTORS / 4)
@@ -125,6 +96,18 @@ INLINE void store_codes(const vint *codes, size_t block, Int8Span *span) {
         for (size_t i = 0; i < block / 32; i++) sum += sums.ints[g++];
         span->numbers[sum_at(LONG_BLOCK, b)] = (float)(int32_t)sum;
     }
+}
+
+APART void narrow_and_sum_apart(const vint *codes, size_t block, Int8Span *span) {
+    narrow_and_sum(codes, block, span);
+}
+
+/* Where a span does not fit in registers, inlining saves nothing. */
+INLINE void store_codes(const vint *codes, size_t block, Int8Span *span) {
+    if (SPAN_VECTORS > 2 * REGISTERS)
+        narrow_and_sum_apart(codes, block, span);
+    else
+        narrow_and_sum(codes, block, span);
 }
 
 /* symmetric_quantizer() for every group at once, where each group is a block. */
@@ -153,6 +136,21 @@ INLINE void fit_long_blocks(const PerGroup *largest, size_t block, Int8Span *spa
     }
 }
 
+/* int16's second term: what rounding to the first left. */
+APART void quantize_remainders(const float *x, size_t block, size_t group, const float *inverses,
+                               Int8Span *spans) {
+    vint codes[SPAN_VECTORS];
+    UNROLLED(i, SPAN_VECTORS) {
+        const size_t k = (size_t)i * LANES;
+        const vfloat scaled = load_float(x + k) * inverses[group == 16 ? k / 16 : k / 32];
+        codes[i] = round_to_int((scaled - to_float(round_to_int(scaled))) * REMAINDER_GAIN);
+    }
+    for (size_t b = 0; (b + 1) * block <= SPAN; b++)
+        spans[1].numbers[scale_at(block, b)] =
+            spans[0].numbers[scale_at(block, b)] / REMAINDER_GAIN;
+    store_codes(codes, block, &spans[1]);
+}
+
 INLINE void quantize_blocks(const float *x, size_t block, int group, bool two_terms,
                             Int8Span *spans) {
     PerGroup largest = largest_of_groups(x, group), scales, inverses;
@@ -168,15 +166,7 @@ INLINE void quantize_blocks(const float *x, size_t block, int group, bool two_te
     UNROLLED(i, SPAN_VECTORS)
         codes[i] = round_to_int(load_float(x + (size_t)i * LANES) * inverse[i * LANES / group]);
     store_codes(codes, block, &spans[0]);
-    if (!two_terms) return;
-    UNROLLED(i, SPAN_VECTORS) {
-        vfloat scaled = load_float(x + (size_t)i * LANES) * inverse[i * LANES / group];
-        codes[i] = round_to_int((scaled - to_float(codes[i])) * REMAINDER_GAIN);
-    }
-    for (size_t b = 0; (b + 1) * block <= SPAN; b++)
-        spans[1].numbers[scale_at(block, b)] =
-            spans[0].numbers[scale_at(block, b)] / REMAINDER_GAIN;
-    store_codes(codes, block, &spans[1]);
+    if (two_terms) quantize_remainders(x, block, (size_t)group, inverses.floats, spans);
 }
 
 static void quantize_span(const float *x, size_t block, bool two_terms, Int8Span *spans) {

@@ -22,8 +22,9 @@ typedef struct {
             vint side_pairs[MAX_BLOCKS / 2][PANEL_VECTORS];
         };
     };
-    /* Of each block's sum, for SIGNED_BYTES. No tier takes both those and WORDS. */
+    /* Of each block's or run's sum, for SIGNED_BYTES. No tier takes both those and WORDS. */
     vint starts[SLAB_HALVES == 1 ? MAX_BLOCKS : 1][PANEL_VECTORS];
+    size_t short_reach; /* the most that activations may reach for a run to fit in int16 */
 } Slab;
 
 /* Adds the product of a slab with all of a pass's rows to their totals. */

@@ -15,6 +15,17 @@ INLINE bool folds_sub_scales(const Class *c, Kind kind) {
     return c->sub_block && !kind.run;
 }
 
+/* A short run's multiplier must have a high word of 0, so its values take its sign. */
+INLINE bool folds_signs(const Class *c, Kind kind) {
+    return SHORT_RUNS && kind.run && c->scaling == SUB_ZERO_POINT;
+}
+
+/* Sub-blocks of 16 have values of either sign, up to half their range. In those of 32, activations
+ * of one sign can meet one end of the range, and the others the other end. */
+INLINE size_t short_reach_of(const Class *c) {
+    return INT16_MAX / (c->sub_block == 16 ? 1U << (c->value_bits - 1) : (1U << c->value_bits) - 1);
+}
+
 /* The integer that a signed form takes from each of a block's values, in every lane. */
 INLINE vint zero_of_block(const Class *c, Form form, const SpanInfo *info, Packed w, size_t block) {
     if (has_minimum(c)) return splat_int(0);
@@ -27,6 +38,10 @@ INLINE vint zero_of_block(const Class *c, Form form, const SpanInfo *info, Packe
  * scale then is, because Q3_K's reach 128. Bytes are multiplied two at a time: with 128 added each
  * product is within [0, 255], so no borrow remains between them. */
 INLINE vint fold_values(const Class *c, Kind kind, vint values, vint zero, vint sub_scale) {
+    if (folds_signs(c, kind)) {
+        const vint negative = (vint)((vsigned)sub_scale >> 31);
+        values ^= negative, zero ^= negative;
+    }
     if (!folds_sub_scales(c, kind))
         return kind.form == WORDS ? (vint)((vwords)values - (vwords)zero)
                                   : (vint)((vbytes)values - (vbytes)zero);
@@ -69,11 +84,13 @@ INLINE void unpack_vector(const Class *c, Kind kind, const SpanInfo *info, Packe
         do {
             UNROLLED(i, step / group) {
                 const vint sub_scale = c->sub_block ? packed_sub_scale(c, info, w, sub) : zero;
-                vint excess = unpack_quads(c, kind, info, lines, i * group / 4, group / 4, zero,
-                                           sub_scale, to);
+                const vint excess = unpack_quads(c, kind, info, lines, i * group / 4, group / 4,
+                                                 zero, sub_scale, to);
                 if (c->sub_block && kind.run) {
-                    slab->multipliers[sub][v] = multiplier_of(kind, sub_scale);
-                    excess *= sub_scale;
+                    const vint sign = (vint)((vsigned)sub_scale >> 31);
+                    slab->multipliers[sub][v] = multiplier_of(
+                        kind, folds_signs(c, kind) ? (sub_scale ^ sign) - sign : sub_scale);
+                    if (SHORT_RUNS) slab->starts[sub][v] = -excess;
                 }
                 start -= excess;
                 sub++;
@@ -81,7 +98,7 @@ INLINE void unpack_vector(const Class *c, Kind kind, const SpanInfo *info, Packe
             lines += step * c->bits * STRIP / 8;
             to += step / 4 * value_halves(kind.form) * PANEL_VECTORS;
         } while (c->block != step && --steps && lines < end);
-        if (kind.form == SIGNED_BYTES) slab->starts[block][v] = start;
+        if (kind.form == SIGNED_BYTES && !kind.run) slab->starts[block][v] = start;
     }
 }
 
@@ -105,6 +122,7 @@ INLINE void unpack(const Class *c, const Pass *pass, Slab *slab) {
     const SpanInfo info = span_info(c, pass->layout, pass->span);
     const Kind kind = slab_kind(c, info.offsets);
     unpack_numbers(c, kind, &info, pass->weights, slab);
+    if (SHORT_RUNS && kind.run) slab->short_reach = short_reach_of(c);
     ROLLED for (int v = 0; v < pass->vectors; v++)
         unpack_vector(c, kind, &info, pass->weights[v], v, slab);
 }

@@ -15,9 +15,9 @@ _Static_assert(-32 * 128 * 16 / 2 >= INT16_MIN && -16 * 128 * 32 / 2 >= INT16_MI
 
 INLINE Kind run_kind(const Class *c) {
     if (c->value_bits == 6 && c->scaling == SUB_ZERO_POINT && c->sub_block == 16)
-        return (Kind){RUNS, SPAN, 16, 16, CENTRED};
+        return (Kind){RUNS, SPAN, 16, 16, CENTRED, false};
     if (c->value_bits == 5 && c->scaling == ZERO_POINT && c->block == 32)
-        return (Kind){RUNS, 32, 0, 32, CENTRED};
+        return (Kind){RUNS, 32, 0, 32, CENTRED, false};
     return stored_kind(c, RUNS);
 }
 

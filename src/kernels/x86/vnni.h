@@ -8,14 +8,36 @@
 #define LOWGEMM_X86_VNNI_H
 
 #include "kernels/loops/broadcast_quads.h"
+#include "kernels/loops/groups.h"
 #include "kernels/x86/shuffles.h"
 
 /* vpdpbusd and vpdpwssd, in the tier's encoding. */
 INLINE vint add_byte_dots(vint sums, vint unsigned_bytes, vint signed_bytes);
 INLINE vint add_word_dots(vint sums, vint a, vint b);
 
+INLINE uint32_t largest_of(PerGroup numbers, int group) {
+    return fold_lanes(true, numbers.vectors, vectors_for(group),
+                      __builtin_ctz(SPAN / (unsigned)group))
+        .ints[0];
+}
+
+/* The codes of one sign sum to half of what the magnitudes and the signed sum do together. */
+INLINE void measure_reach(Int8Span *span) {
+    vint quads[SPAN / sizeof(vint)];
+    UNROLLED(i, (int)(SPAN / sizeof(vint))) {
+        const Ints codes = (Ints)load_int(span->codes + (size_t)i * sizeof(vint));
+        quads[i] = add_byte_dots(splat_int(0), (vint)X86(abs_epi8)(codes), splat_int(0x01010101));
+    }
+    PerGroup sums = fold_lanes(false, quads, SPAN / sizeof(vint), 2);
+    span->reach_of_16 = largest_of(sums, 16);
+    sums = fold_lanes(false, sums.vectors, vectors_for(16), 1);
+    const vsigned signed_sums = (vsigned)(load_u16(span->sums_of_32) << 16) >> 16;
+    sums.vectors[0] += (vint)X86(abs_epi32)((Ints)signed_sums);
+    span->reach_of_32 = largest_of(sums, 32) / 2;
+}
+
 static void make_unsigned(Int8Span *span, size_t block) {
-    (void)block;
+    if (block == SPAN) measure_reach(span);
     for (size_t k = 0; k < SPAN; k += sizeof(vint))
         store_int(span->codes + k, load_int(span->codes + k) ^ 0x80808080);
 }
@@ -62,7 +84,7 @@ INLINE vint multiplier_of(Kind kind, vint sub_scale) {
 }
 
 INLINE vint add_run(Kind kind, vint dots, vint sums, vint multiplier) {
-    (void)kind;
+    if (kind.short_runs) return add_word_dots(dots, sums, multiplier);
     dots += sums * multiplier;
     KEEP(dots);
     return dots;

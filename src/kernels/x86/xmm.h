@@ -4,11 +4,6 @@
 
 #include "kernels/x86/common.h"
 
-INLINE vfloat add_row_product(vfloat total, int row, const float *x, vfloat weight) {
-    (void)row;
-    return add_product(total, splat(*x), weight);
-}
-
 INLINE vint pair_up(vint first, vint second) {
     return (first & 0xffff) | second << 16;
 }

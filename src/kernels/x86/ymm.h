@@ -4,11 +4,6 @@
 
 #include "kernels/x86/shuffles.h"
 
-INLINE vfloat add_row_product(vfloat total, int row, const float *x, vfloat weight) {
-    (void)row;
-    return add_product(total, splat(*x), weight);
-}
-
 INLINE vint pair_up(vint first, vint second) {
     return (vint)_mm256_blend_epi16((Ints)first, (Ints)(second << 16), 0xaa);
 }

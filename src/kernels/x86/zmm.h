@@ -4,14 +4,6 @@
 
 #include "kernels/x86/shuffles.h"
 
-/* Broadcasting within the multiply-add spares an instruction and costs a load. A quarter of a
- * tile's rows balances the two. */
-INLINE vfloat add_row_product(vfloat total, int row, const float *x, vfloat weight) {
-    if (row % 4) return add_product(total, splat(*x), weight);
-    __asm__ volatile("vfmadd231ps %2%{1to16%}, %1, %0" : "+v"(total) : "v"(weight), "m"(*x));
-    return total;
-}
-
 INLINE vint pair_up(vint first, vint second) {
     return (vint)_mm512_mask_blend_epi16(0xaaaaaaaa, (Ints)first, (Ints)(second << 16));
 }
