@@ -29,6 +29,9 @@ function(lowgemm_tier_objects target name source)
     if(name MATCHES vnni)
       # And this gives each of vpdpbusd's sums a second register, where it lives through a loop.
       target_compile_options(${target} PRIVATE -fno-tree-coalesce-vars)
+    elseif(name STREQUAL avx512)
+      # Otherwise a run's sums move to another register after each addition.
+      target_compile_options(${target} PRIVATE -fira-region=all)
     endif()
   endif()
   if(MINGW AND CMAKE_C_COMPILER_ID STREQUAL GNU)

@@ -13,6 +13,11 @@
 #include "kernels/loops/passes.h"
 
 enum { LUT_PAIRS = LUT_VECTORS / 2 };
+
+/* The widest tile needs a line of the next span's tables at each step, too many to ask for at once.
+ */
+enum { SPREADS_PREFETCHES = LANES == 16 };
+
 _Static_assert(3 * 127 * 64 / 4 <= INT16_MAX, "a block of 64 must fit in int16");
 
 /* Bits 0, 4, 2 and 6 of each byte, as one nibble. */
@@ -60,12 +65,13 @@ static void unpack_lut_slab(const Pass *pass, LutSlab *slab) {
 }
 
 INLINE void add_lut_block(int rows, int block, const LutSlab *slab, const LutSpan *x, size_t b,
-                          size_t weight_block, FloatTile totals) {
+                          size_t weight_block, const uint8_t *ahead, FloatTile totals) {
     const size_t chunk = b * (size_t)(block / 32);
     vint sums[MAX_TILE_ROWS][LUT_PAIRS];
     UNROLLED(r, rows)
         UNROLLED(p, LUT_PAIRS) sums[r][p] = splat_int(0);
     UNROLLED(i, block / 4) {
+        if (SPREADS_PREFETCHES && rows == LUT_ROWS) PREFETCH_TO_L2(ahead + i * LINE);
         vint indexes[LUT_PAIRS];
         UNROLLED(p, LUT_PAIRS) {
             indexes[p] = (slab->indexes + 8 * chunk)[i][p];
@@ -96,9 +102,13 @@ INLINE size_t run_lut_tiles(int rows, int block, Pass *pass, const LutSlab *slab
         load_totals(shape, pass->vectors, pass->totals + row * stride, stride, totals);
         for (size_t b = 0; b < span_k / (size_t)block; b++) {
             look_ahead(&pass->ahead, LUT_VECTORS, block / 32 * 3);
-            fetch_next_rows(pass, rows * block / 32);
+            const uint8_t *ahead = pass->next_rows;
+            if (SPREADS_PREFETCHES)
+                pass->next_rows += (size_t)(rows * block / 32) * pass->share_of_row;
+            else
+                fetch_next_rows(pass, rows * block / 32);
             add_lut_block(rows, block, slab, (const LutSpan *)pass->prepared + row, b,
-                          b >> block_shift, totals);
+                          b >> block_shift, ahead, totals);
         }
         store_totals(shape, pass->vectors, pass->totals + row * stride, stride, totals);
     }

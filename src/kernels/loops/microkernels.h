@@ -89,7 +89,7 @@ INLINE void add_slab_block(Kind kind, Shape shape, const Slab *slab, const Int8S
     BlockNumbers numbers;
     UNROLLED(v, shape.vectors) {
         numbers.scales[v] = slab->scales[block][v];
-        if (LANES == 16) KEEP(numbers.scales[v]); /* or each row loads it again */
+        if (shape.vectors * LANES == 64) KEEP(numbers.scales[v]); /* or each row loads it again */
         numbers.offsets[v] = slab->offsets[block][v];
     }
     add_block(kind, shape, x, block, dots, sides, &numbers, totals);
