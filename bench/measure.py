@@ -24,7 +24,7 @@ from .results import Arm, Result
 # Up to COLD_ROWS rows, an arm rotates through a ring of distinct weights, one part a round.
 COLD_ROWS, RING_BYTES, RING_PARTS = 16, 256 << 20, 4
 CHECKED_COLUMNS = 256
-READ_STREAMS = (8, 16)
+READ_STREAMS = (2, 4, 8, 16)
 TYPES = {"fp32": np.float32, "fp16": np.float16, "bf16": ml_dtypes.bfloat16}
 
 

@@ -81,7 +81,8 @@ void raise_limits(Limits *limits, const char *tier, Guarded *memory) {
         memset(data, 1, UNCACHED_BYTES);
     }
     for (size_t slice = 0; slice < UNCACHED_BYTES / SLICE_BYTES; slice++) {
-        double rate = read_rate(memory->start + slice * SLICE_BYTES, slice % 2 ? 8 : 4, threads);
+        double rate =
+            read_rate(memory->start + slice * SLICE_BYTES, (size_t)2 << slice % 3, threads);
         limits->bytes = fmax(limits->bytes, rate);
     }
     limits->cycles = fmax(limits->cycles, cycle_rate());
