@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.21)
 file(STRINGS include/lowgemm.h version REGEX "define LOWGEMM_VERSION")
 string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version}")
 project(lowgemm VERSION ${version} LANGUAGES C
-        DESCRIPTION "Float activations times 2- to 8-bit block-quantized weights, on CPUs")
+        DESCRIPTION "Float activations times 1- to 8-bit block-quantized weights, on CPUs")
 
 option(LOWGEMM_OPENMP "Run lowgemm_matmul and lowgemm_attend on OpenMP threads" ON)
 option(LOWGEMM_CLI "Build the lowgemm command" ${PROJECT_IS_TOP_LEVEL})
@@ -56,7 +56,7 @@ file(GLOB folders CONFIGURE_DEPENDS src/attention/*.c src/formats/*.c src/kernel
 lowgemm_objects(lowgemm_portable
   src/allocation.c src/arguments.c src/block.c src/cpu.c src/cpu_count.c src/errors.c src/matmul.c
   src/pack.c src/product.c src/sources.c src/stages.c src/team.c src/threads.c src/tiers.c
-  src/weights.c src/kernels/layout.c ${folders})
+  src/weights.c src/kernels/codebooks.c src/kernels/layout.c ${folders})
 target_include_directories(lowgemm_portable PRIVATE ${PROJECT_BINARY_DIR}/generated)
 
 set(lowgemm_links $<$<NOT:$<BOOL:${MSVC}>>:m>)

@@ -39,6 +39,14 @@ static void make_packed(Tensor *tensor, size_t n, size_t row_bytes, unsigned cha
         memset(tensor->data + channel * row_bytes, extreme_byte(channel) ^ flip, row_bytes);
 }
 
+void store_ggml_scale(GgmlBlockInfo info, unsigned char *block, size_t index, float value) {
+    unsigned char half[2], *scales = block + info.scale_offset;
+    store_element(LOWGEMM_F16, info.scattered ? half : scales, index, value);
+    for (size_t i = 0; info.scattered && i < 4; i++)
+        scales[2 * i + 1] =
+            (unsigned char)((scales[2 * i + 1] & 15) | half[i / 2] >> i % 2 * 4 << 4);
+}
+
 static void make_ggml(Source *source, Fill fill, Random *random) {
     GgmlBlockInfo info = source->format->ggml;
     size_t blocks = source->k / info.weights;
@@ -51,12 +59,12 @@ static void make_ggml(Source *source, Fill fill, Random *random) {
         for (size_t b = 0; b < blocks; b++) {
             unsigned char *block = source->codes.data + (channel * blocks + b) * info.bytes;
             memset(block + cut, tail, info.bytes - cut);
-            unsigned char *scales = block + info.scale_offset;
             for (size_t i = 0; i < info.scale_count; i++) {
                 if (info.scale_bytes == 1)
-                    scales[i] = (unsigned char)(127 - 12 + random_below(random, 3));
+                    block[info.scale_offset + i] =
+                        (unsigned char)(127 - 12 + random_below(random, 3));
                 else
-                    store_element(LOWGEMM_F16, scales, i, make_scale(fill, random));
+                    store_ggml_scale(info, block, i, make_scale(fill, random));
             }
         }
     }

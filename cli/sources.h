@@ -42,4 +42,7 @@ lowgemm_status source_pack(const Source *source, lowgemm_weights **weights);
 size_t source_bytes(const Source *source);
 void source_free(Source *source);
 
+/* Sets one of a GGUF block's fp16 scales. */
+void store_ggml_scale(GgmlBlockInfo info, unsigned char *block, size_t index, float value);
+
 #endif

@@ -239,6 +239,8 @@ static double allowed_error(const Trial *trial) {
 static bool is_near(const Trial *trial, double value, double exact, double allowed) {
     static const double rounding[FLOAT_TYPES] = {0x1p-23, 0x1p-10, 0x1p-7};
     if (!isfinite(allowed)) return !isfinite(value);
+    if (trial->y.type == LOWGEMM_F16 && isinf(value)) /* from 65520 up, it rounds to infinity */
+        return (value < 0 ? -exact : exact) + allowed >= 65520;
     return fabs(value - exact) <= allowed + (fabs(exact) + 0x1p-14) * rounding[trial->y.type];
 }
 

@@ -1,4 +1,4 @@
-/* lowgemm: Y[M,N] = clamp(X[M,K] * W^T + bias), where W[N,K] has 2 to 8 bits a weight; and
+/* lowgemm: Y[M,N] = clamp(X[M,K] * W^T + bias), where W[N,K] has 1 to 8 bits a weight; and
  * attention over a float or quantized cache.
  *
  * - A call that fails returns a status, leaves its outputs untouched and sets lowgemm_last_error().
@@ -178,7 +178,7 @@ LOWGEMM_API void lowgemm_free(lowgemm_weights *weights);
 typedef struct lowgemm_info {
     size_t struct_size; /* set by the caller */
     size_t n, k;
-    size_t bits;        /* of one code */
+    size_t bits;        /* of one code; for IQ1 to IQ3, the number in the name */
     size_t block_size;  /* the activation block of the int8 and int16 modes */
     size_t bytes;       /* the packed size */
     uint64_t input_key; /* weights with equal keys can share prepared activations */

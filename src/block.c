@@ -5,7 +5,8 @@
 #include <stdlib.h>
 
 #define BLOCK_MAGIC 0x6c6f7767656d6d57U
-enum { LAYOUT_VERSION = 1 }; /* raise it with every change to kernels/layout.h or to this file */
+/* Raise it with every change to kernels/layout.h, kernels/codebooks.h or this file. */
+enum { LAYOUT_VERSION = 2 };
 
 /* A GGUF type brings its own encoding. All other sources are plain codes less a zero point. */
 typedef struct {

@@ -15,10 +15,12 @@
 #define ECX_OSXSAVE BIT(27)
 #define EBX_AVX2 BIT(5)
 #define EBX_AVX512 (BIT(16) | BIT(17) | BIT(30) | BIT(31)) /* F, DQ, BW, VL */
+#define ECX_VBMI BIT(1)
 #define ECX_AVX512VNNI BIT(11)
 #define EAX_AVXVNNI BIT(4)
 #define XCR0_YMM 0x06
 #define XCR0_ZMM 0xe6
+#define ZEN_5_FAMILY 0x1a
 
 #define ARM_NEON (BIT(0) | BIT(1)) /* FP, ASIMD */
 #define ARM_DOTPROD BIT(20)
@@ -75,16 +77,29 @@ unsigned lowgemm_cpu_features(void) {
     return lowgemm_x86_features(&words);
 }
 
-/* AMD's own prefetchers are up to a third faster if ours do little more than put their reads in
- * order. Its cores with AVX-512 need the least help. */
+bool lowgemm_has_vbmi(void) {
+    static _Atomic unsigned known; /* with bit 0 set */
+    unsigned ecx = atomic_load(&known), unused;
+    if (!ecx) {
+        __get_cpuid_count(7, 0, &unused, &unused, &ecx, &unused);
+        atomic_store(&known, ecx | 1);
+    }
+    return ecx & ECX_VBMI;
+}
+
+/* Up to Zen 4, AMD's own prefetchers are up to a third faster if ours do little more than put their
+ * reads in order. Zen 4's need the least help. */
 size_t lowgemm_streaming_lead(void) {
     static _Atomic size_t known;
     size_t lead = atomic_load(&known);
     if (lead) return lead;
-    unsigned vendor = 0, unused;
+    unsigned vendor = 0, signature = 0, unused;
     __get_cpuid(0, &unused, &vendor, &unused, &unused);
+    __get_cpuid(1, &signature, &unused, &unused, &unused);
+    const unsigned family = (signature >> 8 & 15) + (signature >> 20 & 255);
     lead = USUAL_LEAD;
-    if (vendor == signature_AMD_ebx) lead = lowgemm_cpu_features() & CPU_AVX512 ? 512 : 2048;
+    if (vendor == signature_AMD_ebx && family < ZEN_5_FAMILY)
+        lead = lowgemm_cpu_features() & CPU_AVX512 ? 512 : 2048;
     atomic_store(&known, lead);
     return lead;
 }

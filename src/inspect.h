@@ -53,6 +53,7 @@ const Kernel *lowgemm_kernel_for(const lowgemm_weights *weights, lowgemm_compute
 typedef struct {
     size_t weights, bytes;
     size_t scale_offset, scale_count, scale_bytes;
+    bool scattered; /* the scale's nibbles are the top ones of four 16-bit words */
 } GgmlBlockInfo;
 
 /* For the type that lowgemm_ggml_type(index) names. */

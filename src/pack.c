@@ -3,6 +3,7 @@
 
 #include "errors.h"
 #include "float_state.h"
+#include "kernels/codebooks.h"
 
 #include <stdlib.h>
 
@@ -39,8 +40,11 @@ static void pack_strip(const Packer *packer, size_t strip, uint8_t *strips) {
         for (size_t i = 0; count < shape->k && i < columns; i++)
             pad_span(layout, count, &decoded[i]);
         lowgemm_write_numbers(layout, shape, decoded, packed);
-        packer->tier->kernels->write_codes(decoded, layout->encoding.bits, shape->k / 32,
-                                           packed + shape->codes_at);
+        if (layout->encoding.codebook)
+            lowgemm_write_indexes(layout, decoded, packed);
+        else
+            packer->tier->kernels->write_codes(decoded, layout->encoding.bits, shape->k / 32,
+                                               packed + shape->codes_at);
     }
 }
 

@@ -89,13 +89,19 @@ lowgemm_status lowgemm_isa(const char **name) {
     return LOWGEMM_OK;
 }
 
-static const Kernel *first_that_serves(const Tier *owner, unsigned features,
+/* Each turn of gemv would look a codebook's entries up again. */
+static bool takes_rows(const Kernel *kernel, ClassId class_id, size_t rows) {
+    if (!kernel->most_rows) return true;
+    return rows <= (has_codebook(&CLASSES[class_id]) ? kernel->tile_rows : kernel->most_rows);
+}
+
+static const Kernel *first_that_serves(const Tier *owner, unsigned features, ClassId class_id,
                                        lowgemm_compute compute, size_t rows) {
     const bool integers = compute != LOWGEMM_COMPUTE_LUT && compute != LOWGEMM_COMPUTE_FP32;
     for (const Kernel *kernel = owner->kernels->list; kernel->name; kernel++)
         if (kernel->compute == (integers ? LOWGEMM_COMPUTE_INT8 : compute) &&
             !(kernel->features & ~features) &&
-            (!kernel->most_rows || rows * terms_of(compute) <= kernel->most_rows))
+            takes_rows(kernel, class_id, rows * terms_of(compute)))
             return kernel;
     return NULL;
 }
@@ -108,11 +114,11 @@ static const Kernel *find_kernel(const Tier *tier, ClassId class_id, lowgemm_com
     const bool fused = tier->kernels->fused;
     for (*owner = tier; (*owner)->feature; --*owner) {
         if (!(*owner)->kernels || (*owner)->kernels->fused != fused) continue;
-        const Kernel *kernel = first_that_serves(*owner, features, compute, rows);
+        const Kernel *kernel = first_that_serves(*owner, features, class_id, compute, rows);
         if (kernel) return kernel;
     }
     *owner = lowgemm_reference_tier(fused);
-    return first_that_serves(*owner, features, compute, rows);
+    return first_that_serves(*owner, features, class_id, compute, rows);
 }
 
 const Kernel *lowgemm_find_kernel(const Tier *tier, ClassId class_id, lowgemm_compute compute,

@@ -3,6 +3,7 @@
 
 #include "errors.h"
 #include "float_state.h"
+#include "kernels/codebooks.h"
 #include "structs.h"
 
 const char *lowgemm_version(void) {
@@ -20,10 +21,12 @@ const Kernel *lowgemm_kernel_for(const lowgemm_weights *weights, lowgemm_compute
 
 lowgemm_status lowgemm_describe(const lowgemm_weights *weights, lowgemm_info *info) {
     TRY(check_pointer("weights", weights));
+    const Encoding *encoding = &weights->layout.encoding;
+    const Codebook *book = encoding->codebook;
     lowgemm_info own = {.n = weights->layout.n,
                         .k = weights->layout.k,
-                        .bits = (size_t)weights->layout.encoding.bits,
-                        .block_size = (size_t)weights->layout.encoding.block,
+                        .bits = (size_t)(book ? nominal_bits(book) : encoding->bits),
+                        .block_size = (size_t)encoding->block,
                         .bytes = weights->bytes,
                         .input_key = weights->input_key};
     return WRITE_STRUCT("info", info, &own);

@@ -40,6 +40,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "version": (c_char_p,),
     "get_type_traits": (POINTER(_Traits), c_int),
     "quantize_chunk": (c_size_t, c_int, c_void_p, c_void_p, c_int64, c_int64, c_int64, c_void_p),
+    "quantize_requires_imatrix": (c_bool, c_int),
     "init": (c_void_p, _InitParams),
     "free": (None, c_void_p),
     "tensor_overhead": (c_size_t,),
@@ -83,6 +84,8 @@ TYPES = {
     "Q4_0": 2, "Q4_1": 3, "Q5_0": 6, "Q5_1": 7, "Q8_0": 8,
     "Q2_K": 10, "Q3_K": 11, "Q4_K": 12, "Q5_K": 13, "Q6_K": 14,
     "IQ4_NL": 20, "IQ4_XS": 23, "TQ1_0": 34, "TQ2_0": 35, "MXFP4": 39, "Q2_0": 42,
+    "Q1_0": 41, "NVFP4": 40, "IQ1_S": 19, "IQ1_M": 29,
+    "IQ2_XXS": 16, "IQ2_XS": 17, "IQ2_S": 22, "IQ3_XXS": 18, "IQ3_S": 21,
 }  # fmt: skip
 
 
@@ -118,13 +121,16 @@ def _rows(data: Bytes, type_name: str, k: int) -> Bytes:
 
 
 def quantize(matrix: Floats, type_name: str) -> Bytes:
-    """Quantizes [N, K] to [N, bytes a row], as llama-quantize does without an importance matrix."""
+    """Quantizes [N, K] to [N, bytes a row], as llama-quantize does without an importance matrix.
+
+    Types that need one get equal importances.
+    """
     n, k = matrix.shape
     matrix = np.ascontiguousarray(matrix, np.float32)
     data = np.empty((n, _row_bytes(type_name, k)), np.uint8)
-    functions().quantize_chunk(
-        TYPES[type_name], matrix.ctypes.data, data.ctypes.data, 0, n, k, None
-    )
+    g, type_id, ones = functions(), TYPES[type_name], np.ones(k, np.float32)
+    importances = ones.ctypes.data if g.quantize_requires_imatrix(type_id) else None
+    g.quantize_chunk(type_id, matrix.ctypes.data, data.ctypes.data, 0, n, k, importances)
     return data
 
 

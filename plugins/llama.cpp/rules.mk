@@ -32,7 +32,7 @@ GGUF_MODELS := $(CACHE)/models
 gguf-models: venv llama-host
 	@mkdir -p $(GGUF_MODELS)
 	@flock $(GGUF_MODELS)/gguf.lock $(PYTHON) tests/llama/real_models.py \
-	    $(LLAMA_SOURCE) build/llama/bin/llama-quantize $(GGUF_MODELS)
+	    $(LLAMA_SOURCE) build/llama/bin $(GGUF_MODELS)
 
 # `make llama-plugin LLAMA_CPP=<checkout>` builds for that llama.cpp; without it, for the pinned one.
 LLAMA_CPP ?= $(LLAMA_SOURCE)

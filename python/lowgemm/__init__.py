@@ -1,4 +1,4 @@
-"""Float activations times 2- to 8-bit quantized weights, fast, on CPUs.
+"""Float activations times 1- to 8-bit quantized weights, fast, on CPUs.
 
 >>> w = lowgemm.quantize(matrix, bits=4)  # or load, from_nbits, from_ggml, from_xnnpack
 >>> y = lowgemm.matmul(x, w)  # x @ matrix.T

@@ -23,10 +23,12 @@ const char *lowgemm_ggml_name(const GgmlType *type) {
 
 GgmlBlockInfo lowgemm_ggml_block(size_t index) {
     const GgmlType *type = TYPES[index].type;
+    const size_t scales = type->encoding.offsets == STORED_CONSTANT ? 1 : 2;
     return (GgmlBlockInfo){.weights = weights_per_block(type),
                            .bytes = type->block_bytes,
                            .scale_offset = type->scale_at,
-                           .scale_count = type->encoding.offsets == STORED_CONSTANT ? 1 : 2,
+                           .scale_count = type->encoding.scales == STORED_E4M3 ? 0 : scales,
+                           .scattered = type->own_scales == 1,
                            .scale_bytes = stored_size(type->encoding.scales)};
 }
 
@@ -49,7 +51,7 @@ static void decode(const void *context, size_t column, size_t first, size_t coun
     const uint8_t *scales = block + type.scale_at;
     if (type.encoding.scales == STORED_EXPONENT)
         for (size_t b = 0; b < blocks; b++) span->scales[b] = scales[b * type.block_bytes];
-    else
+    else if (!type.own_scales)
         for (size_t b = 0; b < blocks; b++)
             span->scales[b] = load_raw(scales + b * type.block_bytes, 0, 2);
     for (size_t b = 0; type.encoding.offsets != STORED_CONSTANT && b < blocks; b++)
@@ -92,7 +94,9 @@ lowgemm_status lowgemm_read_ggml(const lowgemm_ggml *source, Request request) {
 static void encode(const GgmlType *type, const Span *span, size_t count, uint8_t *block) {
     const size_t step = weights_per_block(type);
     for (size_t b = 0; b * step < count; b++, block += type->block_bytes) {
-        store_raw(block + type->scale_at, 0, stored_size(type->encoding.scales), span->scales[b]);
+        if (!type->own_scales)
+            store_raw(block + type->scale_at, 0, stored_size(type->encoding.scales),
+                      span->scales[b]);
         if (type->encoding.offsets != STORED_CONSTANT)
             store_raw(block + type->scale_at, 1, 2, span->offsets[b]);
         type->encode(span->codes + b * step, span, block);

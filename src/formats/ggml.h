@@ -8,13 +8,15 @@
 #define FOR_EACH_GGML_TYPE(X)                                     \
     X(Q4_0) X(Q4_1) X(Q5_0) X(Q5_1) X(Q8_0) X(IQ4_NL) X(MXFP4)    \
     X(Q2_K) X(Q3_K) X(Q4_K) X(Q5_K) X(Q6_K) X(IQ4_XS)             \
-    X(TQ1_0) X(TQ2_0) X(Q2_0)
+    X(TQ1_0) X(TQ2_0) X(Q2_0) X(Q1_0) X(NVFP4)                    \
+    X(IQ1_S) X(IQ1_M) X(IQ2_XXS) X(IQ2_XS) X(IQ2_S) X(IQ3_XXS) X(IQ3_S)
 /* clang-format on */
 
 typedef struct {
     Encoding encoding;
     size_t block_bytes;
-    size_t scale_at; /* a stored offset follows the scale */
+    size_t scale_at;   /* a stored offset follows the scale */
+    size_t own_scales; /* how many a block has, if decode() and encode() see to them; else 0 */
     /* Writes the codes of a span's blocks, and their sub-scales and sub-minimums. A block of
      * 256 is a span by itself. */
     void (*decode)(const uint8_t *restrict block, size_t blocks, Span *restrict span);
@@ -23,7 +25,7 @@ typedef struct {
 } GgmlType;
 
 static inline size_t weights_per_block(const GgmlType *type) {
-    return (size_t)type->encoding.block << type->encoding.scale_shift;
+    return larger(type->own_scales, 1) * (size_t)type->encoding.block << type->encoding.scale_shift;
 }
 
 lowgemm_status lowgemm_find_ggml_type(const char *name, const GgmlType **type);
@@ -31,6 +33,9 @@ const char *lowgemm_ggml_name(const GgmlType *type);
 
 #define DECLARE_GGML_TYPE(name) extern const GgmlType lowgemm_ggml_##name;
 FOR_EACH_GGML_TYPE(DECLARE_GGML_TYPE)
+
+/* Twice the E2M1 values of MXFP4 and NVFP4, plus 16. Their scales take the factor back. */
+extern const uint8_t lowgemm_fp4_values[16];
 
 /* The 16 levels of IQ4_NL and IQ4_XS, plus 128. */
 extern const uint8_t lowgemm_iq4_values[16];

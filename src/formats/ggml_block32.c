@@ -4,9 +4,8 @@
 const uint8_t lowgemm_iq4_values[16] = {1,   24,  45,  63,  79,  93,  106, 118,
                                         129, 141, 153, 166, 181, 197, 217, 241};
 
-/* Twice the E2M1 values, plus 16. The exponent's bias takes the factor of two back. */
-static const uint8_t FP4_VALUES[16] = {16, 17, 18, 19, 20, 22, 24, 28,
-                                       16, 15, 14, 13, 12, 10, 8,  4};
+const uint8_t lowgemm_fp4_values[16] = {16, 17, 18, 19, 20, 22, 24, 28,
+                                        16, 15, 14, 13, 12, 10, 8,  4};
 
 INLINE void unpack_nibbles(const uint8_t *nibbles, uint8_t *codes) {
     unpack_layers(nibbles, 4, 16, 32, 0, codes);
@@ -147,7 +146,7 @@ const GgmlType lowgemm_ggml_MXFP4 = {{.bits = 4,
                                       .block = 32,
                                       .scales = STORED_EXPONENT,
                                       .constant_offset = 16,
-                                      .table = FP4_VALUES},
+                                      .table = lowgemm_fp4_values},
                                      .block_bytes = 17,
                                      .decode = decode_mxfp4,
                                      .encode = encode_mxfp4};

@@ -1,5 +1,5 @@
-/* GGUF types whose 2-bit codes mean -1, 0, 1 and, outside TQ1_0, 2. Each comment lists a block's
- * parts with their bytes. */
+/* GGUF types whose 2-bit codes mean -1, 0, 1 and, outside TQ1_0, 2; and Q1_0, whose bits mean -1
+ * and 1. Each comment lists a block's parts with their bytes. */
 #include "formats/ggml.h"
 
 /* A byte is a fraction of 256 in base 3. Multiplying by 3 carries out its leading digit, and keeps
@@ -71,6 +71,19 @@ static void encode_q2_0(const uint8_t *codes, const Span *span, uint8_t *block) 
     pack_layers(codes, 2, 1, 64, 0, block + 2);
 }
 
+/* scale 2, bits 16 */
+static void decode_q1_0(const uint8_t *restrict block, size_t blocks, Span *restrict span) {
+    uint8_t bytes[SPAN / 8] = {0}, pairs[SPAN / 2];
+    for (size_t b = 0; b < blocks; b++) memcpy(bytes + 16 * b, block + 18 * b + 2, 16);
+    unpack_some_adjacent(bytes, 2, SPAN / 2, pairs);
+    split_bytes(pairs, 1, SPAN / 2, span->codes);
+}
+
+static void encode_q1_0(const uint8_t *codes, const Span *span, uint8_t *block) {
+    (void)span;
+    pack_layers(codes, 1, 1, 128, 0, block + 2);
+}
+
 const GgmlType lowgemm_ggml_TQ1_0 = {
     {.bits = 2, .scaling = ZERO_POINT, .block = 256, .scales = STORED_F16, .constant_offset = 1},
     .block_bytes = 54,
@@ -95,3 +108,16 @@ const GgmlType lowgemm_ggml_Q2_0 = {{.bits = 2,
                                     .block_bytes = 18,
                                     .decode = decode_q2_0,
                                     .encode = encode_q2_0};
+
+/* The same goes for its 128. */
+static const uint8_t BINARY_VALUES[16] = {0, 2};
+const GgmlType lowgemm_ggml_Q1_0 = {{.bits = 1,
+                                     .scaling = ZERO_POINT,
+                                     .block = 32,
+                                     .scale_shift = 2,
+                                     .scales = STORED_F16,
+                                     .constant_offset = 1,
+                                     .table = BINARY_VALUES},
+                                    .block_bytes = 18,
+                                    .decode = decode_q1_0,
+                                    .encode = encode_q1_0};

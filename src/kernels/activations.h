@@ -22,7 +22,8 @@ typedef struct {
         float
             numbers[2 * MAX_BLOCKS]; /* the blocks' scales and sums: see scale_at() and sum_at() */
         struct {                     /* a block of 256 also serves the classes with sub-blocks */
-            float first_numbers[4];
+            float first_numbers[3];
+            uint32_t reach_of_words; /* the largest sum of magnitudes that meet in a run's int16 */
             int16_t sums_of_32[SPAN / 32], sums_of_16[SPAN / 16];
             /* From arrange(). There is room for these beside blocks of 32 too. */
             union {

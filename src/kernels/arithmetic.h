@@ -15,7 +15,7 @@ typedef enum {
     BYTES,        /* unsigned values; int32 */
     SIGNED_BYTES, /* signed values; int32 */
     WORDS,        /* both operands as int16, the even and the odd k apart; int32 */
-    RUNS,         /* unsigned values of up to 6 bits; int16, for a run that cannot overflow */
+    RUNS,         /* unsigned values of up to 7 bits; int16, for a run that cannot overflow */
     NIBBLE_RUNS   /* unsigned bytes, times the low and the high nibbles of x apart; int16 */
 } Form;
 
@@ -61,7 +61,8 @@ INLINE int activation_halves(Form form) {
  * (2^bits - 1) * 128 * (512 >> bits) / 2 = 32768 - (32768 >> bits), which fits even at -128. */
 #define INT16_RUN(value_bits) (512 >> (value_bits))
 #define RUN_FITS(bits) (((1 << (bits)) - 1) * 128 * INT16_RUN(bits) / 2 <= INT16_MAX)
-_Static_assert(RUN_FITS(2) && RUN_FITS(3) && RUN_FITS(4) && RUN_FITS(5) && RUN_FITS(6),
+_Static_assert(RUN_FITS(2) && RUN_FITS(3) && RUN_FITS(4) && RUN_FITS(5) && RUN_FITS(6) &&
+                   RUN_FITS(7),
                "an int16 run must not overflow");
 
 /* The kind for a class's values as they are stored, with nothing folded into them. */

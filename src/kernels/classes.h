@@ -26,6 +26,7 @@ typedef struct {
 
 /* clang-format off */
 #define FOR_EACH_CLASS(X)                                         \
+    X(bits1_block32,     1, 2, ZERO_POINT,     32,         0,  0) \
     X(bits2_block16,     2, 2, ZERO_POINT,     16,         0,  0) \
     X(bits2_block32,     2, 2, ZERO_POINT,     32,         0,  0) \
     X(bits2_long,        2, 2, ZERO_POINT,     LONG_BLOCK, 0,  0) \
@@ -36,6 +37,7 @@ typedef struct {
     X(bits8_block16,     8, 8, ZERO_POINT,     16,         0,  0) \
     X(bits8_block32,     8, 8, ZERO_POINT,     32,         0,  0) \
     X(bits8_long,        8, 8, ZERO_POINT,     LONG_BLOCK, 0,  0) \
+    X(table5_block16,    4, 5, ZERO_POINT,     16,         0,  0) \
     X(table5_block32,    4, 5, ZERO_POINT,     32,         0,  0) \
     X(table8_block32,    4, 8, ZERO_POINT,     32,         0,  0) \
     X(bits4_minimum,     4, 4, MINIMUM,        32,         0,  0) \
@@ -43,6 +45,8 @@ typedef struct {
     X(bits3_sub16,       3, 3, SUB_ZERO_POINT, 256,        16, 6) \
     X(bits6_sub16,       6, 6, SUB_ZERO_POINT, 256,        16, 8) \
     X(table8_sub32,      4, 8, SUB_ZERO_POINT, 256,        32, 6) \
+    X(codebook_sub16,    4, 7, SUB_ZERO_POINT, 256,        16, 6) \
+    X(codebook_sub32,    4, 7, SUB_ZERO_POINT, 256,        32, 6) \
     X(bits2_sub_minimum, 2, 2, SUB_MINIMUM,    256,        16, 4) \
     X(bits4_sub_minimum, 4, 4, SUB_MINIMUM,    256,        32, 6) \
     X(bits5_sub_minimum, 5, 5, SUB_MINIMUM,    256,        32, 6)
@@ -65,6 +69,11 @@ static const Class CLASSES[CLASS_COUNT] = {FOR_EACH_CLASS(CLASS_ROW)};
 
 INLINE bool has_table(const Class *c) {
     return c->value_bits != c->bits;
+}
+
+/* These classes describe a span once it has been expanded: see kernels/codebooks.h. */
+INLINE bool has_codebook(const Class *c) {
+    return c->value_bits == 7;
 }
 
 INLINE bool has_minimum(const Class *c) {

@@ -41,6 +41,8 @@
     X(runs64_long,            RUNS,         LONG_BLOCK, 0,  64, LESS_ZERO_POINT)         \
     X(runs16_minimum,         RUNS,         32,         0,  16, PLUS_MINIMUM)            \
     X(runs32_minimum,         RUNS,         32,         0,  32, PLUS_MINIMUM)            \
+    X(runs4_sub16,            RUNS,         SPAN,       16, 4,  LESS_SUB_ZERO_POINT)     \
+    X(runs4_sub32,            RUNS,         SPAN,       32, 4,  LESS_SUB_ZERO_POINT)     \
     X(runs8_sub16,            RUNS,         SPAN,       16, 8,  LESS_SUB_ZERO_POINT)     \
     X(runs16_sub16,           RUNS,         SPAN,       16, 16, LESS_SUB_ZERO_POINT)     \
     X(runs16_centred,         RUNS,         SPAN,       16, 16, CENTRED)                 \

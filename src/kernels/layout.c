@@ -1,16 +1,19 @@
 /* Moves spans between their plain form and the packed layout. */
 #include "kernels/layout.h"
 
+#include "kernels/codebooks.h"
+
 static bool class_fits(const Class *c, const Encoding *encoding) {
     int value_bits = encoding->bits;
     for (int code = 0; encoding->table && code < 16; code++)
         while (encoding->table[code] >> value_bits) value_bits++;
     bool block_fits =
         c->block == LONG_BLOCK ? encoding->block % step_of(c) == 0 : encoding->block == c->block;
-    /* Kernels count on this for constants; only the ternary types have another. */
-    bool centred = encoding->offsets == STORED_CONSTANT && (!is_plain(c) || c->bits > 2);
+    /* Kernels count on this for constants; only the binary and ternary types have another. */
+    bool centred = encoding->offsets == STORED_CONSTANT && c->value_bits > 2;
     return c->bits == encoding->bits && c->value_bits == value_bits && block_fits &&
-           c->scaling == encoding->scaling && c->sub_block == encoding->sub_block &&
+           has_codebook(c) == (encoding->codebook != NULL) && c->scaling == encoding->scaling &&
+           c->sub_block == encoding->sub_block &&
            (is_plain(c) ||
             (encoding->scales == fixed_scales(c) && encoding->offsets == fixed_offsets(c))) &&
            (!centred || encoding->constant_offset == 1 << (value_bits - 1));
@@ -25,10 +28,12 @@ static SpanShape shape_span(const Class *c, const Encoding *encoding, size_t k) 
                               : shape.blocks * stored_size(encoding->offsets);
     size_t sub_bytes =
         sub_blocks_of(c) * (c->scaling == SUB_MINIMUM && !shares_sub_byte(c) ? 2 : 1);
+    size_t lines = shape.k / 32 * (size_t)c->bits;
+    if (encoding->codebook) sub_bytes /= 2, lines = index_shape_of(encoding->codebook).lines;
     shape.offsets_at = STRIP * shape.scales * stored_size(encoding->scales);
     shape.subs_at = shape.offsets_at + STRIP * offset_bytes;
     shape.codes_at = shape.subs_at + STRIP * sub_bytes;
-    shape.bytes = shape.codes_at + STRIP * shape.k * (size_t)c->bits / 8;
+    shape.bytes = shape.codes_at + lines * LINE;
     return shape;
 }
 
@@ -114,7 +119,7 @@ void lowgemm_write_numbers(const Layout *layout, const SpanShape *shape, const S
         write_packed_offsets(offsets, (size_t)encoding->bits, from, shape->blocks);
     else
         write_rows(offsets, stored_size(encoding->offsets), from, true, shape->blocks);
-    write_subs(&CLASSES[layout->class_id], span + shape->subs_at, from);
+    if (!encoding->codebook) write_subs(&CLASSES[layout->class_id], span + shape->subs_at, from);
 }
 
 void lowgemm_read_span(const Layout *layout, const uint8_t *packed, size_t column, size_t span,
@@ -133,6 +138,10 @@ void lowgemm_read_span(const Layout *layout, const uint8_t *packed, size_t colum
         else if (encoding->offsets != STORED_CONSTANT)
             to->offsets[b] = load_raw(offsets, b * STRIP + lane, stored_size(encoding->offsets));
     }
+    if (encoding->codebook) {
+        lowgemm_read_indexes(layout, start, lane, to);
+        return;
+    }
 
 #define READ_CLASS(name, ...)                                                                      \
     case CLASS_##name:                                                                             \
@@ -145,13 +154,24 @@ void lowgemm_read_span(const Layout *layout, const uint8_t *packed, size_t colum
     }
 }
 
+float lowgemm_scale_of(const Encoding *encoding, const Span *span, size_t block) {
+    const uint32_t raw = span->scales[block >> encoding->scale_shift];
+    if (encoding->scales == STORED_EXPONENT)
+        return float_from_bits(raw < 2 ? (raw + 1) << 21 : (raw - 1) << 23);
+    if (encoding->scales == STORED_E4M3)
+        return raw < 8 ? (float)raw * 0x1p-10f : float_from_bits((raw << 20) + (119U << 23));
+    const float scale = float_from_raw(raw, type_of_storage(encoding->scales));
+    return encoding->codebook ? scale * encoding->codebook->scale_factor : scale;
+}
+
 void lowgemm_dequantize_span(const Layout *layout, const Span *span, size_t count, float *weights) {
     const Encoding encoding = layout->encoding;
     bool minimum = has_minimum(&CLASSES[layout->class_id]);
     size_t group = (size_t)(encoding.sub_block ? encoding.sub_block : encoding.block);
     for (size_t first = 0, g = 0; first < count; first += group, g++) {
         size_t block = encoding.sub_block ? 0 : g;
-        float scale = scale_of(&encoding, span, block), offset = offset_of(&encoding, span, block);
+        float scale = lowgemm_scale_of(&encoding, span, block),
+              offset = offset_of(&encoding, span, block);
         if (encoding.sub_block) scale *= (float)span->sub_scales[g];
         if (encoding.scaling == SUB_MINIMUM) offset = -(offset * (float)span->sub_minimums[g]);
         for (size_t k = first, end = smaller(first + group, count); k < end; k++) {

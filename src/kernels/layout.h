@@ -14,6 +14,7 @@
  *
  * So a shift and a mask give a vector with one column in each 32-bit lane and four consecutive k
  * in the lane's bytes. A code of 3, 5 or 6 bits that does not fit goes on in the next line's byte.
+ * Types with a codebook store indexes instead: see kernels/codebooks.h.
  */
 #ifndef LOWGEMM_LAYOUT_H
 #define LOWGEMM_LAYOUT_H
@@ -23,6 +24,11 @@
 
 enum { STRIP = 16, SPAN = 256, LINE = 64, MAX_BLOCKS = SPAN / 16 };
 
+/* Of k within a span. */
+typedef struct {
+    size_t first, end;
+} Range;
+
 /* How scales and offsets are stored. */
 typedef enum {
     STORED_CONSTANT, /* offsets: not at all */
@@ -30,7 +36,8 @@ typedef enum {
     STORED_EXPONENT, /* scales: a byte e for 2^(e - 128) */
     STORED_F32,
     STORED_F16,
-    STORED_BF16
+    STORED_BF16,
+    STORED_E4M3 /* scales: half of a positive 8-bit float, which has no NaN */
 } Storage;
 
 INLINE Storage storage_of_type(lowgemm_type type) {
@@ -38,27 +45,32 @@ INLINE Storage storage_of_type(lowgemm_type type) {
 }
 
 INLINE lowgemm_type type_of_storage(Storage storage) {
-    return storage < STORED_F32 ? LOWGEMM_PACKED : (lowgemm_type)(storage - STORED_F32);
+    const bool is_float = storage >= STORED_F32 && storage <= STORED_BF16;
+    return is_float ? (lowgemm_type)(storage - STORED_F32) : LOWGEMM_PACKED;
 }
 
 /* How a class that is not plain stores its numbers. Its loops then need no branch for them. */
 INLINE Storage fixed_scales(const Class *c) {
-    return has_table(c) && c->value_bits == 5 ? STORED_EXPONENT : STORED_F16;
+    if (!has_table(c) || c->value_bits != 5) return STORED_F16;
+    return c->block == 16 ? STORED_E4M3 : STORED_EXPONENT;
 }
 
 INLINE Storage fixed_offsets(const Class *c) {
     return has_minimum(c) ? STORED_F16 : STORED_CONSTANT;
 }
 
+typedef struct Codebook Codebook;
+
 /* What a format says about its weights. */
 typedef struct {
     int bits;
     Scaling scaling;
     int block, sub_block;
-    int scale_shift; /* 2 bits in blocks of 32: 2^this blocks share one stored scale */
+    int scale_shift; /* up to 2 bits in blocks of 32: 2^this blocks share one stored scale */
     Storage scales, offsets;
     int constant_offset;
-    const uint8_t *table; /* 16 unsigned values, or NULL */
+    const uint8_t *table;     /* 16 unsigned values, or NULL */
+    const Codebook *codebook; /* or NULL */
 } Encoding;
 
 typedef struct {
@@ -119,12 +131,15 @@ typedef struct {
     uint32_t scales[MAX_BLOCKS], offsets[MAX_BLOCKS]; /* raw bits */
     int8_t sub_scales[MAX_BLOCKS];
     uint8_t sub_minimums[MAX_BLOCKS];
+    /* With a codebook, formats give these in place of codes. A sign bit of 1 is a minus. */
+    uint16_t indexes[SPAN / 4];
+    uint8_t signs[SPAN / 8];
 } Span;
 
 /* False if no class fits the encoding. */
 bool lowgemm_plan_layout(const Encoding *encoding, size_t n, size_t k, Layout *layout);
 
-/* Writes all of a strip's span but its codes, which a tier's write_codes() does. */
+/* Writes all of a strip's span but its codes or indexes. */
 void lowgemm_write_numbers(const Layout *layout, const SpanShape *shape, const Span from[STRIP],
                            uint8_t *span);
 void lowgemm_read_span(const Layout *layout, const uint8_t *packed, size_t column, size_t span,
@@ -137,12 +152,7 @@ static inline int value_of(const Encoding *encoding, uint8_t code) {
     return encoding->table ? encoding->table[code] : code;
 }
 
-static inline float scale_of(const Encoding *encoding, const Span *span, size_t block) {
-    uint32_t raw = span->scales[block >> encoding->scale_shift];
-    if (encoding->scales != STORED_EXPONENT)
-        return float_from_raw(raw, type_of_storage(encoding->scales));
-    return float_from_bits(raw < 2 ? (raw + 1) << 21 : (raw - 1) << 23);
-}
+float lowgemm_scale_of(const Encoding *encoding, const Span *span, size_t block);
 
 static inline float offset_of(const Encoding *encoding, const Span *span, size_t block) {
     if (encoding->offsets == STORED_CONSTANT) return (float)encoding->constant_offset;

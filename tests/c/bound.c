@@ -16,7 +16,7 @@ static double largest_of(lowgemm_type type, const void *array, size_t first, siz
 
 static double ggml_reach(const Source *source, size_t n) {
     GgmlBlockInfo info = source->format->ggml;
-    if (info.scale_bytes == 1) return 0; /* the weights are the only terms */
+    if (info.scale_bytes == 1 || info.scattered) return 0; /* the weights are the only terms */
     size_t blocks = source->k / info.weights;
     double scale = 0;
     for (size_t b = n * blocks; b < (n + 1) * blocks; b++) {

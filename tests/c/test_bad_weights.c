@@ -138,10 +138,10 @@ TEST(from_ggml_refuses_bad_sources) {
         assert_invalid(lowgemm_from_ggml(type, data, 0, N, 0, weights), "k:");
         assert_invalid(lowgemm_from_ggml(type, data, bytes, N, K + 16, weights), "k:");
         assert_invalid(lowgemm_from_ggml(type, data, bytes, N, K, NULL), "weights");
-        assert_refused(lowgemm_from_ggml("IQ2_XXS", data, bytes, N, K, weights),
-                       LOWGEMM_UNSUPPORTED, type);
+        assert_refused(lowgemm_from_ggml("Q8_K", data, bytes, N, K, weights), LOWGEMM_UNSUPPORTED,
+                       type);
     }
-    static const char *const unknown[] = {"IQ2_XXS", "Q4", "Q4_0x", "%s%n"};
+    static const char *const unknown[] = {"Q8_K", "Q4", "Q4_0x", "%s%n"};
     for (size_t i = 0; i < COUNT(unknown); i++)
         assert_refused(lowgemm_from_ggml(unknown[i], data, 18, 1, 32, weights), LOWGEMM_UNSUPPORTED,
                        unknown[i]);

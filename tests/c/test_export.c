@@ -187,7 +187,8 @@ TIER_TEST(any_rows_read_back_as_they_do_among_all) {
     }
 }
 
-/* TQ1_0 has several bytes for the same digits, so random ones come back as others of their kind. */
+/* TQ1_0 has several bytes for the same digits, and NVFP4 for the same scale, so random ones come
+ * back as others of their kind. */
 TIER_TEST(gguf_blocks_come_back_byte_for_byte) {
     for (size_t i = 0; lowgemm_ggml_type(i); i++) {
         const char *type = lowgemm_ggml_type(i);
@@ -195,7 +196,8 @@ TIER_TEST(gguf_blocks_come_back_byte_for_byte) {
         const size_t bytes = c.source->codes.bytes, row_bytes = bytes / c.n;
         uint8_t *all = buffer(bytes), *some = buffer(20 * row_bytes);
         assert_ok(lowgemm_to_ggml(c.weights, 0, c.n, all, bytes));
-        if (strcmp(type, "TQ1_0") != 0) assert_same_bytes(all, c.source->codes.data, bytes);
+        if (strcmp(type, "TQ1_0") != 0 && strcmp(type, "NVFP4") != 0)
+            assert_same_bytes(all, c.source->codes.data, bytes);
         assert_invalid(lowgemm_to_ggml(c.weights, 18, 20, some, 20 * row_bytes), "rows");
         assert_invalid(lowgemm_to_ggml(c.weights, 0, 19, some, 20 * row_bytes), "data_bytes");
         assert_untouched(some, 20 * row_bytes);

@@ -92,8 +92,8 @@ static const lowgemm_weights *with_bad_scale(const Case *c, float value) {
     } else if (format->ggml.scale_bytes == 2) {
         source.codes.data = copy_of(source.codes.data, source.codes.bytes);
         unsigned char *block = source.codes.data + BAD_COLUMN * (source.codes.bytes / c->n);
-        store_element(LOWGEMM_F16, block + format->ggml.scale_offset,
-                      random_below(&seeded, format->ggml.scale_count), value);
+        store_ggml_scale(format->ggml, block, random_below(&seeded, format->ggml.scale_count),
+                         value);
     } else {
         return NULL;
     }

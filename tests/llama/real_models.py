@@ -10,6 +10,7 @@ from pathlib import Path
 # GPT-2's K is a multiple of 256, so it gets K-quants where SmolLM2 gets their fallbacks.
 MODELS = {"smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct", "gpt2": "openai-community/gpt2"}
 TYPES = ["Q4_0", "Q8_0", "Q4_K_M", "Q5_K_M", "Q3_K_M", "Q2_K", "IQ4_XS"]
+CALIBRATED = {"gpt2": ["IQ3_XXS", "IQ2_M"]}  # these need an importance matrix
 MODEL_FILES = ["config.json", "model.safetensors", "tokenizer*.json", "vocab.json", "merges.txt"]
 
 
@@ -30,7 +31,7 @@ def download(repository: str, folder: Path) -> Path:
 def produce(target: Path, before: list[str | Path], after: list[str]) -> None:
     """Runs a command that writes `target`, which appears only once it is complete."""
     print(f"Making {target}", flush=True)
-    partial = target.with_suffix(".partial")
+    partial = target.with_suffix(f".partial{target.suffix}")  # llama-imatrix reads the suffix
     result = subprocess.run([*before, partial, *after], capture_output=True, text=True)
     if result.returncode != 0:
         sys.exit(result.stderr)
@@ -40,9 +41,10 @@ def produce(target: Path, before: list[str | Path], after: list[str]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("source", type=Path, help="llama.cpp's source folder")
-    parser.add_argument("quantize", type=Path, help="llama-quantize")
+    parser.add_argument("programs", type=Path, help="the folder of its programs")
     parser.add_argument("folder", type=Path, help="where the models go")
     args = parser.parse_args()
+    quantize = args.programs / "llama-quantize"
 
     for name, repository in MODELS.items():
         full = args.folder / f"{name}-F16.gguf"
@@ -54,7 +56,15 @@ def main() -> None:
         for file_type in TYPES:
             target = args.folder / f"{name}-{file_type}.gguf"
             if not target.exists():
-                produce(target, [args.quantize, full], [file_type])
+                produce(target, [quantize, full], [file_type])
+        importances = args.folder / f"{name}-importances.gguf"
+        for file_type in CALIBRATED.get(name, []):
+            if not importances.exists():
+                text = ["-f", args.source / "README.md", "-c", "512", "--chunks", "8"]
+                produce(importances, [args.programs / "llama-imatrix", "-m", full, *text, "-o"], [])
+            target = args.folder / f"{name}-{file_type}.gguf"
+            if not target.exists():
+                produce(target, [quantize, "--imatrix", importances, full], [file_type])
 
 
 if __name__ == "__main__":

@@ -95,7 +95,7 @@ def assert_as_accurate_as_the_host(model, shape, **options):
     return ours
 
 
-@pytest.mark.parametrize("file_type", ["Q4_0", "Q8_0", "Q4_K_M"])
+@pytest.mark.parametrize("file_type", ["Q4_0", "Q8_0", "Q4_K_M", "IQ2_M", "IQ3_XXS"])
 @pytest.mark.parametrize("kind", SHAPES)
 def test_logits(make_model, kind, file_type):
     model = make_model(kind, file_type)
@@ -244,7 +244,7 @@ def test_a_wrong_checkout_is_named(tmp_path):
     assert f"LLAMA_CPP={tmp_path} is not" in built.stderr
 
 
-@pytest.mark.parametrize("file_type", llama_cpp.FILE_TYPES)
+@pytest.mark.parametrize("file_type", ["Q4_0", "Q4_K_M", "Q8_0"])
 def test_a_real_model_answers(file_type):
     model = environment("GGUF_MODELS") / f"smollm2-{file_type}.gguf"
     options = "-p 'What is the capital of France?' --single-turn -c 256 -n 10 --temp 0 --no-warmup"

@@ -223,7 +223,7 @@ def is_taken(graph, weights, operation):
         ("Q4_0", b"other", "get_rows", False),
         ("Q4_0", b"token_embd.weight", "get_rows", True),
         ("float16", b"token_embd.weight", "get_rows", False),
-        ("IQ3_S", b"other", "mul_mat", False),
+        ("Q8_K", b"other", "mul_mat", False),
         ("float16", b"other", "mul_mat", False),
         ("float32", b"other", "add", False),
     ],

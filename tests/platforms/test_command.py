@@ -55,10 +55,11 @@ RELEASED_FORMATS = (
 )
 
 
+# A new format changes the full run's hashes. Those of the named formats must never change.
 @pytest.mark.parametrize(
     ("options", "released"),
     [
-        ([], {"fused": "8a4756b463471195", "unfused": "b303864900c08732"}),
+        ([], {"fused": "f4de2d109906ba48", "unfused": "433907593908f0af"}),
         (
             ["--format", RELEASED_FORMATS],
             {"fused": "7fb1d1325e21e0b6", "unfused": "fe7a94e415d42ede"},

@@ -129,6 +129,12 @@ class Ggml:
         for offset in self.offsets:
             scales = scale_values(rng, (n, k // block, 1), style)
             data[..., offset : offset + 2] = scales.view(np.uint8)
+        if self.name == "IQ1_M":  # the scale is the top nibbles of the last four words
+            scales = scale_values(rng, (n, k // block, 1), style).view(np.uint16)
+            data[..., 49::2] = data[..., 49::2] & 15 | (scales >> np.arange(0, 16, 4) & 15) << 4
+        if self.name == "NVFP4" and style != "any":
+            scales = [0, 1, 7, 8, 0x7E, 0x7F, 0x80, 0xFF] if style == "extreme" else range(4, 20)
+            data[..., :4] = rng.choice(scales, (*data.shape[:2], 4))
         if self.name == "MXFP4" and style != "any":
             exponents = [0, 1, 2, 127, 160] if style == "extreme" else [119, 120, 121]
             data[..., 0] = rng.choice(exponents, data.shape[:2])
@@ -137,7 +143,7 @@ class Ggml:
             lowgemm.from_ggml(data.reshape(n, -1), self.name, n=n, k=k),
             lambda: ggml.dequantize(data, self.name, k),
             lambda: np.repeat(self._block_spans(data), block, axis=1),
-            np.arange(k) // (32 if self.name == "Q2_0" else block),  # as in ggml
+            np.arange(k) // {"Q1_0": 32, "Q2_0": 32, "NVFP4": 16}.get(self.name, block),
         )
 
     def _block_spans(self, data):
@@ -187,8 +193,12 @@ class Xnnpack:
         )
 
 
+CODEBOOKS = [
+    *(Ggml(name, (0,)) for name in ["IQ1_S", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S"]),
+    Ggml("IQ1_M", ()),
+]
 GGML = [
-    *(Ggml(name, (0,)) for name in ["Q4_0", "Q5_0", "Q8_0", "IQ4_NL", "IQ4_XS", "Q2_0"]),
+    *(Ggml(name, (0,)) for name in ["Q4_0", "Q5_0", "Q8_0", "IQ4_NL", "IQ4_XS", "Q1_0", "Q2_0"]),
     *(Ggml(name, (0, 2)) for name in ["Q4_1", "Q5_1", "Q4_K", "Q5_K"]),
     Ggml("Q2_K", (80, 82)),
     Ggml("Q3_K", (108,)),
@@ -196,6 +206,8 @@ GGML = [
     Ggml("TQ1_0", (52,)),
     Ggml("TQ2_0", (64,)),
     Ggml("MXFP4", ()),
+    Ggml("NVFP4", ()),
+    *CODEBOOKS,
 ]
 NBITS = list(itertools.starmap(NBits, itertools.product(BITS, BLOCKS, ZERO_KINDS, DTYPES)))
 REORDERED = [NBits(2, 64, "float", g_idx=True), NBits(4, 32, "packed", np.float16, g_idx=True)]

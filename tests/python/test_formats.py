@@ -10,6 +10,7 @@ from bench.peers import ggml, ort
 from samples import (
     BITS,
     BLOCKS,
+    CODEBOOKS,
     EVERY_KIND,
     GGML,
     NBITS,
@@ -39,17 +40,45 @@ def test_dequantize_gives_the_references_values(form, rng):
 @pytest.mark.parametrize("form", GGML, ids=str)
 @pytest.mark.parametrize("style", ["random", "extreme"])
 def test_gguf_types_match_the_gguf_package(form, style, rng):
-    if form.name not in gguf.GGMLQuantizationType.__members__:
-        pytest.skip(f"the gguf package has no {form.name}; ggml is its reference")
+    if not hasattr(gguf.quants, form.name):
+        pytest.skip(f"the gguf package cannot decode {form.name}; ggml is its reference")
     sample = form.make(rng, 33, 768, style)
     expected = gguf.dequantize(sample.source, gguf.GGMLQuantizationType[form.name])
     assert_array_equal(sample.weights.dequantize(), expected)
 
 
+@pytest.mark.parametrize("form", CODEBOOKS, ids=str)
+def test_every_codebook_entry_matches_the_gguf_package(form, rng):
+    sample = form.make(rng, 256, 2048)
+    expected = gguf.dequantize(sample.source, gguf.GGMLQuantizationType[form.name])
+    assert_array_equal(sample.weights.dequantize(), expected)
+    # The kernels look entries up in their own ways, and a row of the identity shows each weight.
+    columns = lowgemm.matmul(np.eye(2048, dtype=np.float32), sample.weights, compute="fp32")
+    assert_array_equal(columns.T, expected)
+
+    # With a codebook of its own indexes, the package shows which entries the sample reaches.
+    reference = getattr(gguf.quants, form.name)
+    entries, weights = reference.grid_shape
+    scales = abs(dequantize_with(np.ones((entries, weights)), reference, sample.source))
+    marks = np.repeat(1024.0 * np.arange(1, entries + 1), weights)
+    marked = abs(dequantize_with(marks, reference, sample.source))
+    zeros = abs(dequantize_with(0 * marks, reference, sample.source))
+    # IQ1's offset of an eighth gives the scale by itself.
+    scales = 8 * zeros if zeros.any() else scales
+    assert set(np.rint(marked / scales / 1024).ravel()) == set(range(1, entries + 1))
+
+
+def dequantize_with(codebook, reference, data):
+    with pytest.MonkeyPatch.context() as patch:
+        grid = codebook.astype(np.float32).reshape(1, 1, *reference.grid_shape)
+        patch.setattr(reference, "grid", grid)
+        return reference.dequantize(data)
+
+
 def test_every_supported_gguf_type_is_tested_and_named_in_a_refusal():
-    with pytest.raises(ValueError, match="IQ2_XXS") as refusal:
-        lowgemm.from_ggml(bytes(66), "IQ2_XXS", n=1, k=256)
-    named = set(str(refusal.value).replace(",", " ").split()) - {"IQ2_XXS"}
+    with pytest.raises(ValueError, match="Q8_K") as refusal:
+        lowgemm.from_ggml(bytes(292), "Q8_K", n=1, k=256)
+    named = set(str(refusal.value).replace(",", " ").split()) - {"Q8_K"}
     known = {*gguf.GGMLQuantizationType.__members__, *ggml.TYPES}
     assert named & known == {form.name for form in GGML}
 
@@ -65,14 +94,15 @@ def test_nbits_match_onnx_runtime(bits, block, zeros, rng):
 
 
 @pytest.mark.parametrize("form", EVERY_KIND, ids=str)
-def test_packed_size_is_within_five_percent_of_the_source(form, rng):
+def test_packed_size_is_near_that_of_the_source(form, rng):
     sample = form.make(rng, 64, 4608)
     source = sample.source
     if isinstance(source, ort.NBits):
         order = sample.block_of.astype(np.int32) if form.g_idx else None
         source = (source.codes, source.scales, source.zero_points, order)
     size = sum(part.nbytes for part in source if part is not None)
-    allowed = 1.05 * size * (66 / 54 if str(form) == "TQ1_0" else 1)  # widened to 2 bits
+    growth = 1.1 if form in CODEBOOKS else 1.05
+    allowed = growth * size * (66 / 54 if str(form) == "TQ1_0" else 1)  # widened to 2 bits
     assert 0.9 * size <= sample.weights.nbytes <= allowed
 
 

@@ -77,7 +77,7 @@ def test_ggml_gives_the_known_weights(known):
 
 @pytest.mark.parametrize(
     "known",
-    [known for known in KNOWN if known.type in gguf.GGMLQuantizationType.__members__],
+    [known for known in KNOWN if hasattr(gguf.quants, known.type)],
     ids=lambda known: known.type,
 )
 def test_the_gguf_package_gives_the_known_weights(known):

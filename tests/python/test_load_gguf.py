@@ -16,7 +16,7 @@ MATRIX = np.random.default_rng(3).standard_normal((24, 256), np.float32)
 TENSORS = {
     "dense": (ggml.quantize(MATRIX, "Q4_K"), Type.Q4_K),
     "norm": (MATRIX[0], Type.F32),
-    "exotic": (np.zeros((2, 66), np.uint8), Type.IQ2_XXS),
+    "exotic": (np.zeros((2, 292), np.uint8), Type.Q8_K),
     "half": (MATRIX.astype(np.float16), Type.F16),
     "experts": (ggml.quantize(MATRIX, "MXFP4").reshape(3, 8, -1), Type.MXFP4),
     "last": (ggml.quantize(MATRIX, "Q8_0"), Type.Q8_0),
@@ -57,7 +57,7 @@ def test_an_unsupported_type_is_refused_only_when_asked_for(model):
     assert "exotic" in layers
     with pytest.raises(ValueError, match=r"model\.gguf: exotic: .*") as refusal:
         layers["exotic"]
-    assert "IQ2_XXS" in str(refusal.value) and "Q4_K" in str(refusal.value)
+    assert "Q8_K" in str(refusal.value) and "Q4_K" in str(refusal.value)
     assert layers["last"] is layers["last"]
 
 

@@ -23,6 +23,8 @@ MODELS = Path(os.environ.get("LOWGEMM_MODELS", Path.home() / ".cache/lowgemm/mod
         ("gpt2-Q3_K_M.gguf", 49, {"Q3_K", "Q4_K"}),
         ("gpt2-Q2_K.gguf", 49, {"Q2_K", "Q3_K"}),
         ("gpt2-IQ4_XS.gguf", 49, {"IQ4_XS"}),
+        ("gpt2-IQ3_XXS.gguf", 49, {"IQ3_XXS"}),
+        ("gpt2-IQ2_M.gguf", 49, {"IQ2_S", "IQ3_S"}),
     ],
 )
 def test_every_layer_is_lossless_and_as_accurate_as_its_host(name, layers, formats):

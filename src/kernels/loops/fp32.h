@@ -5,10 +5,6 @@
 
 #include "kernels/loops/passes.h"
 
-typedef struct {
-    size_t first, end;
-} Range;
-
 /* A span's numbers, and FP32_DEPTH k of its values. Each sub-block counts as a block. */
 typedef struct {
     vint values[FP32_DEPTH / 4][FP32_VECTORS];
@@ -31,8 +27,10 @@ INLINE void unpack_bytes(const Class *c, const Pass *pass, Range k, ByteSlab *sl
         unpack_scales(c, &info, pass->weights, FP32_VECTORS, (vfloat *)slab->scales);
         unpack_offsets(c, &info, pass->weights, FP32_VECTORS, (vfloat *)slab->offsets);
     }
+    Expanded room;
     ROLLED for (int v = 0; v < pass->vectors; v++) {
-        const Packed w = pass->weights[v];
+        const Packed w =
+            readable(c, pass->layout, pass->weights[v], v % VECTORS_PER_STRIP == 0, k, 0, &room);
         if (k.first == 0) spread_over_sub_blocks(c, &info, w, v, slab);
         vint *to = (vint *)slab->values + v;
         for (size_t chunk = k.first; chunk < k.end; chunk += 32, to += 8 * FP32_VECTORS) {

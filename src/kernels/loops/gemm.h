@@ -13,10 +13,34 @@ INLINE Microkernel *microkernel_for(const Class *c, Storage offsets) {
     return microkernel_of(slab_kind(c, STORED_F32));
 }
 
+/* A codebook's values take 7 bits, which leaves int16 runs of only 4 k. Centred runs of 16 fit too,
+ * unless some activations are all about as large as their largest. */
+INLINE bool fits_centred_runs(const Class *c, const Pass *pass) {
+    if (!has_codebook(c) ||
+        slab_kind(&CLASSES[CLASS_bits6_sub16], STORED_CONSTANT).correction != CENTRED)
+        return false;
+    const Int8Span *x = pass->prepared;
+    const uint32_t most = INT16_MAX / (uint32_t)pass->layout->encoding.codebook->largest_value;
+    if (most >= 8 * 128) return true;
+    for (size_t row = 0; row < pass->rows; row++)
+        if (x[row].reach_of_words > most) return false;
+    return true;
+}
+
+INLINE Microkernel *unpack_class(const Class *c, const Pass *pass, Slab *slab) {
+    if (fits_centred_runs(c, pass)) {
+        const Kind centred = {RUNS, SPAN, 16, 16, CENTRED, false};
+        unpack(c, centred, pass, slab);
+        return microkernel_of(centred);
+    }
+    const Storage offsets = span_info(c, pass->layout, pass->span).offsets;
+    unpack(c, slab_kind(c, offsets), pass, slab);
+    return microkernel_for(c, offsets);
+}
+
 #define DEFINE_UNPACK(name, ...)                                                                   \
     static Microkernel *unpack_##name(const Pass *pass, Slab *slab) {                              \
-        unpack(&CLASSES[CLASS_##name], pass, slab);                                                \
-        return microkernel_for(&CLASSES[CLASS_##name], pass->layout->encoding.offsets);            \
+        return unpack_class(&CLASSES[CLASS_##name], pass, slab);                                   \
     }
 FOR_EACH_CLASS(DEFINE_UNPACK)
 

@@ -75,7 +75,7 @@ INLINE void add_quad_to_rows(const Class *c, Kind kind, Shape shape, const Strea
 INLINE void add_packed_quads(const Class *c, Kind kind, Shape shape, const Streams *s, size_t step,
                              int first, int count, Sums sums) {
     const int strips = strips_of(shape), quads = step_k(kind) / 4;
-    const int prefetches = lines_of_step(c, kind) * strips;
+    const int prefetches = has_codebook(c) ? 0 : lines_of_step(c, kind) * strips;
     const size_t k = step * (size_t)step_k(kind);
     const uint8_t *lines[MAX_TILE_VECTORS], *ahead[MAX_TILE_VECTORS];
     UNROLLED(v, shape.vectors) lines[v] = packed_lines(c, &s->info, s->w[v], k);
@@ -169,11 +169,14 @@ INLINE void gemv(const Class *c, Shape shape, const Task *task, const Packed *fi
     const size_t column = shape.vectors < VECTORS_PER_STRIP ? first->column : 0;
     for (size_t span = 0; span < layout->spans; span++) {
         /* Vectors of one strip lie a constant distance apart, which spares registers. */
-        UNROLLED(v, shape.vectors)
-            w[v] = (Packed){strips[v / VECTORS_PER_STRIP],
-                            column + (size_t)(v % VECTORS_PER_STRIP) * LANES};
+        Expanded room[MAX_TILE_VECTORS / VECTORS_PER_STRIP];
+        UNROLLED(v, shape.vectors) {
+            const int strip = v / VECTORS_PER_STRIP, part = v % VECTORS_PER_STRIP;
+            w[v] = readable(c, layout, (Packed){strips[strip], column + (size_t)part * LANES},
+                            part == 0, (Range){0, SPAN}, lead, &room[strip]);
+        }
         SplitRow split[GEMV_ROWS];
-        if (span + 1 == layout->spans) s.info.shape = layout->last;
+        if (!has_codebook(c) && span + 1 == layout->spans) s.info.shape = layout->last;
         s.x = (const Int8Span *)(const void *)(task->prepared + span * task->span_stride);
         s.codes = codes_of(kind.form, shape.rows, s.x, split);
         add_packed_span(c, kind, shape, &s, totals);
@@ -212,6 +215,7 @@ static size_t gemv_shape_for(size_t rows, size_t strips) {
 
 /* How far ahead of itself each of a tile's streams asks for memory. */
 static size_t lead_of(const Layout *layout, Shape shape) {
+    if (layout->encoding.codebook) return 2 * layout->full.bytes; /* a span is read all at once */
     const bool bound = 8 * shape.rows <= MEMORY_BOUND_ROWS * layout->encoding.bits;
     return (bound ? lowgemm_streaming_lead() : USUAL_LEAD) / (size_t)strips_of(shape);
 }

@@ -2,7 +2,7 @@
 #ifndef LOWGEMM_PACKED_H
 #define LOWGEMM_PACKED_H
 
-#include "primitives.h"
+#include "kernels/loops/expand.h"
 
 typedef struct {
     const uint8_t *span;
@@ -12,7 +12,7 @@ typedef struct {
 /* What all of a span's vectors have in common. A local copy stays in registers. */
 typedef struct {
     vint table;
-    vfloat constant_offset;
+    vfloat constant_offset, scale_factor;
     SpanShape shape;
     size_t block;
     int scale_shift;
@@ -24,11 +24,26 @@ INLINE SpanInfo span_info(const Class *c, const Layout *layout, size_t span) {
     SpanInfo info = {.constant_offset = splat((float)encoding->constant_offset),
                      .shape = *shape_of_span(layout, span),
                      .block = (size_t)(c->block == LONG_BLOCK ? encoding->block : c->block),
-                     .scale_shift = c->bits == 2 && c->block == 32 ? encoding->scale_shift : 0,
+                     .scale_shift = c->bits <= 2 && c->block == 32 ? encoding->scale_shift : 0,
                      .scales = is_plain(c) ? encoding->scales : fixed_scales(c),
                      .offsets = is_plain(c) ? encoding->offsets : fixed_offsets(c)};
     if (has_table(c)) info.table = load_table(encoding->table);
+    if (has_codebook(c)) {
+        info.scale_factor = splat(encoding->codebook->scale_factor);
+        info.shape.k = SPAN, info.shape.blocks = 1;
+        info.shape.subs_at = offsetof(Expanded, sub_scales);
+        info.shape.codes_at = offsetof(Expanded, lines);
+    }
     return info;
+}
+
+/* Where to read a vector: as it is stored, or in `room`, into which it expands with the rest of its
+ * strip. A strip's first vector must come first. */
+INLINE Packed readable(const Class *c, const Layout *layout, Packed w, bool first, Range k,
+                       size_t lead, Expanded *room) {
+    if (!has_codebook(c)) return w;
+    if (first) expand(layout, w.span, k, lead, room);
+    return (Packed){(const uint8_t *)room, w.column};
 }
 
 /* Where the codes from `k` on lie. That must be the first k of a line. */
@@ -40,6 +55,8 @@ INLINE const uint8_t *packed_lines(const Class *c, const SpanInfo *info, Packed 
 INLINE vint packed_values(const Class *c, const SpanInfo *info, const uint8_t *lines, int quad) {
     const QuadField f = field_of(c->bits, quad);
     vint codes = load_int(lines + f.at);
+    /* A table of 0 and 2 needs no shuffle. */
+    if (c->bits == 1) return (f.shift ? codes >> (f.shift - 1) : codes + codes) & 0x02020202;
     if (c->bits < 8) codes = codes >> f.shift & field_mask(f.width);
     if (f.width < c->bits)
         codes |=
@@ -68,6 +85,12 @@ INLINE void packed_numbers(Storage storage, const Packed *w, int vectors, size_t
             numbers[v] = load_numbers(w[v].span + at, block * STRIP + w[v].column, LOWGEMM_BF16);
 }
 
+/* Read as if it were normal, a subnormal gains half of what it lacks to the smallest normal. */
+INLINE vfloat halved_e4m3(vint bits) {
+    const vfloat normal = (vfloat)((bits << 20) + (119U << 23));
+    return choose_float((vsigned)bits < 8, multiply_add(normal, splat(2), splat(-0x1p-7f)), normal);
+}
+
 INLINE void packed_scales(const Class *c, const SpanInfo *info, const Packed *w, int vectors,
                           size_t block, vfloat *scales) {
     if (has_table(c) && info->scales == STORED_EXPONENT)
@@ -76,8 +99,13 @@ INLINE void packed_scales(const Class *c, const SpanInfo *info, const Packed *w,
             scales[v] =
                 (vfloat)choose((vsigned)exponent < 2, (exponent + 1) << 21, (exponent - 1) << 23);
         }
+    else if (has_table(c) && info->scales == STORED_E4M3)
+        UNROLLED(v, vectors)
+            scales[v] = halved_e4m3(load_u8(w[v].span + block * STRIP + w[v].column));
     else
         packed_numbers(info->scales, w, vectors, 0, block >> info->scale_shift, scales);
+    if (has_codebook(c))
+        UNROLLED(v, vectors) scales[v] *= info->scale_factor;
 }
 
 INLINE vint packed_zero_point(const Class *c, const SpanInfo *info, Packed w, size_t block) {

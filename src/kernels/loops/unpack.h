@@ -15,14 +15,21 @@ INLINE bool folds_sub_scales(const Class *c, Kind kind) {
     return c->sub_block && !kind.run;
 }
 
+/* Over slabs, these have a zero point of 64. */
+INLINE bool is_centred_run_of_16(Kind kind) {
+    return kind.correction == CENTRED && kind.run == 16;
+}
+
 /* A short run's multiplier must have a high word of 0, so its values take its sign. */
 INLINE bool folds_signs(const Class *c, Kind kind) {
-    return SHORT_RUNS && kind.run && c->scaling == SUB_ZERO_POINT;
+    return SHORT_RUNS && kind.run && c->scaling == SUB_ZERO_POINT && !has_codebook(c);
 }
 
 /* Sub-blocks of 16 have values of either sign, up to half their range. In those of 32, activations
  * of one sign can meet one end of the range, and the others the other end. */
-INLINE size_t short_reach_of(const Class *c) {
+INLINE size_t short_reach_of(const Class *c, const Encoding *encoding) {
+    if (has_codebook(c))
+        return (size_t)(INT16_MAX / (encoding->codebook->largest_value * c->sub_block / 16));
     return INT16_MAX / (c->sub_block == 16 ? 1U << (c->value_bits - 1) : (1U << c->value_bits) - 1);
 }
 
@@ -61,6 +68,8 @@ INLINE vint unpack_quads(const Class *c, Kind kind, const SpanInfo *info, const 
         UNROLLED(half, halves) {
             vint arranged = arrange_values(kind.form, values, half);
             if (is_signed(kind.form)) arranged = fold_values(c, kind, arranged, zero, sub_scale);
+            if (is_centred_run_of_16(kind))
+                arranged += 0x01010101 * (64 - (1U << (c->value_bits - 1)));
             quads[i * halves + half] = arranged;
         }
     }
@@ -88,8 +97,10 @@ INLINE void unpack_vector(const Class *c, Kind kind, const SpanInfo *info, Packe
                                                  zero, sub_scale, to);
                 if (c->sub_block && kind.run) {
                     const vint sign = (vint)((vsigned)sub_scale >> 31);
-                    slab->multipliers[sub][v] = multiplier_of(
-                        kind, folds_signs(c, kind) ? (sub_scale ^ sign) - sign : sub_scale);
+                    const int copies = c->sub_block / kind.sub_block;
+                    UNROLLED(copy, copies)
+                        slab->multipliers[sub * (size_t)copies + (size_t)copy][v] = multiplier_of(
+                            kind, folds_signs(c, kind) ? (sub_scale ^ sign) - sign : sub_scale);
                     if (SHORT_RUNS) slab->starts[sub][v] = -excess;
                 }
                 start -= excess;
@@ -113,18 +124,20 @@ INLINE void unpack_numbers(const Class *c, Kind kind, const SpanInfo *info, cons
     if (kind.form == SIGNED_BYTES && c->value_bits == 8 && kind.correction == LESS_ZERO_POINT)
         for (size_t b = 0; b < info->shape.blocks; b++)
             UNROLLED(v, PANEL_VECTORS) slab->offsets[b][v] -= 128;
-    for (size_t pair = 0; has_sides(kind) && pair < sub_blocks_of(c) / 2; pair++)
-        UNROLLED(v, PANEL_VECTORS)
-            slab->side_pairs[pair][v] = packed_side_pair(c, info, w[v], pair);
 }
 
-INLINE void unpack(const Class *c, const Pass *pass, Slab *slab) {
+INLINE void unpack(const Class *c, Kind kind, const Pass *pass, Slab *slab) {
     const SpanInfo info = span_info(c, pass->layout, pass->span);
-    const Kind kind = slab_kind(c, info.offsets);
     unpack_numbers(c, kind, &info, pass->weights, slab);
-    if (SHORT_RUNS && kind.run) slab->short_reach = short_reach_of(c);
-    ROLLED for (int v = 0; v < pass->vectors; v++)
-        unpack_vector(c, kind, &info, pass->weights[v], v, slab);
+    if (SHORT_RUNS && kind.run) slab->short_reach = short_reach_of(c, &pass->layout->encoding);
+    Expanded room;
+    ROLLED for (int v = 0; v < pass->vectors; v++) {
+        const Packed w = readable(c, pass->layout, pass->weights[v], v % VECTORS_PER_STRIP == 0,
+                                  (Range){0, SPAN}, 0, &room);
+        unpack_vector(c, kind, &info, w, v, slab);
+        for (size_t pair = 0; has_sides(kind) && pair < sub_blocks_of(c) / 2; pair++)
+            slab->side_pairs[pair][v] = packed_side_pair(c, &info, w, pair);
+    }
 }
 
 #endif

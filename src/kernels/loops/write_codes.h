@@ -37,6 +37,7 @@ static void write_codes(const Span columns[STRIP], int bits, size_t chunks, uint
         for (size_t first = 0; first < 8 * chunks; first += LANES)
             transpose_quads(columns + column, first, quads);
         switch (bits) {
+        case 1: write_chunks(1, quads, chunks, lines); break;
         case 2: write_chunks(2, quads, chunks, lines); break;
         case 3: write_chunks(3, quads, chunks, lines); break;
         case 4: write_chunks(4, quads, chunks, lines); break;

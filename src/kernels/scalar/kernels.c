@@ -179,7 +179,7 @@ static float add_int8_span(bool fused, const Column *w, const Int8Span *x, float
         for (size_t k = b * block, end = smaller(k + block, w->shape->k); k < end; k++)
             dot += w->values[k] * x->codes[k];
         float a = x->numbers[scale_at(block, b)], sum = x->numbers[sum_at(block, b)];
-        float scale = a * scale_of(encoding, &w->span, b),
+        float scale = a * lowgemm_scale_of(encoding, &w->span, b),
               offset = offset_of(encoding, &w->span, b);
         if (encoding->scaling == SUB_ZERO_POINT) dot -= encoding->constant_offset * side_sum(w, x);
         float centred = (float)dot;
@@ -204,7 +204,7 @@ static float add_lut_span(bool fused, const Column *w, const LutSpan *x, float t
         size_t b = k / (size_t)encoding->block;
         float centred = multiply_add(fused, 1.5f - offset_of(encoding, &w->span, b), totals.sum,
                                      (float)dot * totals.scale);
-        total = multiply_add(fused, centred, scale_of(encoding, &w->span, b), total);
+        total = multiply_add(fused, centred, lowgemm_scale_of(encoding, &w->span, b), total);
     }
     return total;
 }

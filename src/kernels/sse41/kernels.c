@@ -9,7 +9,7 @@
 
 static const Kernel LIST[] = {
     GEMV_KERNEL(CPU_SSE41, start_centred_runs),
-    GEMM_KERNEL(CPU_SSE41, start_centred_runs),
+    GEMM_KERNEL(CPU_SSE41, start_slab_runs),
     LUT_KERNEL(CPU_SSE41),
     FP32_KERNEL(CPU_SSE41),
     {0},

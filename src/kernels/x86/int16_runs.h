@@ -1,9 +1,10 @@
-/* The arithmetic of sse41, avx2 and avx512. pmaddubsw cannot saturate on values of up to 6 bits, so
+/* The arithmetic of sse41, avx2 and avx512. pmaddubsw cannot saturate on values of up to 7 bits, so
  * those are summed in int16 runs: two instructions a quad. The pmaddwd that widens a run applies a
  * sub-scale for free. Values of 8 bits are split and take four. */
 #ifndef LOWGEMM_X86_INT16_RUNS_H
 #define LOWGEMM_X86_INT16_RUNS_H
 
+#include "kernels/loops/groups.h"
 #include "kernels/x86/shuffles.h"
 #include "kernels/x86/words.h"
 
@@ -21,26 +22,50 @@ INLINE Kind run_kind(const Class *c) {
     return stored_kind(c, RUNS);
 }
 
-/* Each int16 of a run's start is the zero point times the activations that it will sum. */
-INLINE void start_runs_of(int run, uint32_t zero_point, Int8Span *span) {
-    const int count = SPAN / (4 * LANES), rounds = __builtin_ctz((unsigned)run / 4);
-    vint sums[SPAN / (4 * LANES)];
-    UNROLLED(i, count)
-        sums[i] = (vint)multiply_bytes(splat_int(0x01010101 * zero_point),
-                                       load_int(span->codes + (size_t)i * sizeof(vint)));
-    UNROLLED(round, rounds) {
-        const int left = count >> round;
+/* From the words of each quad of a span to those of each run, in the first of `sums`. */
+INLINE void sum_runs(int run, vint *sums) {
+    UNROLLED(round, __builtin_ctz((unsigned)run / 4)) {
+        const int left = SPAN / (4 * LANES) >> round;
         UNROLLED(i, (left + 1) / 2) {
             const vint a = sums[2 * i], b = sums[2 * i + (left > 1)];
             sums[i] = (vint)((vwords)alternate_lanes(a, b, 0) + (vwords)alternate_lanes(a, b, 1));
         }
     }
+}
+
+/* Each int16 of a run's start is the zero point times the activations that it will sum. */
+INLINE void start_runs_of(int run, uint32_t zero_point, Int8Span *span) {
+    vint sums[SPAN / (4 * LANES)];
+    UNROLLED(i, SPAN / (4 * LANES))
+        sums[i] = (vint)multiply_bytes(splat_int(0x01010101 * zero_point),
+                                       load_int(span->codes + (size_t)i * sizeof(vint)));
+    sum_runs(run, sums);
     UNROLLED(i, (SPAN / run + LANES - 1) / LANES) store_int(span->run_starts + i * LANES, sums[i]);
 }
 
 APART void start_centred_runs(Int8Span *span, size_t block) {
     if (block == SPAN) start_runs_of(16, 32, span);
     if (block == 32) start_runs_of(32, 16, span);
+}
+
+INLINE uint32_t reach_of_words(const Int8Span *span) {
+    vint sums[SPAN / (4 * LANES)];
+    UNROLLED(i, SPAN / (4 * LANES)) {
+        const Ints codes = (Ints)load_int(span->codes + (size_t)i * sizeof(vint));
+        sums[i] = (vint)multiply_bytes((vint)X86(abs_epi8)(codes), splat_int(0x01010101));
+    }
+    sum_runs(16, sums);
+    UNROLLED(i, vectors_for(16)) sums[i] = larger_int(sums[i] >> 16, sums[i] & 0xffff);
+    return fold_lanes(true, sums, vectors_for(16), __builtin_ctz(SPAN / 16)).ints[0];
+}
+
+/* Over slabs, centred runs of 16 have a zero point of 64, so that codebooks' values can use them.
+ */
+APART void start_slab_runs(Int8Span *span, size_t block) {
+    if (block == 32) start_runs_of(32, 16, span);
+    if (block != SPAN) return;
+    start_runs_of(16, 64, span);
+    span->reach_of_words = reach_of_words(span);
 }
 
 #define FOR_EACH_KIND(X) WORD_KINDS(X) RUN_KINDS(X)
