@@ -22,9 +22,12 @@ from bench.llama_settings import NO_REPACK, Setting, Winner
 
 PAGE = report.DOCS / "llama-cpp.md"
 LLAMA_1B = Shape(layers=16, width=2048, hidden=8192, heads=32, kv_heads=8, vocabulary=128256)
-FILE_TYPES = ["Q4_0", "Q4_K_M", "Q8_0"]
+FILE_TYPES = ["Q4_0", "Q4_K_M", "Q8_0", "IQ3_XXS", "IQ2_M"]
 # SmolLM2's Q4_K_M holds few K-quants, since its width is no multiple of 256. GPT-2's is.
-REAL_MODELS = ["smollm2-Q4_0", "smollm2-Q4_K_M", "smollm2-Q8_0", "gpt2-Q4_K_M"]
+REAL_MODELS = [
+    *("smollm2-Q4_0", "smollm2-Q4_K_M", "smollm2-Q8_0"),
+    *("gpt2-Q4_K_M", "gpt2-IQ3_XXS", "gpt2-IQ2_M"),
+]
 ATTENTION_ONLY = "gpt2-F16"  # it has no weight that the plug-in takes
 THREADS = 2
 ATTEMPTS = 5

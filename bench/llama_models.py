@@ -85,6 +85,18 @@ def write_model(path: Path, shape: Shape, matrices: Iterable[Tensor]) -> None:
     save(writer, matrices)
 
 
+def write_equal_importances(path: Path, shape: Shape) -> None:
+    """An importance matrix, without which llama-quantize refuses the smallest types."""
+    writer = gguf.GGUFWriter(path, "imatrix")
+    writer.add_array("imatrix.datasets", ["none"])
+    writer.add_uint32("imatrix.chunk_count", 1)
+    writer.add_uint32("imatrix.chunk_size", 1)
+    for name, (*experts, _, k) in shape.matrices().items():
+        for part, columns in ("in_sum2", k), ("counts", 1):
+            writer.add_tensor(f"{name}.{part}", np.ones((math.prod(experts), columns), np.float32))
+    save(writer, [])
+
+
 def random_model(path: Path, shape: Shape, file_type: str) -> None:
     """Writes a model with the tensor types that llama-quantize gives `file_type`.
 
@@ -105,7 +117,11 @@ def random_model(path: Path, shape: Shape, file_type: str) -> None:
             for name, dimensions in narrow.matrices().items()
         ]
         write_model(floats, narrow, weights)
-        quantize = [HOST / "llama-quantize", floats, quantized, file_type, "1"]
+        options: list[str | Path] = []
+        if file_type.startswith("IQ"):
+            write_equal_importances(importances := Path(folder, "importances"), narrow)
+            options = ["--imatrix", importances]
+        quantize = [HOST / "llama-quantize", *options, floats, quantized, file_type]
         subprocess.run([str(word) for word in quantize], check=True, capture_output=True)
         sources = {tensor.name: tensor for tensor in gguf.GGUFReader(quantized).tensors}
         write_model(

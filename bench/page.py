@@ -16,6 +16,7 @@ def write(folder: Path, page: Path) -> None:
         "prefill": ("prefill", tables.prefill(stored["prefill"], limits)),
         "decode": ("decode", tables.decode(stored["decode"])),
         "batch": ("decode", tables.batch(stored["decode"])),
+        "small": ("small", tables.small_types(stored["small"])),
         "lut": ("lut", tables.lut(stored["lut"])),
         "modes": ("modes", tables.modes(stored["modes"], limits)),
         "fp32": ("fp32", tables.fp32(stored["fp32"])),

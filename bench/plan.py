@@ -45,6 +45,11 @@ FORMATS = {
     "TQ2_0": Format(2, 2.0),
     "Q2_0": Format(2, 2.5),
 }
+# The codebook types, NVFP4 and Q1_0, with their targets over the host at each of SMALL_TYPE_ROWS.
+SMALL_TYPE_ROWS = (PREFILL_ROWS, BATCH_ROWS, 1)
+CODEBOOK_TYPES = ("IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S")
+SMALL_TYPES = dict.fromkeys((*CODEBOOK_TYPES, "NVFP4"), (1.4, 3.0, 1.5)) | {"Q1_0": (1.0, 1.0, 1.0)}
+CODEBOOK_YARDSTICK, CODEBOOK_SHARE = "Q6_K", 0.9  # at prefill
 # The targets for prefill on a VNNI tier, as shares of the vpdpbusd limit.
 VNNI_SHARES = {
     **dict.fromkeys(("nbits4-32", "Q4_0", "Q8_0", "MXFP4", "Q6_K"), 0.70),
@@ -88,6 +93,10 @@ SWEEP = {
     "Q5_1": ((576, 1536), (2880, 2880)),
     "Q5_K": ((576, 1536), (4096, 4096)),
     "Q6_K": ((16, 1024), (128256, 2048)),
+    "Q1_0": ((384, 384), (4096, 4096)),
+    "NVFP4": ((384, 384), (2880, 2880)),
+    "IQ2_S": ((16, 1024), (4096, 4096)),
+    "IQ3_XXS": ((576, 1536), (4096, 4096)),
     "nbits8-16": ((576, 1536), (2880, 2880)),
     "Q8_0": ((16, 1024), (576, 1536)),
     "nbits8-128": ((1000, 1000), (4096, 14336)),
@@ -138,6 +147,12 @@ def _decode(name: str) -> Race:
     return [*_with_peers(ones), *reads, square(name, 2), *_with_peers([square(name, BATCH_ROWS)])]
 
 
+def _small_types() -> list[Race]:
+    prefill = [*_with_peers(map(square, SMALL_TYPES)), square(CODEBOOK_YARDSTICK)]
+    few_rows = (_with_peers(square(name, m) for m in SMALL_TYPE_ROWS[1:]) for name in SMALL_TYPES)
+    return [prefill, *few_rows]
+
+
 def _modes(name: str) -> Race:
     prefill = [square(name, mode=mode) for mode in ("int8", "int8_row", "int16", "fp32")]
     halves = [square(name)._replace(type=half) for half in ("fp16", "bf16")]
@@ -182,10 +197,11 @@ def sections(everything: bool) -> dict[str, list[Race]]:
     return {
         "prefill": _prefill(FORMATS, THREADS),
         "decode": [_decode(name) for name in DECODE_FORMATS],
+        "small": _small_types(),
         "lut": [[*_with_peers([square(name, mode="lut")]), square(name)] for name in LUT_FORMATS],
         "modes": [_modes(name) for name in MODE_FORMATS],
         "fp32": [_with_peers(square(FP32_FORMAT, m, mode="fp32") for m in FP32_ROWS)],
-        "packing": [*([packing_arm(name)] for name in FORMATS), [TINY_CALL]],
+        "packing": [*([packing_arm(name)] for name in [*FORMATS, *SMALL_TYPES]), [TINY_CALL]],
         "xnnpack": [_grid(shape, everything) for shape in GRID_SHAPES],
         "avx2": _prefill(FORMATS, THREADS),
         **{tier: [[square(SSE_FORMAT), square(SSE_FORMAT).host]] for tier in SSE_TARGETS},

@@ -139,6 +139,22 @@ def batch(results: Results) -> str:
     return table(["Format", *VERSUS, *goals], rows)
 
 
+def small_types(results: Results) -> str:
+    rows = []
+    for name, targets in plan.SMALL_TYPES.items():
+        arms = [square(name, m) for m in plan.SMALL_TYPE_ROWS]
+        row = [name, _errors(results, arms[0], arms[0].host)]
+        row.append(_spread(results, *arms, *(arm.host for arm in arms)))
+        for arm, target in zip(arms, targets, strict=True):
+            row += [_gops(results, arm, arm.host), _over_host(results, arm, target)]
+        share = results.speedup(arms[0], square(plan.CODEBOOK_YARDSTICK))
+        least = plan.CODEBOOK_SHARE if name in plan.CODEBOOK_TYPES else math.nan
+        rows.append([*row, _at_least(share, least, "{:.0%}")])
+    speeds = (title for m in plan.SMALL_TYPE_ROWS for title in (f"M={m}, GOP/s", "Ratio"))
+    share_title = f"M={plan.PREFILL_ROWS}, of our {plan.CODEBOOK_YARDSTICK}"
+    return table(["Format", "Error, %", "Spread", *speeds, share_title], rows)
+
+
 def lut(results: Results) -> str:
     rows = []
     for name in plan.LUT_FORMATS:
@@ -181,10 +197,10 @@ def fp32(results: Results) -> str:
 
 def packing(results: Results) -> str:
     rows = []
-    for name in plan.FORMATS:
+    for name in [*plan.FORMATS, *plan.SMALL_TYPES]:
         arm = plan.packing_arm(name)
         size = results[arm].packed_bytes / results[arm].source_bytes
-        most = math.inf if name == "TQ1_0" else 1.05
+        most = math.inf if name == "TQ1_0" else 1.1 if name in plan.CODEBOOK_TYPES else 1.05
         speed = _at_least(results.gbs(arm), 1, "{:.2f}")
         rows.append([name, _at_most(size, most, "{:.3f}x"), speed, _spread(results, arm)])
     return table(["Format", "Packed size", "GB/s", "Spread"], rows)

@@ -101,8 +101,9 @@ def test_vnni_tier_is_held_to_its_own_limit():
 
 def test_every_gguf_type_has_a_row():
     info = subprocess.check_output([report.ROOT / "build/lowgemm", "info"], text=True)
-    types = set(re.findall(r"\b(?:[IT]?Q\d_\w+|MXFP4)\b", info))
-    assert types == {name for name in plan.FORMATS if not name.startswith("nbits")}
+    types = set(re.findall(r"\b(?:[IT]?Q\d_\w+|\w\wFP4)\b", info))
+    planned = {*plan.FORMATS, *plan.SMALL_TYPES}
+    assert types == {name for name in planned if not name.startswith("nbits")}
 
 
 def test_race_takes_turns_and_keeps_the_faster_path(monkeypatch):
