@@ -4,6 +4,14 @@
 #include "structs.h"
 
 #define MAX_ROWS ((size_t)INT32_MAX)
+#define LUT_NEEDS "x.compute: lut needs plain 2-bit weights in blocks of 32 and up, got "
+
+static lowgemm_status refuse_lut(const lowgemm_weights *weights) {
+    if (weights->ggml_type)
+        return FAIL(LOWGEMM_UNSUPPORTED, LUT_NEEDS "%s", lowgemm_ggml_name(weights->ggml_type));
+    return FAIL(LOWGEMM_UNSUPPORTED, LUT_NEEDS "%d-bit weights in blocks of %d",
+                weights->layout.encoding.bits, weights->layout.encoding.block);
+}
 
 lowgemm_status lowgemm_make_product(const lowgemm_weights *weights, lowgemm_compute compute,
                                     size_t rows, Product *product) {
@@ -14,13 +22,7 @@ lowgemm_status lowgemm_make_product(const lowgemm_weights *weights, lowgemm_comp
         return FAIL(LOWGEMM_INVALID, "x.rows: expected at most %zu, got %zu", MAX_ROWS, rows);
     const Kernel *kernel =
         lowgemm_find_kernel(weights->tier, weights->layout.class_id, compute, rows);
-    if (!kernel) {
-        const Encoding *encoding = &weights->layout.encoding;
-        return FAIL(LOWGEMM_UNSUPPORTED,
-                    "x.compute: lut needs 2-bit weights in blocks of 32 and up, got %d-bit weights "
-                    "in blocks of %d",
-                    encoding->bits, encoding->sub_block ? encoding->sub_block : encoding->block);
-    }
+    if (!kernel) return refuse_lut(weights);
     *product = (Product){weights, kernel, compute, rows};
     return LOWGEMM_OK;
 }

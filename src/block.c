@@ -124,6 +124,8 @@ static uint64_t mix(uint64_t hash, uint64_t value) {
 
 static uint64_t input_key_of(const lowgemm_weights *weights) {
     uint64_t key = mix(mix(0, weights->layout.k), (uint64_t)weights->layout.encoding.block);
+    /* Codebooks change kernel, and so the activations' arrangement, at another batch size. */
+    if (weights->layout.encoding.codebook) key = mix(key, 1);
     for (size_t k = 0; weights->order && k < weights->layout.k; k++)
         key = mix(key, weights->order[k]);
     return key;

@@ -32,8 +32,9 @@ Case case_of(const Format *format, size_t n, size_t k, Fill fill) {
 /* As documented, and not as the library answers: a mode that goes missing must fail. */
 static bool lut_serves(const Case *c) {
     lowgemm_info info = info_of(c->weights);
-    bool q2_k = c->source && strcmp(c->source->format->name, "Q2_K") == 0;
-    return info.bits == 2 && info.block_size >= 32 && !q2_k;
+    const char *name = c->source ? c->source->format->name : "";
+    bool sub_scales = strcmp(name, "Q2_K") == 0 || strncmp(name, "IQ2", 3) == 0;
+    return info.bits == 2 && info.block_size >= 32 && !sub_scales;
 }
 
 void in_each_mode(Case c, void (*check)(const Case *)) {

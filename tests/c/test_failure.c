@@ -154,7 +154,8 @@ TEST(packing_makes_no_unpacked_copy) {
         size_t packed = info_of(keep(weights)).bytes;
         /* TQ1_0 widens from 1.6 bits to 2. */
         double growth = strcmp(c.source->format->name, "TQ1_0") == 0 ? 1.25 : 1.05;
-        if (weights->layout.encoding.codebook) growth = 1.1;
+        if (strncmp(c.source->format->name, "IQ", 2) == 0 && info_of(weights).bits < 4)
+            growth = 1.1;
         expect(packed <= growth * (double)source_bytes(c.source), "%zu bytes grew to %zu",
                source_bytes(c.source), packed);
         expect(heap.largest <= packed + 1024, "reports %zu bytes of %zu", packed, heap.largest);

@@ -7,10 +7,11 @@ import pytest
 
 import lowgemm
 from bounds import assert_within, error_bound, exact_product, rounded_to_int8, rounding_bound
-from samples import DTYPES, EVERY_KIND, GGML, MODES, NBits, modes_of, same_bits
+from samples import CODEBOOKS, DTYPES, EVERY_KIND, GGML, MODES, NBits, modes_of, same_bits
 from verify import relative_error
 
 N, K = 136, 768
+SUB_SCALED = [*CODEBOOKS, *(form for form in GGML if form.name.endswith(("_K", "4_XS")))]
 
 
 @pytest.mark.parametrize("form", EVERY_KIND, ids=str)
@@ -60,7 +61,7 @@ def test_int8_is_exactly_its_definition(form, style, rng):
     assert_within(y, exact_product(rounded, sample), rounding_bound(rounded, sample))
 
 
-@pytest.mark.parametrize("form", [form for form in GGML if form.k_step == 256], ids=str)
+@pytest.mark.parametrize("form", SUB_SCALED, ids=str)
 @pytest.mark.parametrize("sub_block", [16, 32])
 def test_sums_of_a_sub_block_are_exact_on_both_sides_of_int16(form, sub_block, rng):
     """Microkernels take a shortcut where the activations' sums prove that a run fits in int16."""
