@@ -21,16 +21,16 @@ INLINE void spread_over_sub_blocks(const Class *c, const SpanInfo *info, Packed 
     }
 }
 
-INLINE void unpack_bytes(const Class *c, const Pass *pass, Range k, ByteSlab *slab) {
+INLINE void unpack_bytes(const Class *c, const Pass *pass, Range k, Expanded *room,
+                         ByteSlab *slab) {
     const SpanInfo info = span_info(c, pass->layout, pass->span);
     if (k.first == 0) {
         unpack_scales(c, &info, pass->weights, FP32_VECTORS, (vfloat *)slab->scales);
         unpack_offsets(c, &info, pass->weights, FP32_VECTORS, (vfloat *)slab->offsets);
     }
-    Expanded room;
     ROLLED for (int v = 0; v < pass->vectors; v++) {
         const Packed w =
-            readable(c, pass->layout, pass->weights[v], v % VECTORS_PER_STRIP == 0, k, 0, &room);
+            readable(c, pass->layout, pass->weights[v], v % VECTORS_PER_STRIP == 0, k, 0, room);
         if (k.first == 0) spread_over_sub_blocks(c, &info, w, v, slab);
         vint *to = (vint *)slab->values + v;
         for (size_t chunk = k.first; chunk < k.end; chunk += 32, to += 8 * FP32_VECTORS) {
@@ -43,13 +43,13 @@ INLINE void unpack_bytes(const Class *c, const Pass *pass, Range k, ByteSlab *sl
 }
 
 #define DEFINE_UNPACK_BYTES(name, ...)                                                             \
-    static void unpack_bytes_##name(const Pass *pass, Range k, ByteSlab *slab) {                   \
-        unpack_bytes(&CLASSES[CLASS_##name], pass, k, slab);                                       \
+    static void unpack_bytes_##name(const Pass *pass, Range k, Expanded *room, ByteSlab *slab) {   \
+        unpack_bytes(&CLASSES[CLASS_##name], pass, k, room, slab);                                 \
     }
 FOR_EACH_CLASS(DEFINE_UNPACK_BYTES)
 
 #define UNPACK_BYTES_ENTRY(name, ...) unpack_bytes_##name,
-static void (*const UNPACK_BYTES[CLASS_COUNT])(const Pass *, Range,
+static void (*const UNPACK_BYTES[CLASS_COUNT])(const Pass *, Range, Expanded *,
                                                ByteSlab *) = {FOR_EACH_CLASS(UNPACK_BYTES_ENTRY)};
 
 /* Sixteen k of one vector. With a minimum, value * scale is exact, so fusing changes nothing. */
@@ -154,13 +154,16 @@ INLINE void multiply_floats(int vectors, Pass *pass, const ByteSlab *slab, Range
 static void fp32_pass(Pass *pass) {
     const size_t span_k = shape_of_span(pass->layout, pass->span)->k;
     ByteSlab slab;
-    FloatSlab weights;
+    union { /* the stack has no room for both */
+        Expanded codes;
+        FloatSlab weights;
+    } room;
     for (size_t first = 0; first < span_k; first += FP32_DEPTH) {
         const Range k = {first, smaller(first + FP32_DEPTH, span_k)};
-        UNPACK_BYTES[pass->layout->class_id](pass, k, &slab);
+        UNPACK_BYTES[pass->layout->class_id](pass, k, &room.codes, &slab);
         UNROLLED(halving, 3)
             if (is_panel_width(pass, FP32_VECTORS, halving))
-                multiply_floats(FP32_VECTORS >> halving, pass, &slab, k, weights);
+                multiply_floats(FP32_VECTORS >> halving, pass, &slab, k, room.weights);
     }
 }
 

@@ -21,6 +21,7 @@ typedef struct {
             vfloat only_offsets[PANEL_VECTORS];
             vint side_pairs[MAX_BLOCKS / 2][PANEL_VECTORS];
         };
+        Expanded room; /* for a kind without offsets, which spares the widest slabs' stack */
     };
     /* Of each block's or run's sum, for SIGNED_BYTES. No tier takes both those and WORDS. */
     vint starts[SLAB_HALVES == 1 ? MAX_BLOCKS : 1][PANEL_VECTORS];

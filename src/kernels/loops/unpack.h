@@ -11,6 +11,10 @@ INLINE bool is_signed(Form form) {
     return form == SIGNED_BYTES || form == WORDS;
 }
 
+INLINE bool has_offsets(Kind kind) {
+    return kind.correction != NOTHING && kind.correction != CENTRED;
+}
+
 INLINE bool folds_sub_scales(const Class *c, Kind kind) {
     return c->sub_block && !kind.run;
 }
@@ -118,7 +122,7 @@ INLINE void unpack_numbers(const Class *c, Kind kind, const SpanInfo *info, cons
     unpack_scales(c, info, w, PANEL_VECTORS, (vfloat *)slab->scales);
     if (folds_sub_scales(c, kind))
         UNROLLED(v, PANEL_VECTORS) slab->scales[0][v] = -slab->scales[0][v];
-    if (kind.correction == NOTHING || kind.correction == CENTRED) return;
+    if (!has_offsets(kind)) return;
     unpack_offsets(c, info, w, PANEL_VECTORS, (vfloat *)slab->offsets);
     /* Integers stay exact, so their bias can go here. */
     if (kind.form == SIGNED_BYTES && c->value_bits == 8 && kind.correction == LESS_ZERO_POINT)
@@ -130,10 +134,10 @@ INLINE void unpack(const Class *c, Kind kind, const Pass *pass, Slab *slab) {
     const SpanInfo info = span_info(c, pass->layout, pass->span);
     unpack_numbers(c, kind, &info, pass->weights, slab);
     if (SHORT_RUNS && kind.run) slab->short_reach = short_reach_of(c, &pass->layout->encoding);
-    Expanded room;
+    Expanded own_room, *room = has_offsets(kind) ? &own_room : &slab->room;
     ROLLED for (int v = 0; v < pass->vectors; v++) {
         const Packed w = readable(c, pass->layout, pass->weights[v], v % VECTORS_PER_STRIP == 0,
-                                  (Range){0, SPAN}, 0, &room);
+                                  (Range){0, SPAN}, 0, room);
         unpack_vector(c, kind, &info, w, v, slab);
         for (size_t pair = 0; has_sides(kind) && pair < sub_blocks_of(c) / 2; pair++)
             slab->side_pairs[pair][v] = packed_side_pair(c, &info, w, pair);
