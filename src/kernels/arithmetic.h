@@ -127,6 +127,10 @@ INLINE vint add_run(Kind kind, vint dots, vint sums, vint multiplier);
 INLINE vint pair_up(vint first, vint second);
 INLINE vint add_pair_products(vint sums, vint pairs, const int16_t *x);
 
+/* For sums and maxima over activations. The second gives the even or odd lanes of a, then of b. */
+INLINE vint larger_int(vint a, vint b);
+INLINE vint alternate_lanes(vint a, vint b, int odd);
+
 /* Gives `count` quads their last order, and returns what they add to a sum beyond their products
  * with the activations. That is 0 unless the kernel's arrange() has offset the activations. */
 INLINE vint finish_slab_quads(Form form, vint *quads, int count);

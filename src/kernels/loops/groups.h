@@ -2,11 +2,7 @@
 #ifndef LOWGEMM_GROUPS_H
 #define LOWGEMM_GROUPS_H
 
-#include "kernels/vectors.h"
-
-/* The tier's. */
-INLINE vint larger_int(vint a, vint b);
-INLINE vint alternate_lanes(vint a, vint b, int odd);
+#include "kernels/arithmetic.h"
 
 INLINE vint combine(bool maximum, vint a, vint b) {
     return maximum ? larger_int(a, b) : a + b;

@@ -22,8 +22,7 @@ typedef __m512i Ints;
 typedef __m512 Floats;
 #endif
 
-/* Each width defines these. The first gives the even or the odd lanes of a, then of b. */
-INLINE vint alternate_lanes(vint a, vint b, int odd);
+/* Each width defines this. */
 INLINE vint load_u16(const void *from);
 
 INLINE vfloat multiply_add(vfloat a, vfloat b, vfloat c) {
