@@ -86,7 +86,8 @@ def test_the_wheels_plug_in_loads(with_wheel):
 
 def emulated(python, cpu, code):
     command = "qemu-x86_64", "-cpu", cpu, python, "-c", code
-    return run(*command, cwd=python.parents[2], LOWGEMM_ISA=None).split()
+    # Choices that were made for the real CPU do not hold for this one.
+    return run(*command, cwd=python.parents[2], LOWGEMM_ISA=None, OPENBLAS_CORETYPE=None).split()
 
 
 @x86_only
