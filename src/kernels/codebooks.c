@@ -12,7 +12,7 @@ static size_t nibble_of(size_t k) {
 }
 
 INLINE void write_column(IndexShape shape, const Span *restrict from, uint8_t *restrict lines) {
-    uint32_t high[SPAN / 16];
+    uint32_t high[SPAN / 16] = {0};
     for (size_t line = 0; line < shape.high_at; line++) {
         const uint32_t first = load_raw(from->indexes, 2 * line, 4);
         const uint32_t second = load_raw(from->indexes, 2 * line + 1, 4);
