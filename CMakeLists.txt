@@ -6,6 +6,7 @@ project(lowgemm VERSION ${version} LANGUAGES C
 
 option(LOWGEMM_OPENMP "Run lowgemm_matmul and lowgemm_attend on OpenMP threads" ON)
 option(LOWGEMM_CLI "Build the lowgemm command" ${PROJECT_IS_TOP_LEVEL})
+option(LOWGEMM_LLAMA_CPP "Build the llama.cpp plug-in, on 64-bit Linux" ${PROJECT_IS_TOP_LEVEL})
 option(LOWGEMM_INSTALL "Install the libraries, the header and the package files" ${PROJECT_IS_TOP_LEVEL})
 option(LOWGEMM_TESTS "Build the C tests" OFF)
 option(LOWGEMM_PYTHON "Build the Python extension" OFF)
@@ -84,6 +85,9 @@ set_target_properties(lowgemm_static PROPERTIES EXPORT_NAME static
 set_target_properties(lowgemm_shared PROPERTIES EXPORT_NAME lowgemm OUTPUT_NAME lowgemm
                       VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 
+if(LOWGEMM_LLAMA_CPP AND CMAKE_SYSTEM_NAME STREQUAL Linux AND CMAKE_SIZEOF_VOID_P EQUAL 8)
+  add_subdirectory(plugins/llama.cpp)
+endif()
 if(LOWGEMM_CLI)
   add_subdirectory(cli)
 endif()

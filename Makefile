@@ -43,7 +43,8 @@ PACKAGES := ccache
 LIGHT_TESTS :=
 TESTS :=
 -include tests/lint.mk tests/c/rules.mk python/rules.mk tests/platforms/rules.mk
--include plugins/llama.cpp/rules.mk plugins/onnxruntime/rules.mk tests/install/rules.mk bench/rules.mk
+-include plugins/llama.cpp/rules.mk plugins/onnxruntime/rules.mk tests/install/rules.mk
+-include tests/prebuilt/rules.mk bench/rules.mk
 
 test: $(LIGHT_TESTS)
 

@@ -152,8 +152,8 @@ int main(int count, char **arguments) {
     for (arguments++; *arguments && **arguments != '-'; arguments++) load(*arguments);
     if (!build_count) die("usage: compare BASE.so OTHER.so... [options of `lowgemm bench`]");
     parse_options("bench", arguments, &options);
-    if (options.quick || options.json || options.types.count)
-        die("compare takes no --quick, --json or --dtype");
+    if (options.quick || options.json || options.types.count || options.compare)
+        die("compare takes no --quick, --json, --dtype or --compare");
     default_to(&options, &options.formats, "Q4_0,Q8_0,Q4_K,Q6_K");
     default_to(&options, &options.modes, "int8");
     default_to(&options, &options.m, "1,8,512");

@@ -45,7 +45,7 @@ class Run:
 
 def run(tool: str, model: Path, options: str, plugin: bool, watch_memory: bool = False) -> Run:
     """Runs one of the host's programs. Watching its peak memory takes some CPU time from it."""
-    environment = os.environ | {"LD_PRELOAD": str(PLUGIN) if plugin else ""}
+    environment = os.environ | {"LD_PRELOAD": str(PLUGIN) if plugin else "", "LOWGEMM_LOG": "1"}
     options += f" -t {THREADS} {'-v' if tool == 'llama-bench' else '-lv 4'}"
     command = [str(HOST / tool), "-m", str(model), *shlex.split(options)]
     with tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+") as stderr:
@@ -62,8 +62,8 @@ def run(tool: str, model: Path, options: str, plugin: bool, watch_memory: bool =
         stdout.seek(0)
         stderr.seek(0)
         result = Run(stdout.read(), stderr.read(), seconds, 1024 * peak)
-    signs = ["kernels took"] * (model.stem != ATTENTION_ONLY)
-    signs += ["kernels run attention"] * ("-fa on" in options)
+    signs = ["% of the weights)"] * (model.stem != ATTENTION_ONLY)
+    signs += ["100% of attention"] * ("-fa on" in options)
     if process.returncode != 0 or any((sign in result.stderr) != plugin for sign in signs):
         sys.exit(f"{result.stderr[-2000:]}\n{tool} failed, or the plug-in did not take its work")
     return result

@@ -65,7 +65,22 @@ def save(writer: gguf.GGUFWriter, tensors: Iterable[Tensor]) -> None:
     writer.close()
 
 
-def write_model(path: Path, shape: Shape, matrices: Iterable[Tensor]) -> None:
+def add_tokenizer(writer: gguf.GGUFWriter, vocabulary: int) -> None:
+    """Each byte of a text in letters is one token. The other tokens are numbers, and an end."""
+    unprintable = [*range(33), *range(127, 161), 173]
+    singles = [chr(256 + unprintable.index(b) if b in unprintable else b) for b in range(256)]
+    tokens = [*singles, *map(str, range(10, vocabulary - 247)), "<|endoftext|>"]
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("gpt-2")
+    writer.add_token_list(tokens)
+    writer.add_token_types([gguf.TokenType.NORMAL] * (vocabulary - 1) + [gguf.TokenType.CONTROL])
+    writer.add_token_merges(["1 0"])
+    writer.add_bos_token_id(vocabulary - 1)
+    writer.add_eos_token_id(vocabulary - 1)
+    writer.add_add_bos_token(False)
+
+
+def write_model(path: Path, shape: Shape, matrices: Iterable[Tensor], tokens: bool = False) -> None:
     writer = gguf.GGUFWriter(path, "llama")
     writer.add_block_count(shape.layers)
     writer.add_context_length(32768)
@@ -75,7 +90,10 @@ def write_model(path: Path, shape: Shape, matrices: Iterable[Tensor]) -> None:
     writer.add_head_count_kv(shape.kv_heads)
     writer.add_layer_norm_rms_eps(1e-5)
     writer.add_vocab_size(shape.vocabulary)
-    writer.add_tokenizer_model("none")
+    if tokens:
+        add_tokenizer(writer, shape.vocabulary)
+    else:
+        writer.add_tokenizer_model("none")
     if shape.experts:
         writer.add_expert_count(shape.experts)
         writer.add_expert_used_count(2)
@@ -97,7 +115,7 @@ def write_equal_importances(path: Path, shape: Shape) -> None:
     save(writer, [])
 
 
-def random_model(path: Path, shape: Shape, file_type: str) -> None:
+def random_model(path: Path, shape: Shape, file_type: str, tokens: bool = False) -> None:
     """Writes a model with the tensor types that llama-quantize gives `file_type`.
 
     To take seconds, it quantizes a narrow model and draws each tensor's blocks from that one's.
@@ -124,7 +142,6 @@ def random_model(path: Path, shape: Shape, file_type: str) -> None:
         quantize = [HOST / "llama-quantize", *options, floats, quantized, file_type]
         subprocess.run([str(word) for word in quantize], check=True, capture_output=True)
         sources = {tensor.name: tensor for tensor in gguf.GGUFReader(quantized).tensors}
-        write_model(
-            wide, shape, (widen(sources[name], nk) for name, nk in shape.matrices().items())
-        )
+        widened = (widen(sources[name], nk) for name, nk in shape.matrices().items())
+        write_model(wide, shape, widened, tokens)
         wide.rename(path)

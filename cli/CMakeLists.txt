@@ -1,4 +1,5 @@
 include(CheckCSourceCompiles)
+include(GNUInstallDirs)
 
 # Made-up weights, activations and attention, guard pages and float64 results. The C tests use it too.
 add_library(lowgemm_samples STATIC data.c exact.c formats.c scene.c sources.c system.c)
@@ -13,6 +14,13 @@ set_target_properties(lowgemm_cli PROPERTIES OUTPUT_NAME lowgemm
                                              RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 if(LOWGEMM_OPENMP AND TARGET OpenMP::OpenMP_C)
     target_link_libraries(lowgemm_cli PRIVATE OpenMP::OpenMP_C)
+endif()
+if(CMAKE_SYSTEM_NAME STREQUAL Linux)
+    set(plug_in ${PROJECT_SOURCE_DIR}/plugins/llama.cpp)
+    file(RELATIVE_PATH to_libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+    target_sources(lowgemm_cli PRIVATE run.c compare.c bench_table.c programs.c ${plug_in}/launch.c)
+    target_include_directories(lowgemm_cli PRIVATE ${plug_in})
+    target_compile_definitions(lowgemm_cli PRIVATE _GNU_SOURCE PROGRAMS_TO_LIBRARIES="${to_libraries}")
 endif()
 
 foreach(target lowgemm_samples lowgemm_cli)

@@ -1,12 +1,31 @@
 /* `lowgemm info` */
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "cpu_count.h"
 #include "data.h"
 #include "inspect.h"
 #include "options.h"
+#include "programs.h"
 #include "system.h"
+
+#ifdef __linux__
+static void print_plug_in(const char *host, const char *name, const char *needs) {
+    char *path = find_plug_in(name);
+    printf("  %-12s %s%s\n", host, path ? "" : "not built; it needs ", path ? path : needs);
+    free(path);
+}
+
+static void print_plug_ins(void) {
+    puts("\nPlug-ins");
+    print_plug_in("llama.cpp", LLAMA_CPP_PLUG_IN, "64-bit Linux, and LOWGEMM_LLAMA_CPP in CMake");
+    print_plug_in("onnxruntime", ONNXRUNTIME_PLUG_IN,
+                  "that runtime's headers, in ONNXRUNTIME_ROOT");
+}
+#else
+static void print_plug_ins(void) {}
+#endif
 
 /* Returns the tier called `in_use`. */
 static const Tier *print_tiers(const char *in_use) {
@@ -67,6 +86,7 @@ int run_info(Options *options) {
     printf("lowgemm  %s\ncpu      %s\ntier     %s\nthreads  %zu\n", lowgemm_version(), cpu_name(),
            tier, threads);
     printf("allowed  cores: %zu, CPUs: %zu\n", lowgemm_allowed_cores(), lowgemm_allowed_cpus());
+    print_plug_ins();
     const Tier *chosen = print_tiers(tier);
     print_formats();
     print_tiles(chosen);

@@ -7,7 +7,9 @@
 static const char usage[] =
     "Usage: lowgemm COMMAND [OPTION...]\n"
     "\n"
-    "info    the CPU, the kernel tiers, the formats, and which kernel serves what\n"
+    "run -- PROGRAM [ARGUMENT...]\n"
+    "        run llama.cpp, Ollama, whisper.cpp or a program built on them with the plug-in\n"
+    "info    the CPU, the plug-ins, the kernel tiers, the formats, and which kernel serves what\n"
     "check   test every tier that this CPU runs against the scalar reference\n"
     "  --quick          a short run that still enters every kernel\n"
     "  --isa LIST       only these tiers; it fails if one cannot run\n"
@@ -30,18 +32,33 @@ static const char usage[] =
     "  --cache LIST     f32, f16, bf16, Q8_0, Q4_0; default f16,Q8_0,Q4_0\n"
     "  --queries LIST, --keys LIST              default 1,256 and 4096\n"
     "  --heads N, --kv-heads N, --head-size N   default 32, 8 and 128\n"
+    "bench --compare [--rounds N] -- PROGRAM [ARGUMENT...]\n"
+    "        time llama-bench or another program with the plug-in and without; default 2 rounds\n"
     "\n"
     "A LIST is separated by commas; a list of names may be `all`.\n"
     "LOWGEMM_ISA caps the tier. LOWGEMM_THREADS, or else OMP_NUM_THREADS, sets the default\n"
-    "thread count.\n";
+    "thread count. LOWGEMM_LOG=0 silences the plug-in.\n";
+
+static int use_plug_in(Options *options) {
+#ifdef __linux__
+    return options->compare ? compare_program(options) : run_program(options);
+#else
+    die("the llama.cpp plug-in needs Linux, so it cannot serve %s", *options->program);
+#endif
+}
+
+static int bench(Options *options) {
+    return options->compare ? use_plug_in(options) : run_bench(options);
+}
 
 static const struct {
     const char *name;
     int (*run)(Options *);
-} commands[] = {{"info", run_info}, {"check", run_check}, {"bench", run_bench}};
+} commands[] = {{"info", run_info}, {"check", run_check}, {"bench", bench}, {"run", use_plug_in}};
 
 static int run(int count, char **arguments) {
-    for (int i = 0; i < count; i++)
+    char **program = program_among(*arguments, arguments + 1);
+    for (int i = 0; i < count && arguments + i != program; i++)
         if (!strcmp(arguments[i], "--help") || !strcmp(arguments[i], "-h"))
             return fputs(usage, stdout) < 0;
     if (!strcmp(*arguments, "--version")) return printf("lowgemm %s\n", lowgemm_version()) < 0;
@@ -51,7 +68,7 @@ static int run(int count, char **arguments) {
             parse_options(*arguments, arguments + 1, &options);
             return commands[i].run(&options);
         }
-    die("the commands are info, check and bench, not \"%s\"", *arguments);
+    die("the commands are info, check, bench and run, not \"%s\"", *arguments);
 }
 
 int main(int argc, char **argv) {

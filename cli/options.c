@@ -32,6 +32,7 @@ static const Option known[] = {
     {"--quick", "check bench", AT(quick)},
     {"--json", "bench", AT(json)},
     {"--cached", "bench", AT(cached)},
+    {"--compare", "bench", AT(compare)},
     {"--attention", "check bench", AT(attention)},
     {"--isa", "check", AT(tiers), .name_at = tier_name},
     {"--threads", "bench", AT(threads), .most = 1024},
@@ -107,28 +108,54 @@ static const Option *find_option(const char *command, const char *argument) {
 }
 
 static void check_fit(const Option *option, const Options *options) {
-    if (!option->name_at && !option->most) return;
-    const List *list = (const List *)((const char *)options + option->offset);
+    const void *field = (const char *)options + option->offset;
+    const List *list = option->name_at || option->most ? field : NULL;
+    const bool given = list ? list->count > 0 : *(const bool *)field;
+    if (given && options->compare && field != &options->compare && field != &options->rounds)
+        die("%s does not go with --compare", option->name);
+    if (!list) return;
     if (option->single && list->count > 1) die("%s takes one number", option->name);
     if (list->count && option->topic == (options->attention ? PRODUCTS : ATTENTION))
         die("%s %s --attention", option->name, options->attention ? "does not go with" : "needs");
 }
 
+static void check_program(const char *command, const Options *options) {
+    const bool wanted = options->compare || !strcmp(command, "run");
+    if (wanted && !options->program)
+        die("%s needs a program, as in `lowgemm %s -- llama-bench -m model.gguf`",
+            options->compare ? "--compare" : command,
+            options->compare ? "bench --compare" : command);
+    if (options->program && !wanted) die("only `run` and `bench --compare` take a program");
+}
+
+char **program_among(const char *command, char **arguments) {
+    for (; *arguments; arguments++)
+        if (!strcmp(*arguments, "--") || (!strcmp(command, "run") && **arguments != '-'))
+            return arguments;
+    return NULL;
+}
+
 void parse_options(const char *command, char **arguments, Options *options) {
-    for (; *arguments; arguments++) {
+    char **program = program_among(command, arguments);
+    for (; *arguments && arguments != program; arguments++) {
+        if (options->compare && **arguments != '-')
+            die("put -- before a program, as in `lowgemm bench --compare -- %s`", *arguments);
         const Option *option = find_option(command, *arguments);
         void *field = (char *)options + option->offset;
         const char *equals = strchr(*arguments, '=');
         if (option->name_at || option->most) {
             const char *value = equals ? equals + 1 : *++arguments;
-            if (!value) die("%s needs a value", option->name);
+            if (!value || arguments == program) die("%s needs a value", option->name);
             parse_list(option, value, field);
         } else {
             if (equals) die("%s takes no value", option->name);
             *(bool *)field = true;
         }
     }
+    if (program && !strcmp(*program, "--")) program++;
+    if (program && *program) options->program = program;
     for (size_t i = 0; i < COUNT(known); i++) check_fit(&known[i], options);
+    check_program(command, options);
 }
 
 void default_to(Options *options, List *list, const char *text) {

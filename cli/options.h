@@ -11,14 +11,18 @@ typedef struct {
 } List;
 
 typedef struct {
-    bool quick, json, cached, attention;
+    bool quick, json, cached, attention, compare;
     List tiers, formats, modes, types, outputs;
     List m, n, k, threads, rounds;
     List caches, queries, keys, heads, kv_heads, head_size;
+    char **program; /* with its arguments, for `run` and `bench --compare` */
 } Options;
 
 /* Reads the null-terminated `arguments` of a command, or dies saying what is wrong. */
 void parse_options(const char *command, char **arguments, Options *options);
+
+/* Where those stop being ours: at `--`, or at the first word after `run`. NULL if they don't. */
+char **program_among(const char *command, char **arguments);
 
 /* Sets an empty list as if `text` had been given for it. */
 void default_to(Options *options, List *list, const char *text);
@@ -29,6 +33,10 @@ bool selects(const List *list, size_t item);
 int run_info(Options *options);
 int run_check(Options *options);
 int run_bench(Options *options);
+
+/* `run` and `bench --compare`, which exist on Linux alone. */
+int run_program(Options *options);
+int compare_program(Options *options);
 
 /* The part of run_bench() for --attention, once the threads and the rounds are set. */
 int bench_attention(Options *options);

@@ -6,6 +6,9 @@ install(TARGETS lowgemm_static lowgemm_shared EXPORT lowgemm INCLUDES DESTINATIO
 if(LOWGEMM_CLI)
   install(TARGETS lowgemm_cli)
 endif()
+if(TARGET lowgemm_ggml)
+  install(TARGETS lowgemm_ggml LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+endif()
 install(FILES include/lowgemm.h TYPE INCLUDE)
 
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/lowgemm)

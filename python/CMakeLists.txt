@@ -15,4 +15,15 @@ endif()
 lowgemm_warnings(lowgemm_python)
 
 # The component "python" is all that goes into the package, and a plain install leaves it out.
-install(TARGETS lowgemm_python LIBRARY DESTINATION lowgemm COMPONENT python EXCLUDE_FROM_ALL)
+set(in_package DESTINATION lowgemm COMPONENT python EXCLUDE_FROM_ALL)
+install(TARGETS lowgemm_python LIBRARY ${in_package})
+if(TARGET lowgemm_cli)
+  install(TARGETS lowgemm_cli RUNTIME ${in_package})
+  install(FILES _lowgemm_command.py DESTINATION . COMPONENT python EXCLUDE_FROM_ALL)
+endif()
+if(TARGET lowgemm_ggml)
+  install(TARGETS lowgemm_ggml LIBRARY ${in_package})
+else()
+  message(WARNING "lowgemm: this package will lack the llama.cpp plug-in, which needs 64-bit Linux "
+                  "and the option LOWGEMM_LLAMA_CPP.")
+endif()

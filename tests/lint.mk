@@ -33,7 +33,7 @@ lint-format:
 lint-python: venv
 	$(if $(strip $(PYTHON_CODE)),@$(VENV)/bin/ruff check --quiet $(PYTHON_CODE))
 	$(if $(strip $(PYTHON_CODE)),@$(VENV)/bin/ruff format --quiet --diff $(PYTHON_CODE))
-	$(VENV)/bin/mypy --strict --cache-dir $(CACHE)/mypy python/lowgemm $(wildcard python/tools/*.py bench/*.py)
+	$(VENV)/bin/mypy --strict --cache-dir $(CACHE)/mypy python/lowgemm $(wildcard python/*.py python/tools/*.py bench/*.py)
 
 tidy: tidy-arm venv
 	@$(call compile_commands,build/tidy,-DLOWGEMM_TESTS=ON -DLOWGEMM_PYTHON=ON \

@@ -34,36 +34,15 @@ gguf-models: venv llama-host
 	@flock $(GGUF_MODELS)/gguf.lock $(PYTHON) tests/llama/real_models.py \
 	    $(LLAMA_SOURCE) build/llama/bin $(GGUF_MODELS)
 
-# `make llama-plugin LLAMA_CPP=<checkout>` builds for that llama.cpp; without it, for the pinned one.
-LLAMA_CPP ?= $(LLAMA_SOURCE)
-LLAMA_PLUGIN ?= build/libggml-lowgemm.so
+# `make` builds the plug-in, for every host. This also builds the pinned llama.cpp to try it with,
+# unless LLAMA_CPP says that the user has one, and copies the plug-in to LLAMA_PLUGIN if that is set.
+llama-plugin: all $(if $(LLAMA_CPP),,llama-host)
+	$(if $(LLAMA_PLUGIN),@cmake -E copy_if_different build/libggml-lowgemm.so "$(LLAMA_PLUGIN)")
+	@echo "Built $(or $(LLAMA_PLUGIN),build/libggml-lowgemm.so)"
 
-# The version and commit that llama.cpp's own build puts into its ggml.
-ggml_version = $(shell sed -n 's/^set(GGML_VERSION_[A-Z]* \([0-9]*\))/\1/p' \
-    $(LLAMA_CPP)/ggml/CMakeLists.txt | paste -sd. -)
-ggml_commit = $(shell git -C $(LLAMA_CPP) rev-parse --verify -q HEAD 2>/dev/null || echo unknown)
-LLAMA_CXXFLAGS = -std=c++17 -O2 -Wall -Wextra -Wpedantic -Wshadow -Iinclude \
-    $(addprefix -isystem ,$(addprefix $(LLAMA_CPP)/,include ggml/include ggml/src)) \
-    -DBUILT_FOR_VERSION='"$(ggml_version)"' -DBUILT_FOR_COMMIT='"$(ggml_commit)"'
-LLAMA_OBJECTS := $(patsubst plugins/llama.cpp/%.cpp,$(LLAMA_PLUGIN).objects/%.o, \
-    $(wildcard plugins/llama.cpp/*.cpp))
-
-.PHONY: llama-headers
-llama-headers: $(if $(filter $(LLAMA_SOURCE),$(LLAMA_CPP)),llama-host)
-	@test -f $(LLAMA_CPP)/ggml/src/ggml-cpu/traits.h || { \
-	    echo "LLAMA_CPP=$(LLAMA_CPP) is not a recent llama.cpp source folder" >&2; false; }
-
-$(LLAMA_OBJECTS): $(LLAMA_PLUGIN).objects/%.o: plugins/llama.cpp/%.cpp llama-headers
-	@mkdir -p $(@D)
-	@$(CMAKE_CXX_COMPILER_LAUNCHER) $(CXX) $(LLAMA_CXXFLAGS) -fPIC -fvisibility=hidden $(CXXFLAGS) \
-	    -c $< -o $@
-
-# It links no ggml: those symbols come from whichever host loads it. It is never unloaded, since the
-# host keeps pointers into it.
-llama-plugin: $(LLAMA_OBJECTS) all
-	@$(CXX) -shared $(LLAMA_OBJECTS) build/liblowgemm.a -pthread -lm -ldl $(LDFLAGS) \
-	    -Wl,--exclude-libs,ALL,--gc-sections,-z,lazy,-z,nodelete -o $(LLAMA_PLUGIN)
-	@echo "Built $(LLAMA_PLUGIN) for ggml $(ggml_version) ($(ggml_commit))"
+# For the tests' own programs, which use the pinned host's headers.
+LLAMA_CXXFLAGS = -std=c++17 -O2 -Wall -Wextra -Wpedantic -Wshadow \
+    $(addprefix -isystem $(LLAMA_SOURCE)/,include ggml/include ggml/src)
 
 build/llama/logits: tests/llama/logits.cpp llama-host
 	@$(CMAKE_CXX_COMPILER_LAUNCHER) $(CXX) $(LLAMA_CXXFLAGS) -Werror -c $< -o $@.o
@@ -79,8 +58,7 @@ test-llama: llama-plugin build/llama/logits build/llama/hardware.so python gguf-
 
 tidy: tidy-llama
 tidy-llama: llama-source
-	@$(call clang_tidy,$(filter plugins/llama.cpp/% tests/llama/%,$(call code,cpp)), \
-	    -- $(LLAMA_CXXFLAGS) -Werror)
+	@$(call clang_tidy,$(filter tests/llama/%,$(call code,cpp)),-- $(LLAMA_CXXFLAGS) -Werror)
 
 bench-llama: llama-plugin gguf-models
 	$(PYTHON) -m bench.llama_cpp $(GGUF_MODELS) $(LLAMA_SOURCE)/docs/build.md $(LLAMA_BENCH)

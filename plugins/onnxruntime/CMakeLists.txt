@@ -1,8 +1,17 @@
 # The plug-in links nothing of ONNX Runtime, and needs only two of its headers.
+set(suffixes include include/onnxruntime include/onnxruntime/core/session
+    onnxruntime onnxruntime/core/session)
 find_path(ONNXRUNTIME_INCLUDE_DIR onnxruntime_ep_c_api.h
-    HINTS ${ONNXRUNTIME_ROOT} ENV ONNXRUNTIME_ROOT ENV CONDA_PREFIX
-    PATH_SUFFIXES include include/onnxruntime include/onnxruntime/core/session
-        onnxruntime onnxruntime/core/session)
+    HINTS ${ONNXRUNTIME_ROOT} ENV ONNXRUNTIME_ROOT ENV CONDA_PREFIX PATH_SUFFIXES ${suffixes})
+
+# pip hides what a build prints, so a wheel must not go without the plug-in if that can be helped.
+if(SKBUILD AND NOT ONNXRUNTIME_INCLUDE_DIR AND NOT ONNXRUNTIME_ROOT AND NOT DEFINED ENV{ONNXRUNTIME_ROOT})
+    set(fetched ${CMAKE_CURRENT_BINARY_DIR}/runtime)
+    message(STATUS "Fetching ONNX Runtime's headers from conda-forge")
+    execute_process(COMMAND ${Python_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/fetch_runtime.py
+        ${fetched} linux-64 TIMEOUT 300) # the headers are the same on every platform
+    find_path(ONNXRUNTIME_INCLUDE_DIR onnxruntime_ep_c_api.h HINTS ${fetched} PATH_SUFFIXES ${suffixes})
+endif()
 
 set(api_version 0)
 if(EXISTS "${ONNXRUNTIME_INCLUDE_DIR}/onnxruntime_c_api.h")
@@ -12,7 +21,7 @@ if(EXISTS "${ONNXRUNTIME_INCLUDE_DIR}/onnxruntime_c_api.h")
 endif()
 if(api_version LESS 24)
     unset(ONNXRUNTIME_INCLUDE_DIR CACHE)
-    set(severity NOTICE)
+    set(severity WARNING)
     if(LOWGEMM_ONNXRUNTIME)
         set(severity FATAL_ERROR)
     endif()

@@ -1,18 +1,21 @@
-"""Installs conda-forge's ONNX Runtime for C into a folder: `fetch_runtime.py VERSION FOLDER`."""
+"""Installs conda-forge's ONNX Runtime for C into a folder: `fetch_runtime.py FOLDER [PLATFORM]`."""
 
 import asyncio
 import sys
 
 import rattler
 
+VERSION = "1.24.2"  # the oldest that the plug-in supports
+NATIVE = str(rattler.Platform.current())
 
-async def fetch(version: str, folder: str) -> None:
-    wanted = f"onnxruntime-cpp =={version} *cpu"
+
+async def fetch(folder: str, platform: str = NATIVE) -> None:
+    wanted = f"onnxruntime-cpp =={VERSION} *cpu"
     [builds] = await rattler.Gateway().query(
-        ["conda-forge"], [rattler.Platform.current()], [wanted], recursive=False
+        ["conda-forge"], [rattler.Platform(platform)], [wanted], recursive=False
     )
     if not builds:
-        sys.exit(f"conda-forge has no {wanted} for this platform; set ONNXRUNTIME_ROOT instead")
+        sys.exit(f"conda-forge has no {wanted} for {platform}; set ONNXRUNTIME_ROOT instead")
     await rattler.install([max(builds)], folder, show_progress=False)
 
 

@@ -1,7 +1,7 @@
 # The ONNX Runtime plug-in, and the tests and benchmarks of the ONNX Runtime and PyTorch adapters.
 
 # The oldest runtime that the plug-in supports. By default it is built against that one's headers.
-ORT_OLDEST := 1.24.2
+ORT_OLDEST := $(shell sed -n 's/^VERSION = "\([0-9.]*\)".*/\1/p' plugins/onnxruntime/fetch_runtime.py)
 ORT_FETCHED := $(CACHE)/onnxruntime-cpp-$(ORT_OLDEST)
 ORT_OLDEST_WHEEL := $(CACHE)/onnxruntime-wheel-$(ORT_OLDEST)
 export ONNXRUNTIME_ROOT ?= $(ORT_FETCHED)
@@ -14,7 +14,7 @@ BENCHES += bench-onnxruntime bench-torch
 # Downloads go to a folder of their own first, so that one that was cut short is never used.
 $(ORT_FETCHED):
 	@$(MAKE) venv
-	$(PYTHON) plugins/onnxruntime/fetch_runtime.py $(ORT_OLDEST) $@.$$$$ && mv -T $@.$$$$ $@
+	$(PYTHON) plugins/onnxruntime/fetch_runtime.py $@.$$$$ && mv -T $@.$$$$ $@
 
 $(ORT_OLDEST_WHEEL): | venv
 	$(PYTHON) -m pip install --quiet --no-deps --target $@.$$$$ onnxruntime==$(ORT_OLDEST) && \

@@ -75,6 +75,11 @@ def test_the_installed_command_runs(prefix):
     assert VERSION in run("bin/lowgemm", "info", cwd=prefix)
 
 
+def test_the_installed_command_finds_the_installed_plug_in(prefix):
+    preloaded = run("bin/lowgemm", "run", "printenv", "LD_PRELOAD", cwd=prefix, LD_PRELOAD=None)
+    assert preloaded == f"{library_folder(prefix) / 'libggml-lowgemm.so'}\n"
+
+
 def test_add_subdirectory_leaks_nothing(tmp_path):
     (tmp_path / "lowgemm").symlink_to(ROOT)
     lines = """

@@ -2,6 +2,7 @@
 
 import platform
 import re
+import subprocess
 import sys
 import venv
 import zipfile
@@ -12,6 +13,7 @@ import pytest
 from outside import ROOT, run
 
 EXAMPLE = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[0]
+PLUG_INS = "libggml-lowgemm.so", "liblowgemm_onnxruntime.so"
 x86_only = pytest.mark.skipif(platform.machine() != "x86_64", reason="not an x86-64 machine")
 
 
@@ -31,7 +33,7 @@ def install(folder, *requirements, **variables):
     return python
 
 
-def check_example(python, has_plug_in):
+def check_example(python):
     folder = python.parents[2]
     run(python, "-c", EXAMPLE, cwd=folder)
     package = Path(
@@ -39,7 +41,9 @@ def check_example(python, has_plug_in):
     )
     assert package.is_relative_to(folder)
     assert (package / "py.typed").exists()
-    assert (package / "liblowgemm_onnxruntime.so").exists() == has_plug_in
+    info = run(python.with_name("lowgemm"), "info", cwd=folder)
+    for plug_in in PLUG_INS:
+        assert str(package / plug_in) in info
 
 
 @pytest.fixture(scope="module")
@@ -49,28 +53,68 @@ def with_wheel(tmp_path_factory):
 
 
 def test_wheel(with_wheel):
-    check_example(with_wheel, has_plug_in=True)
+    check_example(with_wheel)
+
+
+def test_the_wheels_command_checks_and_measures(with_wheel):
+    command, folder = with_wheel.with_name("lowgemm"), with_wheel.parents[2]
+    assert "Q4_K" in run(command, "info", cwd=folder)
+    run(command, "check", "--quick", "--format=Q4_K", cwd=folder)
+    options = [
+        "--format=Q4_0",
+        "--n=48",
+        "--k=256",
+        "--m=2",
+        "--threads=1",
+        "--rounds=1",
+        "--cached",
+    ]
+    assert "Q4_0" in run(command, "bench", *options, cwd=folder)
+
+
+def test_the_wheels_command_leaves_no_trace_of_python(with_wheel):
+    """Python ignores signals and sets a locale, and OpenMP would bind the process to one core."""
+
+    def state(*launcher):
+        variables = {"PATH": "/usr/bin:/bin", "OMP_PROC_BIND": "true"}
+        command = [*launcher, "cat", "/proc/self/status", "/proc/self/environ"]
+        text = subprocess.check_output(command, env=variables, text=True)
+        return re.findall(r"Sig(?:Ign|Blk):.*|Cpus_allowed:.*|LC_CTYPE", text)
+
+    assert state(with_wheel.with_name("lowgemm"), "run", "--") == state()
 
 
 def test_source_package(tmp_path):
-    check_example(install(tmp_path, only("*.tar.gz")), has_plug_in=True)
+    check_example(install(tmp_path, only("*.tar.gz")))
 
 
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="not a git checkout")
-def test_repository_without_the_runtimes_headers(tmp_path):
+def test_repository_fetches_the_runtimes_headers(tmp_path):
     python = install(tmp_path, f"git+{ROOT.as_uri()}", ONNXRUNTIME_ROOT=None, CONDA_PREFIX=None)
-    system_wide = [
-        *Path("/usr/include").glob("onnxruntime*"),
-        *Path("/usr/local/include").glob("onnxruntime*"),
+    check_example(python)
+
+
+def test_a_build_that_lacks_a_plug_in_says_why(tmp_path):
+    options = [
+        "-DLOWGEMM_PYTHON=ON",
+        f"-DPython_EXECUTABLE={sys.executable}",
+        "-DLOWGEMM_TIERS=scalar",
     ]
-    check_example(python, has_plug_in=bool(system_wide))
+    options += ["-DLOWGEMM_LLAMA_CPP=OFF", f"-DONNXRUNTIME_INCLUDE_DIR={tmp_path}"]
+    done = subprocess.run(
+        ["cmake", "-S", ROOT, "-B", tmp_path, *options], capture_output=True, text=True
+    )
+    warnings = " ".join(done.stderr.split())
+    assert done.returncode == 0
+    assert "lack the llama.cpp plug-in, which needs" in warnings
+    assert "cannot build the ONNX Runtime plug-in without the headers" in warnings
 
 
 def test_one_manylinux_wheel_serves_every_python_and_bundles_nothing():
     wheel = only("*.whl")
     assert re.fullmatch(r"lowgemm-[\d.]+-cp311-abi3-manylinux.*\.whl", wheel.name)
     libraries = {name for name in zipfile.ZipFile(wheel).namelist() if ".so" in name}
-    assert libraries == {"lowgemm/_core.abi3.so", "lowgemm/liblowgemm_onnxruntime.so"}
+    assert libraries == {f"lowgemm/{name}" for name in ("_core.abi3.so", *PLUG_INS)}
 
 
 def test_the_wheels_plug_in_loads(with_wheel):

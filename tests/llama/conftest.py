@@ -1,5 +1,10 @@
+import functools
+
 import pytest
 from graphs import Graph
+from models import SHAPES
+
+from bench.llama_models import random_model
 
 
 @pytest.fixture
@@ -7,3 +12,14 @@ def graph():
     graph = Graph()
     yield graph
     graph.close()
+
+
+@pytest.fixture(scope="session")
+def make_model(tmp_path_factory):
+    @functools.cache
+    def make(kind, file_type="Q4_K_M"):
+        path = tmp_path_factory.mktemp("models") / "model.gguf"
+        random_model(path, SHAPES[kind], file_type)
+        return path
+
+    return make

@@ -14,9 +14,27 @@ bool has(const char *part) {
     return parts && std::strstr(parts, part);
 }
 
+class Unwilling final : public ggml::cpu::extra_buffer_type {
+    bool supports_op(ggml_backend_dev_t, const ggml_tensor *) override { return false; }
+    ggml::cpu::tensor_traits *get_tensor_traits(const ggml_tensor *) override { return nullptr; }
+};
+
 void add_buffer_type(ggml_backend_buffer_type &type) {
+    static Unwilling unwilling;
+    type.context = &unwilling;
     auto &types = ggml_backend_cpu_get_extra_buffer_types();
     if (has(type.iface.get_name(&type))) types.insert(types.begin(), &type);
+}
+
+// A second CPU, but for its name, its kind and its pinned memory.
+void add_gpu() {
+    static ggml_backend_device gpu = *ggml_backend_reg_dev_get(ggml_backend_cpu_reg(), 0);
+    gpu.iface.get_name = [](ggml_backend_dev_t) { return "GPU0"; };
+    gpu.iface.get_type = [](ggml_backend_dev_t) { return GGML_BACKEND_DEVICE_TYPE_GPU; };
+    gpu.iface.get_host_buffer_type = [](ggml_backend_dev_t) {
+        return ggml_backend_cpu_buffer_type();
+    };
+    ggml_backend_device_register(&gpu);
 }
 
 __attribute__((constructor)) void add_hardware() {
@@ -25,13 +43,7 @@ __attribute__((constructor)) void add_hardware() {
     kleidiai.iface.get_name = [](ggml_backend_buffer_type_t) { return "CPU_KLEIDIAI"; };
     add_buffer_type(amx);
     add_buffer_type(kleidiai);
-
-    static ggml_backend_device gpu;
-    gpu.iface.get_name = [](ggml_backend_dev_t) { return "GPU0"; };
-    gpu.iface.get_host_buffer_type = [](ggml_backend_dev_t) {
-        return ggml_backend_cpu_buffer_type();
-    };
-    if (has("GPU")) ggml_backend_device_register(&gpu);
+    if (has("GPU")) add_gpu();
 }
 
 } // namespace

@@ -3,7 +3,8 @@
 // floats: for each context and token, the logits and then the hidden state that they came from.
 // Then prints its own status and mappings, with the model still loaded.
 // $PROMPT_TOKENS and $ALL_TOKENS set the lengths, and $CACHE a ggml_type for K and V. With
-// $UNIFIED=1 sequences share the cache, as in llama-server.
+// $UNIFIED=1 sequences share the cache, as in llama-server. $FLASH, $REPACK and $NO_HOST are the
+// options of those names.
 #include "llama-cpp.h"
 
 #include <cstdio>
@@ -33,6 +34,7 @@ std::vector<float> evaluate(llama_model *model, llama_adapter_lora *lora, int th
     params.n_ctx = params.n_batch = params.n_ubatch = (all_tokens / 256 + 1) * 256;
     params.type_k = params.type_v = static_cast<ggml_type>(setting("CACHE", GGML_TYPE_F16));
     params.kv_unified = setting("UNIFIED", 0);
+    if (!setting("FLASH", 1)) params.flash_attn_type = LLAMA_FLASH_ATTN_TYPE_DISABLED;
     params.n_threads = params.n_threads_batch = threads;
     params.embeddings = true;
     const llama_context_ptr context(llama_init_from_model(model, params));
@@ -68,6 +70,9 @@ int main(int argc, char **argv) {
     ggml_backend_load_all();
     llama_model_params params = llama_model_default_params();
     params.load_mode = llama_load_mode_from_str(argv[3]);
+    params.n_gpu_layers = 0;
+    params.use_extra_bufts = setting("REPACK", 1);
+    params.no_host = setting("NO_HOST", 0);
     const llama_model_ptr model(llama_model_load_from_file(argv[1], params));
     require(model != nullptr, "load the model");
     llama_adapter_lora *lora = argc == 7 ? llama_adapter_lora_init(model.get(), argv[6]) : nullptr;

@@ -1,80 +1,22 @@
 """Whole models in llama.cpp, with and without the plug-in."""
 
 import functools
-import os
 import re
-import shutil
-import subprocess
-import sys
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import replace
 
 import gguf
 import numpy as np
 import pytest
+from models import DENSE, NUMA, SHAPES, environment, evaluate
 from rwkv import write_rwkv
 
 import lowgemm
 from bench import llama_cpp
-from bench.llama_models import PLUGIN, Shape, random_model, save, write_model
-from bench.report import ROOT
-
-DENSE = Shape(layers=2, width=256, hidden=512, heads=4, kv_heads=2, vocabulary=1000)
-SHAPES = {"tied": DENSE, "untied": replace(DENSE, tied=False), "experts": replace(DENSE, experts=6)}
-NUMA = {"LD_PRELOAD": str(ROOT / "build/llama/hardware.so"), "HARDWARE": "NUMA"}
-
-
-def environment(name):
-    return Path(os.environ[name])
-
-
-@dataclass
-class Result:
-    logits: np.ndarray
-    hidden: np.ndarray
-    log: str
-    status: str
-
-    def lines(self):
-        return re.findall(r"lowgemm: (.*)", self.log)
-
-    def memory(self, field):
-        return 1024 * int(re.search(rf"{field}:\s*(\d+)", self.status)[1])
-
-    def mappings(self):
-        return len(re.findall(r"^[0-9a-f]+-[0-9a-f]+ ", self.status, re.MULTILINE))
-
-
-def evaluate(model, plugin=PLUGIN, load_mode="mmap", threads=2, contexts=1, lora=None, **variables):
-    output = model.with_suffix(".logits")
-    arguments = [model, output, load_mode, str(threads), str(contexts), *([lora] if lora else [])]
-    variables |= {"GGML_BACKEND_PATH": str(plugin)} if plugin else {}
-    process = subprocess.run(
-        [ROOT / "build/llama/logits", *arguments],
-        env={"OMP_WAIT_POLICY": "passive", "LOWGEMM_FIRST": "1"} | variables,
-        capture_output=True,
-        text=True,
-    )
-    assert process.returncode == 0, process.stderr[-2000:]
-    rows = np.fromfile(output, np.float32).reshape(-1, DENSE.vocabulary + DENSE.width)
-    return Result(
-        rows[:, : DENSE.vocabulary], rows[:, DENSE.vocabulary :], process.stderr, process.stdout
-    )
+from bench.llama_models import random_model, save, write_model
 
 
 def matrices(model):
     return {t.name: t for t in gguf.GGUFReader(model).tensors if len(t.shape) > 1}
-
-
-@pytest.fixture(scope="module")
-def make_model(tmp_path_factory):
-    @functools.cache
-    def make(kind, file_type="Q4_K_M"):
-        path = tmp_path_factory.mktemp("models") / "model.gguf"
-        random_model(path, SHAPES[kind], file_type)
-        return path
-
-    return make
 
 
 def assert_as_accurate_as_the_host(model, shape, **options):
@@ -106,9 +48,12 @@ def test_logits(make_model, kind, file_type):
     head = taken["token_embd.weight" if SHAPES[kind].tied else "output.weight"]
     if not SHAPES[kind].tied:
         del taken["token_embd.weight"]
-    size = sum(t.n_bytes for t in taken.values()) / 2**20
-    said = [f"took {len(taken)} tensors, {size:.2f} MiB", "run attention"]
-    assert ours.lines() == [f"{lowgemm.isa()} kernels {words}" for words in said]
+    size = sum(t.n_bytes for t in taken.values())
+    routers = sum(t.n_bytes for name, t in matrices(model).items() if "gate_inp" in name)
+    assert ours.lines() == [
+        f"{lowgemm.isa()} kernels took {len(taken)} tensors, {size / 2**20:.2f} MiB "
+        f"({size / (size + routers):.0%} of the weights) and 100% of attention"
+    ]
 
     # Only our kernels give exactly these bits.
     weights = lowgemm.from_ggml(head.data, head.tensor_type.name, n=DENSE.vocabulary, k=DENSE.width)
@@ -142,14 +87,8 @@ def test_tokens_one_by_one_have_the_bits_of_one_batch(make_model, cache):
         (2, "77", "1"),
     ]:
         other = evaluate(model, threads=threads, PROMPT_TOKENS=prompt, UNIFIED=unified, **usual)
-        assert other.lines()[1:] == [f"{lowgemm.isa()} kernels run attention"]
+        assert other.lines()[0].endswith(" and 100% of attention")
         np.testing.assert_array_equal(other.logits, batch)
-
-
-def test_a_cache_that_we_lack_is_named(make_model):
-    result = evaluate(make_model("tied"), CACHE=str(gguf.GGMLQuantizationType.Q5_0.value))
-    [line] = result.lines()[1:]
-    assert line.startswith("leaving attention to the host: its cache is none of")
 
 
 @pytest.mark.parametrize("kind", ["untied", "experts"])
@@ -170,78 +109,6 @@ def test_lora(make_model, kind, tmp_path):
     adapted = assert_as_accurate_as_the_host(make_model(kind), SHAPES[kind], lora=lora).logits
     plain = evaluate(make_model(kind)).logits
     assert np.linalg.norm(adapted - plain) > 0.2 * np.linalg.norm(plain)
-
-
-def test_preloading_gives_the_same(make_model):
-    usual = evaluate(make_model("tied"))
-    for plugin in (None, PLUGIN):
-        preloaded = evaluate(make_model("tied"), plugin, LD_PRELOAD=str(PLUGIN))
-        assert preloaded.lines() == usual.lines()
-        np.testing.assert_array_equal(preloaded.logits, usual.logits)
-
-
-def test_preloading_leaves_other_programs_alone():
-    process = subprocess.run(["/bin/echo"], env={"LD_PRELOAD": PLUGIN}, capture_output=True)
-    assert (process.returncode, process.stdout, process.stderr) == (0, b"\n", b"")
-
-
-def assert_steps_aside(model, reason, **options):
-    result = evaluate(model, **options)
-    [line] = result.lines()
-    assert re.match(f"stepping aside: .*{reason}", line)
-    np.testing.assert_array_equal(result.logits, evaluate(model, plugin=None).logits)
-
-
-def test_steps_aside_for_a_bad_tier(make_model):
-    assert_steps_aside(make_model("tied"), "LOWGEMM_ISA", LOWGEMM_ISA="pentium")
-
-
-def test_a_bad_thread_count_gets_a_warning(make_model):
-    usual, other = evaluate(make_model("tied")), evaluate(make_model("tied"), LOWGEMM_THREADS="all")
-    warning, *rest = other.lines()
-    assert warning.startswith("packing on one thread: LOWGEMM_THREADS: expected")
-    assert rest == usual.lines()
-
-
-def test_steps_aside_when_loaded_too_late():
-    script = "import graphs; graphs.extra_buffer_types(); graphs.our_buffer_type()"
-    variables = os.environ | {"PYTHONPATH": f"{ROOT}:{ROOT / 'tests/llama'}"}
-    process = subprocess.run([sys.executable, "-c", script], env=variables, capture_output=True)
-    assert b"stepping aside: the plug-in must be loaded before" in process.stderr
-
-
-def make_plugin(checkout, plugin):
-    command = ["make", "llama-plugin", f"LLAMA_CPP={checkout}", f"LLAMA_PLUGIN={plugin}"]
-    return subprocess.run([*command, "CXXFLAGS=-O0"], cwd=ROOT, capture_output=True, text=True)
-
-
-@pytest.mark.parametrize(
-    ("file", "old", "new", "reason"),
-    [
-        ("CMakeLists.txt", "VERSION_MINOR ", "VERSION_MINOR 9", r"built for \d+\.9"),
-        (None, "", "", r"ggml ([\d.]+) .* built for \1 \("),
-        ("src/ggml-backend-impl.h", "_type_i {", "_type_i { void *added;", "backend interface"),
-    ],
-    ids=["version", "commit", "edited header"],
-)
-def test_steps_aside_in_another_build(make_model, tmp_path, file, old, new, reason):
-    source, plugin = environment("LLAMA_SOURCE"), tmp_path / "other.so"
-    checkout = ROOT / "build/llama/other"  # a fixed place, for ccache
-    shutil.rmtree(checkout, ignore_errors=True)
-    shutil.copytree(source / "ggml", checkout / "ggml", ignore=shutil.ignore_patterns("*.c*"))
-    if file:  # the same commit, with an edit
-        (checkout / ".git").write_text(f"gitdir: {source / '../../.git/modules/vendor/llama.cpp'}")
-        edited = checkout / "ggml" / file
-        edited.write_text(edited.read_text().replace(old, new))
-    built = make_plugin(checkout, plugin)
-    assert built.returncode == 0, built.stderr
-    assert_steps_aside(make_model("tied"), reason, plugin=plugin)
-
-
-def test_a_wrong_checkout_is_named(tmp_path):
-    built = make_plugin(tmp_path, tmp_path / "other.so")
-    assert built.returncode != 0
-    assert f"LLAMA_CPP={tmp_path} is not" in built.stderr
 
 
 @pytest.mark.parametrize("file_type", ["Q4_0", "Q4_K_M", "Q8_0"])

@@ -239,13 +239,12 @@ def test_a_model_that_is_only_measured_may_use_its_weights_in_any_way(graph):
 
 
 @pytest.mark.parametrize("mapped", [False, True])
-def test_an_embedding_that_is_only_looked_up_stays_as_it_is(graph, mapped, tmp_path, capfd):
+def test_an_embedding_that_is_only_looked_up_stays_as_it_is(graph, mapped, tmp_path):
     assert is_taken(graph, without_data(graph, "Q4_0", b"token_embd.weight"), "get_rows")
     data, other = blocks("Q4_0", 2)
     table = ggml.set_name(graph.tensor("Q4_0", (N, K)), b"token_embd.weight")
-    ggml.log_set(None, None)
     graph.place(table, our_buffer_type(), map_file(tmp_path, data) if mapped else data)
-    assert "took 0 tensors" in capfd.readouterr().err
+    assert ctypes.string_at(ggml.get_data(table), data.nbytes) == data.tobytes()
     with open("/proc/self/maps") as maps:
         assert (str(tmp_path) in maps.read()) == mapped
 

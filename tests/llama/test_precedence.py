@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+from models import STAND_IN, evaluate
 
 from bench.report import ROOT
 
@@ -19,12 +20,17 @@ for entry in itertools.takewhile(bool, graphs.extra_buffer_types()):
 def join(hardware, **variables):
     """The loader's buffer types in their order, and the log."""
     variables |= {"PYTHONPATH": f"{ROOT}:{ROOT / 'tests/llama'}", "HARDWARE": hardware}
-    variables |= {"LD_PRELOAD": str(ROOT / "build/llama/hardware.so")}
+    variables |= {"LD_PRELOAD": STAND_IN}
     process = subprocess.run(
         [sys.executable, "-c", SCRIPT], env=os.environ | variables, capture_output=True, text=True
     )
     assert process.returncode == 0, process.stderr
     return process.stdout.split(), process.stderr
+
+
+def line_with(model, hardware, **variables):
+    [line] = evaluate(model, LD_PRELOAD=STAND_IN, HARDWARE=hardware, **variables).lines()
+    return line
 
 
 @pytest.mark.parametrize(
@@ -38,11 +44,12 @@ def join(hardware, **variables):
         ("CPU_KLEIDIAI SME", {"GGML_KLEIDIAI_SME": "0"}, False),
     ],
 )
-def test_matrix_units_come_first_unless_the_user_objects(hardware, variables, ahead):
-    order, log = join(hardware, **variables)
+def test_matrix_units_come_first_unless_the_user_objects(make_model, hardware, variables, ahead):
+    order, _ = join(hardware, **variables)
     name = hardware.split()[0]
     assert (order.index(name) < order.index("CPU_LOWGEMM")) == ahead
-    assert (f"leaving the host's {name} kernels" in log) == ahead
+    line = line_with(make_model("tied"), hardware, **{"LOWGEMM_FIRST": ""} | variables)
+    assert (f"the host's {name} kernels choose first" in line) == ahead
     assert order.index("CPU_LOWGEMM") < order.index("CPU_REPACK")
 
 
@@ -52,6 +59,8 @@ def test_a_bad_choice_gets_a_warning():
     assert 'LOWGEMM_FIRST: expected 0 or 1, got "maybe"' in log
 
 
-def test_with_a_gpu_the_log_names_the_flag():
-    assert "--no-host" in join("GPU")[1]
-    assert "--no-host" not in join("")[1]
+def test_with_a_gpu_the_line_names_the_flag(make_model):
+    line = line_with(make_model("tied"), "GPU")
+    assert "took 0% of the weights" in line and "with GPU0 in use, only --no-host" in line
+    line = line_with(make_model("tied"), "GPU", NO_HOST="1")
+    assert line.endswith("(100% of the weights on the CPU) and 100% of attention")

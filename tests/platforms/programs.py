@@ -44,7 +44,7 @@ def run(*command, status=0, stdin=None, cwd=None, **variables):
 
 def link_command_with(build, program, source, *wrapped):
     """Links the `lowgemm` command again, with `source` standing in for the `wrapped` functions."""
-    objects = sorted((BUILDS[build] / "cli/CMakeFiles/lowgemm_cli.dir").glob("*.o"))
+    objects = sorted((BUILDS[build] / "cli/CMakeFiles/lowgemm_cli.dir").rglob("*.o"))
     libraries = [BUILDS[build] / "cli/liblowgemm_samples.a", BUILDS[build] / "liblowgemm.a"]
     flags = ["-O2", f"-I{ROOT}/include", f"-I{ROOT}/src", "-fopenmp", "-lm"]
     wraps = [f"-Wl,--wrap={name}" for name in wrapped]

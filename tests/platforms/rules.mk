@@ -21,7 +21,7 @@ platform-%:
 	$(call cmake_build,build/platforms/$*,-DLOWGEMM_WERROR=ON $(PLATFORM_$*))
 
 test-command: all light-venv
-	$(LIGHT_PYTHON) -m pytest tests/platforms/test_command.py tests/platforms/test_examples.py
+	$(LIGHT_PYTHON) -m pytest $(patsubst %,tests/platforms/test_%.py,command run examples)
 
 test-platforms: all platform-clang platform-arm-gcc platform-arm-clang venv $(GUEST_KERNEL)
 	GUEST_KERNEL=$(GUEST_KERNEL) $(PYTHON) -m pytest \

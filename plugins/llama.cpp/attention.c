@@ -1,0 +1,133 @@
+/* Translates a FLASH_ATTN_EXT node. Its precision and its most keys are only hints. */
+#include <math.h>
+#include <string.h>
+
+#include "messages.h"
+#include "operations.h"
+#include "types.h"
+
+static float float_parameter(const Tensor *op, size_t index) {
+    float value;
+    memcpy(&value, &op->op_params[index], sizeof value);
+    return value;
+}
+
+/* To lowgemm a stride of 0 means dense, and to ggml it repeats a row. */
+static bool has_plain_rows(const Tensor *tensor) {
+    for (size_t axis = 1; axis < AXES; axis++)
+        if (tensor->ne[axis] > 1 && tensor->nb[axis] == 0) return false;
+    return has_dense_rows(tensor);
+}
+
+static lowgemm_tensor describe(const Tensor *tensor) {
+    const int64_t *ne = tensor->ne;
+    const size_t *nb = tensor->nb;
+    lowgemm_tensor ours = {
+        tensor->data, {ne[3], ne[2], ne[1], ne[0]}, {nb[3], nb[2], nb[1]}, LOWGEMM_F32};
+    is_cache_type(tensor->type, &ours.type);
+    return ours;
+}
+
+/* Without the slopes. */
+static lowgemm_attention describe_node(const Tensor *op) {
+    const Tensor *mask = op->src[FLASH_MASK], *sinks = op->src[FLASH_SINKS];
+    const Tensor *cells = op->src[FLASH_CELLS];
+    lowgemm_attention a = {
+        .struct_size = sizeof a,
+        .q = describe(op->src[FLASH_Q]),
+        .k = describe(op->src[FLASH_K]),
+        .v = describe(op->src[FLASH_V]),
+        .out = op->data,
+        .out_byte_strides = {op->nb[3], op->nb[1], op->nb[2]}, /* a query's heads lie together */
+        .scale = float_parameter(op, FLASH_SCALE),
+        .softcap = fabsf(float_parameter(op, FLASH_SOFTCAP)),
+        .sinks = sinks ? sinks->data : NULL,
+        .cells = cells ? cells->data : NULL,
+        .listed_keys = cells ? cells->ne[0] : 0};
+    if (mask) { /* it may be padded */
+        a.mask = describe(mask);
+        a.mask.shape[2] = least(a.mask.shape[2], a.q.shape[2]);
+        a.mask.shape[3] = least(a.mask.shape[3], cells ? a.listed_keys : a.k.shape[2]);
+    }
+    return a;
+}
+
+static bool is_list_of(const Tensor *list, int type, int64_t count) {
+    return list->type == type && ggml.is_contiguous(list) && element_count(list) == count;
+}
+
+static bool has_unknown_option(const Tensor *op) {
+    for (size_t i = FLASH_PARAMETERS; i < PARAMETERS; i++)
+        if (op->op_params[i]) return true;
+    return has_sources_from(op, FLASH_SOURCES);
+}
+
+const char *reason_to_leave_attention(const Tensor *op) {
+    if (has_unknown_option(op)) return "it has an option that this plug-in does not know";
+    for (size_t i = FLASH_Q; i <= FLASH_MASK; i++) {
+        lowgemm_type type;
+        if (op->src[i] && !is_cache_type(op->src[i]->type, &type))
+            return "its cache is none of f32, f16, bf16, q8_0 and q4_0";
+        if (op->src[i] && !has_plain_rows(op->src[i]))
+            return "its rows are not contiguous and distinct";
+    }
+    const Tensor *q = op->src[FLASH_Q], *sinks = op->src[FLASH_SINKS],
+                 *cells = op->src[FLASH_CELLS];
+    if (op->type != host.type.f32 || !has_plain_rows(op) ||
+        (sinks && !is_list_of(sinks, host.type.f32, q->ne[2])) ||
+        (cells && (!cells->ne[0] || !is_list_of(cells, host.type.i32, cells->ne[0] * q->ne[3]))))
+        return "its result, sinks or list of cells have another form";
+    const lowgemm_attention attention = describe_node(op);
+    if (attention.scale == 0) return "its scale is 0";
+    size_t bytes = 0;
+    return lowgemm_attention_bytes(&attention, 1, &bytes) == LOWGEMM_OK ? NULL
+                                                                        : lowgemm_last_error();
+}
+
+/* A geometric series for the largest power of two of the heads, and halfway steps for the rest. */
+static void fill_slopes(float *slopes, int64_t heads, float max_bias) {
+    int64_t series = 1;
+    while (2 * series <= heads) series *= 2;
+    for (int64_t head = 0; head < heads; head++) {
+        const double step = head < series ? (double)head + 1 : (double)(head - series) + 0.5;
+        slopes[head] = (float)exp2(-max_bias * step / (double)series);
+    }
+}
+
+/* The work buffer holds whether the job is ready, the slopes, and then lowgemm's scratch. */
+static size_t header_bytes(const Tensor *op) {
+    return (1 + op->src[FLASH_Q]->ne[2]) * sizeof(float);
+}
+
+static bool prepare(const Tensor *op, int threads, float *slopes, void *scratch, size_t bytes) {
+    lowgemm_attention attention = describe_node(op);
+    const float max_bias = float_parameter(op, FLASH_MAX_BIAS);
+    if (max_bias > 0 && op->src[FLASH_MASK]) {
+        fill_slopes(slopes, op->src[FLASH_Q]->ne[2], max_bias);
+        attention.slopes = slopes;
+    }
+    if (lowgemm_attention_prepare(&attention, threads, scratch, bytes) == LOWGEMM_OK) return true;
+    complain("attention gives NaN: %s", lowgemm_last_error());
+    for (int64_t i3 = 0; i3 < op->ne[3]; i3++)
+        for (int64_t i2 = 0; i2 < op->ne[2]; i2++)
+            for (int64_t i1 = 0; i1 < op->ne[1]; i1++)
+                fill(address(op, 0, i1, i2, i3), op->ne[0], NAN);
+    return false;
+}
+
+size_t attention_work_bytes(const Tensor *op, int threads) {
+    const lowgemm_attention attention = describe_node(op);
+    size_t bytes = 0;
+    expect(lowgemm_attention_bytes(&attention, threads, &bytes));
+    return header_bytes(op) + bytes;
+}
+
+void compute_attention(const Worker *worker, const Tensor *op) {
+    bool *ready = worker->work;
+    float *slopes = (float *)worker->work + 1;
+    char *scratch = (char *)worker->work + header_bytes(op);
+    const size_t bytes = worker->work_bytes - header_bytes(op);
+    if (worker->thread == 0) *ready = prepare(op, worker->threads, slopes, scratch, bytes);
+    ggml.barrier(worker->pool);
+    if (*ready) expect(lowgemm_attention_run(scratch, bytes));
+}

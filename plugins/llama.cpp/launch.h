@@ -1,0 +1,20 @@
+/* What the plug-in and `lowgemm run` have in common. */
+#ifndef LOWGEMM_LLAMA_LAUNCH_H
+#define LOWGEMM_LLAMA_LAUNCH_H
+
+#include <stdbool.h>
+
+/* Set by `lowgemm run`. It lets the plug-in test an unknown host in a child process. */
+#define RUN_VARIABLE "LOWGEMM_RUN"
+
+#define STATIC_BUILD_REASON                                                                        \
+    "the program has ggml linked in statically; use a build with shared libraries "                \
+    "(-DBUILD_SHARED_LIBS=ON)"
+
+/* Whether LOWGEMM_LOG=0. */
+bool is_silenced(void);
+
+/* Whether the file is a program with ggml inside, where no plug-in can reach it. */
+bool is_static_build(const char *path);
+
+#endif

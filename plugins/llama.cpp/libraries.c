@@ -1,0 +1,90 @@
+#include "libraries.h"
+
+#include <dlfcn.h>
+#include <link.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct {
+    size_t skip;
+    char *path;
+} Search;
+
+static int copy_path(struct dl_phdr_info *library, size_t size, void *argument) {
+    (void)size;
+    Search *search = argument;
+    if (search->skip-- > 0) return 0;
+    search->path = strdup(library->dlpi_name);
+    return 1;
+}
+
+/* A copy, since opening a library inside dl_iterate_phdr() can deadlock. NULL after the last. */
+static char *path_at(size_t index) {
+    Search search = {index, NULL};
+    dl_iterate_phdr(copy_path, &search);
+    return search.path;
+}
+
+static void *open_loaded(const char *path) {
+    return dlopen(path, RTLD_LAZY | RTLD_NOLOAD);
+}
+
+void *library_at(const void *address) {
+    Dl_info place;
+    return dladdr(address, &place) ? open_loaded(place.dli_fname) : NULL;
+}
+
+static bool is_ours(const void *address) {
+    static const char anchor = 0;
+    Dl_info ours, other;
+    return dladdr(&anchor, &ours) && dladdr(address, &other) && ours.dli_fbase == other.dli_fbase;
+}
+
+Function function_in(void *library, const char *name) {
+    Word found = {library ? dlsym(library, name) : NULL};
+    return found.pointer && !is_ours(found.pointer) ? found.function : NULL;
+}
+
+Function function_anywhere(const char *name) {
+    Function found = NULL;
+    char *path;
+    for (size_t i = 0; !found && (path = path_at(i)); i++) {
+        void *library = open_loaded(path);
+        found = function_in(library, name);
+        if (library && !found) dlclose(library);
+        free(path);
+    }
+    return found;
+}
+
+/* A host with a backend for each kind of CPU loads them all to ask their scores, and C++ can keep
+ * the losers from being unloaded. */
+void *cpu_library(void) {
+    void *best = NULL;
+    int best_score = 0;
+    char *path;
+    for (size_t i = 0; (path = path_at(i)); i++) {
+        const char *slash = strrchr(path, '/');
+        void *library = strstr(slash ? slash : path, "ggml-cpu") ? open_loaded(path) : NULL;
+        free(path);
+        if (!library) continue;
+        int (*ask_score)(void) = (int (*)(void))function_in(library, "ggml_backend_score");
+        int score = ask_score ? ask_score() : 1;
+        if (score <= best_score) continue;
+        best = library;
+        best_score = score;
+    }
+    return best;
+}
+
+size_t size_of_symbol(void *library, const char *name) {
+    void *address = dlsym(library, name);
+    if (!address) return 0;
+#ifdef __GLIBC__
+    Dl_info place;
+    void *entry = NULL;
+    if (dladdr1(address, &place, &entry, RTLD_DL_SYMENT) && entry)
+        return ((const ElfW(Sym) *)entry)->st_size;
+#endif
+    return 0;
+}

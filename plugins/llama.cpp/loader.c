@@ -1,0 +1,54 @@
+#include "loader.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "operations.h"
+#include "summary.h"
+
+static _Thread_local bool embedding_is_only_looked_up;
+static _Thread_local size_t locked_before_loading = SIZE_MAX;
+
+/* The one table that llama.cpp may also multiply by. Its loader then holds it once, if both uses
+ * choose the same buffer type. */
+static bool is_embedding(const Tensor *tensor) {
+    return !strcmp(tensor->name, "token_embd.weight");
+}
+
+/* whisper.cpp names no tensor, and tries only the look-up of a table that is its head as well. */
+static bool is_unnamed(const Tensor *tensor) {
+    return !*tensor->name;
+}
+
+static size_t locked_kilobytes(void) {
+    static const char field[] = "VmLck:";
+    FILE *status = fopen("/proc/self/status", "re");
+    if (!status) return 0;
+    size_t kilobytes = 0;
+    for (char line[128]; fgets(line, sizeof line, status);)
+        if (!strncmp(line, field, strlen(field)))
+            kilobytes = strtoull(line + strlen(field), NULL, 10);
+    fclose(status);
+    return kilobytes;
+}
+
+bool answer_loader(const Tensor *op) {
+    const Tensor *weight = op->src[0];
+    if (is_product(op)) summary_offered(weight);
+    if (weight->view_src || !ggml.is_contiguous(weight) || !is_packable(weight)) return false;
+    const bool looked_up = (is_embedding(weight) || is_unnamed(weight)) && is_lookup_we_run(op);
+    if (!looked_up && !is_product_we_run(op)) return false;
+    if (is_embedding(weight)) embedding_is_only_looked_up = looked_up;
+    locked_before_loading = locked_kilobytes();
+    return true;
+}
+
+bool is_only_looked_up(const Tensor *tensor) {
+    return embedding_is_only_looked_up && is_embedding(tensor);
+}
+
+/* The host locks only buffers that it can read itself, and does so before it fills ours. */
+bool host_locks_memory(void) {
+    return locked_kilobytes() > locked_before_loading;
+}

@@ -1,0 +1,27 @@
+/* A tensor's matrices, packed one after another into memory that someone else owns. */
+#ifndef LOWGEMM_LLAMA_PACKED_H
+#define LOWGEMM_LLAMA_PACKED_H
+
+#include "lowgemm.h"
+#include "tensors.h"
+
+/* One for each expert, or each matrix of a batch. */
+typedef struct {
+    size_t count;
+    lowgemm_weights **each;
+} Matrices;
+
+/* Whether the tensor's type and rows are of a kind that lowgemm takes. */
+bool is_packable(const Tensor *tensor);
+
+/* With room to start on a cache line. 0 if lowgemm refuses the shape: see lowgemm_last_error(). */
+size_t packed_bytes(const Tensor *tensor);
+
+/* `blocks` are the tensor's rows, without gaps. Packing again keeps earlier Matrices valid. */
+void pack(const Tensor *tensor, const char *blocks, char *memory, size_t threads);
+
+/* None if that fails: see lowgemm_last_error(). */
+Matrices adopt(const Tensor *tensor, char *memory);
+void release(Matrices *matrices);
+
+#endif

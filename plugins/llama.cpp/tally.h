@@ -1,0 +1,20 @@
+/* What was counted of a model, and the words for it. */
+#ifndef LOWGEMM_LLAMA_TALLY_H
+#define LOWGEMM_LLAMA_TALLY_H
+
+#include <stddef.h>
+
+typedef struct {
+    size_t tensors, taken_bytes;
+    size_t unoffered_bytes; /* matrices that we could have run, but were never given */
+    size_t other_bytes;     /* those of a type or form that we lack */
+    const char *other_type; /* of the largest of these, whether planned or only offered */
+    size_t largest_other;
+
+    size_t attention_taken, attention_left;
+    char attention_reason[200];
+} Tally;
+
+void say_tally(const Tally *tally);
+
+#endif

@@ -1,0 +1,68 @@
+/* A tensor in our buffer. It is packed where it can be, yet looks to the host like its own bytes.
+ */
+#ifndef LOWGEMM_LLAMA_WEIGHT_H
+#define LOWGEMM_LLAMA_WEIGHT_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "packed.h"
+
+typedef struct View View;
+
+typedef struct Weight {
+    struct Weight *next; /* in its buffer */
+    Tensor shape;
+    char
+        *slot; /* without one it is never packed, and stays in the model's file if that is mapped */
+    Matrices packed;
+    View *views;
+    size_t view_bytes;
+
+    /* The source's bytes, where they exist: in the slot while it is not packed, else in the copy or
+     * the mapping. */
+    char *plain, *copy, *mapping;
+    size_t mapping_bytes;
+
+    atomic_bool stale;      /* `plain` is newer than what is packed */
+    bool written_by_graphs; /* and may become so at any time */
+    pthread_mutex_t mutex;  /* several contexts may plan their graphs at once */
+
+    atomic_size_t counted_in; /* for summary.c */
+} Weight;
+
+/* The room that a tensor needs in its buffer, packed or not. */
+size_t weight_slot_bytes(const Tensor *tensor);
+
+/* NULL if there is no memory. */
+Weight *weight_new(const Tensor *tensor, char *slot);
+void weight_free(Weight *weight);
+
+/* Offsets count the source's bytes. */
+void weight_write(Weight *weight, const char *from, size_t offset, size_t size);
+void weight_read(Weight *weight, char *to, size_t offset, size_t size);
+void weight_clear(Weight *weight, uint8_t value);
+
+/* Those of the tensor or of a view of it, which is packed at first use. NULL if the host must do
+ * the product. */
+const Matrices *weight_matrices(Weight *weight, const Tensor *use);
+
+/* Points the tensor, or a view of it, at the source's bytes, so that the host can run `op`. */
+void weight_lend(Weight *weight, Tensor *use, const Tensor *op);
+
+/* Packs again whatever the bytes have changed under. */
+void weight_refresh(Weight *weight);
+
+static inline bool weight_is_packed(const Weight *weight) {
+    return weight->packed.count > 0;
+}
+
+static inline size_t weight_source_bytes(const Weight *weight) {
+    return ggml.nbytes(&weight->shape);
+}
+
+static inline char *weight_start(const Weight *weight) {
+    return weight->slot ? weight->slot : weight->plain;
+}
+
+#endif

@@ -1,0 +1,58 @@
+"""Runs a small model in llama.cpp, with or without the plug-in."""
+
+import os
+import re
+import subprocess
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from bench.llama_models import PLUGIN, Shape
+from bench.report import ROOT
+
+RUN = ROOT / "build/lowgemm", "run", "--"
+DENSE = Shape(layers=2, width=256, hidden=512, heads=4, kv_heads=2, vocabulary=1000)
+SHAPES = {"tied": DENSE, "untied": replace(DENSE, tied=False), "experts": replace(DENSE, experts=6)}
+STAND_IN = str(ROOT / "build/llama/hardware.so")
+NUMA = {"LD_PRELOAD": STAND_IN, "HARDWARE": "NUMA"}
+
+
+def environment(name):
+    return Path(os.environ[name])
+
+
+@dataclass
+class Result:
+    logits: np.ndarray
+    hidden: np.ndarray
+    log: str
+    status: str
+
+    def lines(self):
+        return re.findall(r"lowgemm: (.*)", self.log)
+
+    def memory(self, field):
+        return 1024 * int(re.search(rf"{field}:\s*(\d+)", self.status)[1])
+
+    def mappings(self):
+        return len(re.findall(r"^[0-9a-f]+-[0-9a-f]+ ", self.status, re.MULTILINE))
+
+
+def evaluate(
+    model, plugin=PLUGIN, load_mode="mmap", threads=2, contexts=1, lora=None, before=(), **variables
+):
+    output = model.with_suffix(".logits")
+    arguments = [model, output, load_mode, str(threads), str(contexts), *([lora] if lora else [])]
+    variables |= {"GGML_BACKEND_PATH": str(plugin)} if plugin else {}
+    process = subprocess.run(
+        [*before, ROOT / "build/llama/logits", *arguments],
+        env={"OMP_WAIT_POLICY": "passive", "LOWGEMM_FIRST": "1"} | variables,
+        capture_output=True,
+        text=True,
+    )
+    assert process.returncode == 0, process.stderr[-2000:]
+    rows = np.fromfile(output, np.float32).reshape(-1, DENSE.vocabulary + DENSE.width)
+    return Result(
+        rows[:, : DENSE.vocabulary], rows[:, DENSE.vocabulary :], process.stderr, process.stdout
+    )

@@ -1,0 +1,61 @@
+"""The line that tells what the plug-in took, and why it took no more."""
+
+import re
+import subprocess
+
+import gguf
+import numpy as np
+import pytest
+from models import RUN, evaluate
+
+from bench.llama_models import HOST
+
+
+@pytest.mark.parametrize(
+    ("file_type", "variables", "words"),
+    [
+        ("Q4_0", {"REPACK": "0"}, "took 0% of the weights and 100% of attention; .*--no-repack"),
+        ("F16", {}, "took 0% of the weights and 100% of attention; f16 weights stay"),
+        ("Q4_0", {"FLASH": "0"}, r"\(100% of the weights\) and 0% of attention; .*-fa on"),
+        ("F16", {"FLASH": "0"}, "took 0% of the weights and 0% of attention; f16 .*-fa on"),
+        (
+            "Q4_0",
+            {"CACHE": str(gguf.GGMLQuantizationType.Q5_0.value)},
+            "and 0% of attention; .* its cache is none of f32",
+        ),
+    ],
+)
+def test_what_is_left_comes_with_its_remedy(make_model, file_type, variables, words):
+    [line] = evaluate(make_model("tied", file_type), **variables).lines()
+    assert re.search(words, line)
+
+
+def test_it_can_be_silenced(make_model):
+    usual, quiet = evaluate(make_model("tied")), evaluate(make_model("tied"), LOWGEMM_LOG="0")
+    assert not quiet.lines()
+    np.testing.assert_array_equal(quiet.logits, usual.logits)
+    assert not evaluate(make_model("tied"), LOWGEMM_LOG="0", LOWGEMM_ISA="pentium").lines()
+
+
+def bench_lines(*arguments):
+    """llama-bench hides all of the host's own log."""
+    command = [
+        *RUN,
+        HOST / "llama-bench",
+        *arguments,
+        *["-p", "8", "-n", "2", "-r", "2", "-t", "2"],
+    ]
+    process = subprocess.run(command, env={"LOWGEMM_FIRST": "1"}, capture_output=True, text=True)
+    assert process.returncode == 0, process.stderr
+    return re.findall("^lowgemm: .*", process.stderr, re.MULTILINE)
+
+
+def test_each_model_has_its_own(make_model):
+    models = make_model("tied"), make_model("tied", "F16"), make_model("experts")
+    lines = bench_lines("-m", ",".join(map(str, models)))
+    assert lines == [f"lowgemm: {evaluate(model).lines()[0]}" for model in models]
+
+
+def test_it_comes_once_more_if_a_later_context_changes_attention(make_model):
+    off, on = bench_lines("-m", make_model("tied"), "-fa", "off,on", "-ub", "4,8")
+    assert off.startswith(on.replace("100% of attention", "0% of attention; "))

@@ -1,0 +1,191 @@
+"""One wheel, installed outside the checkout, in programs that others built."""
+
+import os
+import re
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+import gguf
+import numpy as np
+import pytest
+
+from bench import servers
+from bench.llama_models import HOST, Shape, random_model, write_model
+from bench.report import ROOT
+
+PREBUILT, MODELS = Path(os.environ["PREBUILT"]), Path(os.environ["GGUF_MODELS"])
+OLD, NEW = PREBUILT / "llama.cpp-6191/bin", PREBUILT / "llama.cpp-9222/bin"
+MODEL = MODELS / "smollm2-Q4_K_M.gguf"
+PROMPT = "The capital of France is"
+ALL = r"\w+ kernels took \d+ tensors, [\d.]+ MiB \(100% of the weights\) and 100% of attention"
+CLEAN = {"PATH": "/usr/bin:/bin", "LOWGEMM_FIRST": "1"}
+
+
+def run(*command, **variables):
+    done = subprocess.run(
+        command, env=CLEAN | variables, cwd="/", input="", capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr[-2000:]
+    return done
+
+
+def the_line(log):
+    [line] = re.findall(r"lowgemm: (.*)", log)
+    return line
+
+
+def install(python, *requirements):
+    [wheel] = ROOT.glob("dist/*.whl")
+    pip = [sys.executable, "-m", "pip", "--python", python, "install", "--quiet", "--no-compile"]
+    subprocess.run([*pip, wheel, *requirements], check=True)
+
+
+@pytest.fixture(scope="module")
+def environment(tmp_path_factory):
+    """Its name has a space, at which LD_PRELOAD would split a path."""
+    folder = tmp_path_factory.mktemp("my programs")
+    venv.create(folder, symlinks=True)
+    install(folder / "bin/python", "diskcache", "jinja2", "typing_extensions")
+    return folder / "bin"
+
+
+@pytest.fixture(scope="module")
+def launcher(environment):
+    return [environment / "lowgemm", "run", "--"]
+
+
+@pytest.fixture(params=[(OLD, "-fa"), (NEW, "")], ids=["old", "new"])
+def llama_server(request, tmp_path):
+    programs, flash = request.param
+
+    def start(launcher, model, options=""):
+        port = servers.free_port()
+        options += f" {flash} -c 512 --host 127.0.0.1 --port {port}"
+        command = [*launcher, programs / "llama-server", "-m", model, *options.split()]
+        return servers.serving(command, port, "/health", tmp_path, CLEAN)
+
+    return start
+
+
+def test_llama_server(launcher, llama_server):
+    with llama_server(launcher, MODEL) as server:
+        assert re.fullmatch(ALL, the_line(server.log()))  # before the first request
+        answer = server.ask("/completion", {"prompt": PROMPT, "n_predict": 4, "temperature": 0})
+    assert "Paris" in answer["content"]
+    assert re.fullmatch(ALL, the_line(server.log()))
+    assert server.process.returncode == 0  # it had its own Ctrl-C
+
+
+def test_a_mixture_of_experts(launcher, llama_server, tmp_path):
+    """The truth is the host's result for the same weights as floats."""
+    shape = Shape(layers=2, width=256, hidden=512, heads=4, kv_heads=2, vocabulary=512, experts=6)
+    model, floats = tmp_path / "model.gguf", tmp_path / "floats.gguf"
+    random_model(model, shape, "Q4_K_M", tokens=True)
+    matrices = [tensor for tensor in gguf.GGUFReader(model).tensors if len(tensor.shape) > 1]
+    values = [(t.name, gguf.dequantize(t.data, t.tensor_type), None) for t in matrices]
+    write_model(floats, shape, values, tokens=True)
+
+    def embed(before, file):
+        with llama_server(before, file, "--embeddings --pooling none") as server:
+            [answer] = server.ask("/embedding", {"content": 2 * PROMPT})
+        return np.array(answer["embedding"]), server.log()
+
+    (truth, _), (ours, log) = embed([], floats), embed(launcher, model)
+    errors = np.linalg.norm(ours - truth, axis=1) / np.linalg.norm(truth, axis=1)
+    assert len(errors) == 2 * len(PROMPT) and 0 < np.median(errors) < 0.03
+    assert np.sum(errors > 0.05) <= 3  # rounding can tip a token to another expert
+    assert re.search(r"took 15 tensors.* and 100% of attention$", the_line(log))
+
+
+def test_whisper(launcher, tmp_path):
+    speech = tmp_path / "speech.wav"
+    run(
+        "espeak-ng", *["-v", "en-us", "-s", "140", "-w"], speech, "Good morning. How are you today?"
+    )
+    program = PREBUILT / "whisper.cpp-1.8.3/bin/whisper-cli"
+    done = run(*launcher, program, "-m", MODELS / "whisper-tiny-q5_0.bin", "-t", "2", speech)
+    assert "how are you" in done.stdout.lower()
+    assert re.fullmatch(ALL, the_line(done.stderr))
+
+
+@pytest.mark.parametrize(
+    ("own_engine", "line"),
+    [("0", ALL), ("1", r".* took 0% of the weights and 100% of attention; Ollama offers .*")],
+    ids=["llama.cpp engine", "own engine"],
+)
+def test_ollama(launcher, own_engine, line, tmp_path):
+    program = PREBUILT / "ollama-0.24.0/bin/ollama"
+    settings = {"OLLAMA_NEW_ENGINE": own_engine, "OLLAMA_FLASH_ATTENTION": "1"}
+    with servers.ollama(
+        launcher, program, MODEL, tmp_path, LOWGEMM_FIRST="1", **settings
+    ) as server:
+        answer = servers.generate(server, PROMPT, num_predict=4, temperature=0)
+    assert "Paris" in answer["response"]
+    assert re.fullmatch(line, the_line(server.log()))
+
+
+ANSWER = f"""
+import llama_cpp
+model = llama_cpp.Llama({str(MODEL)!r}, flash_attn=True, verbose=False)
+print(model({PROMPT!r}, max_tokens=4, temperature=0)["choices"][0]["text"])
+"""
+ENABLE = "import lowgemm.llama_cpp; print(lowgemm.llama_cpp.enable())\n"
+
+
+@pytest.fixture(scope="module", params=["0.3.16", "0.3.38"])
+def python(request, environment, tmp_path_factory):
+    """A Python with that llama-cpp-python and our wheel, and its variables."""
+    if request.param == "0.3.38":
+        variables = {"PYTHONPATH": os.environ["LLAMA_PACKAGE"], "LLAMA_CPP_LIB_PATH": HOST}
+        return environment / "python", variables
+    folder = tmp_path_factory.mktemp("packages")
+    install(OLD / "python", "--no-deps", "--target", folder)
+    return OLD / "python", {"PYTHONPATH": folder}
+
+
+@pytest.mark.parametrize(
+    ("launched", "before"),
+    [(False, ENABLE), (True, ""), (True, 2 * ENABLE)],
+    ids=["enable", "run", "both"],
+)
+def test_llama_cpp_python(launcher, python, launched, before):
+    done = run(*launcher * launched, python[0], "-c", before + ANSWER, **python[1])
+    assert "Paris" in done.stdout and "False" not in done.stdout
+    assert re.fullmatch(ALL, the_line(done.stderr))
+
+
+def test_enabling_too_late_warns_and_changes_nothing(python):
+    done = run(python[0], "-c", ANSWER + ENABLE + ANSWER, **python[1])
+    first, second = done.stdout.split("False\n")
+    assert first == second
+    assert re.search("RuntimeWarning: .* before the first model", done.stderr)
+    assert "kernels took" not in done.stderr
+
+
+def test_a_reason_is_not_lost_while_python_hides_standard_error(launcher, python):
+    done = run(*launcher, python[0], "-c", ANSWER, LOWGEMM_ISA="pentium", **python[1])
+    assert the_line(done.stderr).startswith("stepping aside: LOWGEMM_ISA")
+
+
+def test_a_second_ggml_in_one_process_is_named(launcher):
+    code = f"""
+import ctypes
+for path in {[str(HOST / "libllama.so"), str(OLD / "../lib/libllama.so")]}:
+    ctypes.CDLL(path).llama_print_system_info()
+"""
+    log = run(*launcher, OLD / "python", "-c", code).stderr
+    assert "second ggml" in the_line(log)
+
+
+def test_compare(environment):
+    command = [
+        NEW / "llama-bench",
+        "-m",
+        MODEL,
+        *["-p", "8", "-n", "2", "-r", "1", "-t", "2", "-fa", "1"],
+    ]
+    done = run(environment / "lowgemm", "bench", "--compare", "--rounds=1", "--", *command)
+    assert re.findall(r"^(\w+)(?: +[\d.]+){3}x$", done.stdout, re.MULTILINE) == ["pp8", "tg2"]
+    assert re.fullmatch(ALL, the_line(done.stderr))
