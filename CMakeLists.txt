@@ -53,11 +53,12 @@ endfunction()
 
 include(cmake/tiers.cmake)
 
-file(GLOB folders CONFIGURE_DEPENDS src/attention/*.c src/formats/*.c src/kernels/scalar/*.c)
+file(GLOB folders CONFIGURE_DEPENDS src/attention/*.c src/experts/*.c src/formats/*.c
+  src/kernels/scalar/*.c)
 lowgemm_objects(lowgemm_portable
   src/allocation.c src/arguments.c src/block.c src/cpu.c src/cpu_count.c src/errors.c src/matmul.c
-  src/pack.c src/product.c src/sources.c src/stages.c src/team.c src/threads.c src/tiers.c
-  src/weights.c src/kernels/codebooks.c src/kernels/layout.c ${folders})
+  src/pack.c src/prepared.c src/product.c src/sources.c src/stages.c src/team.c src/threads.c
+  src/tiers.c src/weights.c src/kernels/codebooks.c src/kernels/layout.c ${folders})
 target_include_directories(lowgemm_portable PRIVATE ${PROJECT_BINARY_DIR}/generated)
 
 set(lowgemm_links $<$<NOT:$<BOOL:${MSVC}>>:m>)

@@ -1,5 +1,5 @@
-/* lowgemm: Y[M,N] = clamp(X[M,K] * W^T + bias), where W[N,K] has 1 to 8 bits a weight; and
- * attention over a float or quantized cache.
+/* lowgemm: Y[M,N] = clamp(X[M,K] * W^T + bias), where W[N,K] has 1 to 8 bits a weight; routed
+ * experts of such weights; and attention over a float or quantized cache.
  *
  * - A call that fails returns a status, leaves its outputs untouched and sets lowgemm_last_error().
  * - In a struct, set `struct_size` to its sizeof and zero what you don't use: zero is the default.
@@ -264,6 +264,78 @@ LOWGEMM_API lowgemm_status lowgemm_prepare(const lowgemm_weights *weights, const
 LOWGEMM_API lowgemm_status lowgemm_multiply(const lowgemm_weights *weights, const void *scratch,
                                             size_t scratch_bytes, const lowgemm_output *y,
                                             size_t part, size_t parts);
+
+/* ---- Routed experts ---- */
+
+/* One matrix of every expert. This struct will not grow. */
+typedef struct lowgemm_stack {
+    const lowgemm_weights *weights; /* [experts * n][k], one expert's rows after another's */
+    const float *scales;            /* optional; [experts], each a factor on the whole product */
+    const float *bias;              /* optional; [experts][n], added after that */
+} lowgemm_stack;
+
+typedef enum lowgemm_activation {
+    LOWGEMM_IDENTITY = 0,
+    LOWGEMM_SILU = 1, /* g * sigmoid(alpha * g) */
+    LOWGEMM_GELU = 2,
+    LOWGEMM_GELU_TANH = 3,
+    LOWGEMM_RELU = 4
+} lowgemm_activation;
+
+/* Whether each expert's rows in `up` hold its gate too. */
+typedef enum lowgemm_fusion {
+    LOWGEMM_UNFUSED = 0,
+    LOWGEMM_INTERLEAVED = 1, /* gate, up, gate, up ... */
+    LOWGEMM_HALVES = 2       /* all of the gate, then all of up */
+} lowgemm_fusion;
+
+/* Each row of x goes through the experts that it chose. An expert gives
+ *
+ *     up(x)                                       without `down`
+ *     down(activation(up(x)))                     with it
+ *     down(activation(gate(x)) * (up(x) + beta))  with a gate too
+ *
+ * Without `mix`, y has a row for each choice, [rows][used][n]. With it, y is [rows][n], and has the
+ * weighted sum in the order of the experts' indexes. y takes no bias. */
+typedef struct lowgemm_experts {
+    size_t struct_size;
+    size_t count;
+    lowgemm_stack up, gate, down;
+    lowgemm_fusion fusion;
+    lowgemm_activation activation;
+    float alpha; /* SILU's; default 1 */
+    float beta;
+    float limit;        /* first cuts gate(x) to at most this, and up(x) to within +-this */
+    bool skip_negative; /* a negative index is no choice, and its own row of y is not written */
+    bool pinned;        /* stages only: a thread always reads the same rows of every expert */
+    size_t used;        /* choices a row; default 1 */
+    const int32_t *ids; /* [rows][used]; one that is out of range is INVALID */
+    const float *mix;   /* optional; [rows][used] */
+} lowgemm_experts;
+
+/* `threads` is as for lowgemm_matmul(). x's mode serves every matrix. */
+LOWGEMM_API lowgemm_status lowgemm_route(const lowgemm_experts *experts, const lowgemm_input *x,
+                                         const lowgemm_output *y, size_t threads);
+
+/* The same work in stages, with the same bits. Stages allocate nothing and start no threads.
+ *
+ *   1. lowgemm_experts_bytes() gives the scratch size for 1 to 1024 `threads`, whatever the
+ * routing. It reads no rows and no `ids`, and only sees whether `mix` is set.
+ *   2. lowgemm_experts_prepare(), once. It is done with `ids` and `mix` when it returns, and tells
+ *      how many stages there are. The scratch needs at least that size, must overlap no input, and
+ *      must not move.
+ *   3. For each stage in [0, stages): lowgemm_experts_run() for every thread in [0, threads), in
+ * any order or at once. They share the work and never wait. All must return before the next stage.
+ */
+LOWGEMM_API lowgemm_status lowgemm_experts_bytes(const lowgemm_experts *experts,
+                                                 const lowgemm_input *x, size_t threads,
+                                                 size_t *scratch_bytes);
+LOWGEMM_API lowgemm_status lowgemm_experts_prepare(const lowgemm_experts *experts,
+                                                   const lowgemm_input *x, const lowgemm_output *y,
+                                                   size_t threads, void *scratch,
+                                                   size_t scratch_bytes, size_t *stages);
+LOWGEMM_API lowgemm_status lowgemm_experts_run(void *scratch, size_t scratch_bytes, size_t stage,
+                                               size_t thread);
 
 /* ---- Attention ---- */
 

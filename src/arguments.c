@@ -3,7 +3,6 @@
 #include "product.h"
 #include "structs.h"
 
-#define MAX_ROWS ((size_t)INT32_MAX)
 #define LUT_NEEDS "x.compute: lut needs plain 2-bit weights in blocks of 32 and up, got "
 
 static lowgemm_status refuse_lut(const lowgemm_weights *weights) {
@@ -23,7 +22,7 @@ lowgemm_status lowgemm_make_product(const lowgemm_weights *weights, lowgemm_comp
     const Kernel *kernel =
         lowgemm_find_kernel(weights->tier, weights->layout.class_id, compute, rows);
     if (!kernel) return refuse_lut(weights);
-    *product = (Product){weights, kernel, compute, rows};
+    *product = (Product){weights, kernel, compute, rows, 0, weights->layout.n};
     return LOWGEMM_OK;
 }
 
@@ -90,7 +89,7 @@ static lowgemm_status check_clamp(const lowgemm_output *y) {
 lowgemm_status lowgemm_check_output(const Product *product, const lowgemm_output *given,
                                     lowgemm_output *y) {
     TRY(READ_STRUCT("y", given, y));
-    size_t n = product->weights->layout.n, extent;
+    size_t n = product->columns, extent;
     TRY(lowgemm_check_float_type("y.type", y->type));
     TRY(check_clamp(y));
     if (y->row_list) {
@@ -117,7 +116,7 @@ static bool touches(Region region, uintptr_t start, uintptr_t end) {
 lowgemm_status lowgemm_check_apart(const Product *product, const lowgemm_output *y,
                                    const char *name, Region other) {
     if (product->rows == 0 || other.count == 0) return LOWGEMM_OK;
-    size_t row_bytes = product->weights->layout.n * size_of_type(y->type);
+    size_t row_bytes = product->columns * size_of_type(y->type);
     if (!y->row_list && !touches(other, (uintptr_t)y->data,
                                  (uintptr_t)output_row(y, product->rows - 1) + row_bytes))
         return LOWGEMM_OK;
@@ -128,4 +127,16 @@ lowgemm_status lowgemm_check_apart(const Product *product, const lowgemm_output 
                         y->row_list ? "row_list" : "data", row, name);
     }
     return LOWGEMM_OK;
+}
+
+lowgemm_status lowgemm_check_input_apart(const Product *product, const lowgemm_output *y,
+                                         const lowgemm_input *x, size_t k) {
+    size_t size = size_of_type(x->type);
+    TRY(lowgemm_check_apart(product, y, "the input x.data",
+                            (Region){x->data, x->rows, k * size, x->stride * size}));
+    if (x->type != LOWGEMM_I8) return LOWGEMM_OK;
+    TRY(lowgemm_check_apart(product, y, "x.row_scales",
+                            one_run(x->row_scales, x->rows * sizeof(float))));
+    return lowgemm_check_apart(product, y, "x.row_zero_points",
+                               one_run(x->row_zero_points, x->rows * sizeof(int32_t)));
 }

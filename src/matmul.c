@@ -2,7 +2,7 @@
 #include "matmul.h"
 
 #include "errors.h"
-#include "product.h"
+#include "prepared.h"
 #include "structs.h"
 #include "threads.h"
 
@@ -23,8 +23,8 @@ static void prepare(const Batch *batch, size_t part, size_t parts) {
 }
 
 static void multiply(const Batch *batch, size_t part, size_t parts) {
-    lowgemm_multiply_part(&batch->product, batch->prepared, batch->y, batch->first_row, part,
-                          parts);
+    const Target target = {.y = batch->y, .first_row = batch->first_row};
+    lowgemm_multiply_part(&batch->product, batch->prepared, &target, part, parts);
 }
 
 /* Even a few rows take long with enough weights, so a stop cannot wait for the end of a batch. */
@@ -109,18 +109,6 @@ static lowgemm_status run(const Product *whole, const lowgemm_input *x, const lo
     return LOWGEMM_OK;
 }
 
-static lowgemm_status check_input_apart(const Product *product, const lowgemm_input *x,
-                                        const lowgemm_output *y) {
-    size_t size = size_of_type(x->type), k = product->weights->layout.k;
-    TRY(lowgemm_check_apart(product, y, "the input x.data",
-                            (Region){x->data, x->rows, k * size, x->stride * size}));
-    if (x->type != LOWGEMM_I8) return LOWGEMM_OK;
-    TRY(lowgemm_check_apart(product, y, "x.row_scales",
-                            one_run(x->row_scales, x->rows * sizeof(float))));
-    return lowgemm_check_apart(product, y, "x.row_zero_points",
-                               one_run(x->row_zero_points, x->rows * sizeof(int32_t)));
-}
-
 lowgemm_status lowgemm_controlled_matmul(const lowgemm_weights *weights, const lowgemm_input *x,
                                          const lowgemm_output *y, Control control) {
     Product product;
@@ -133,7 +121,7 @@ lowgemm_status lowgemm_controlled_matmul(const lowgemm_weights *weights, const l
     if (input.row_list || output.row_list)
         return FAIL(LOWGEMM_UNSUPPORTED, "%s.row_list: only the stages take a list of rows",
                     input.row_list ? "x" : "y");
-    TRY(check_input_apart(&product, &input, &output));
+    TRY(lowgemm_check_input_apart(&product, &output, &input, weights->layout.k));
     TRY(lowgemm_resolve_threads(&control.threads));
     return product.rows ? run(&product, &input, &output, &control) : LOWGEMM_OK;
 }

@@ -9,7 +9,17 @@ typedef struct {
     const Kernel *kernel;
     lowgemm_compute compute;
     size_t rows;
+    size_t first_column, columns; /* of the weights: all of them, or an expert's */
 } Product;
+
+#define MAX_ROWS ((size_t)INT32_MAX)
+
+/* Where a product's outputs go. */
+typedef struct {
+    const lowgemm_output *y;
+    size_t first_row, first_column; /* in y, of the product's first output */
+    const float *scale, *mix;       /* as in an Epilogue */
+} Target;
 
 /* A task's totals stay on the stack until the epilogue has taken them. With a slab and the frames
  * around them, they fit in 64 KiB. */
@@ -39,6 +49,10 @@ static inline Region one_run(const void *start, size_t bytes) {
 lowgemm_status lowgemm_check_apart(const Product *product, const lowgemm_output *y,
                                    const char *name, Region other);
 
+/* For rows of x that are `k` long. */
+lowgemm_status lowgemm_check_input_apart(const Product *product, const lowgemm_output *y,
+                                         const lowgemm_input *x, size_t k);
+
 /* ---- product.c ---- */
 
 /* The most prepared rows in one task. */
@@ -47,20 +61,16 @@ size_t lowgemm_task_rows(const Product *product);
 /* The same product on fewer rows, for which another kernel may be better. */
 Product lowgemm_fewer_rows(const Product *product, size_t rows);
 
-/* The prepared rows' size; they must start at a multiple of LINE. */
-uint64_t lowgemm_prepared_bytes(const Product *product);
-
-/* Of both stages, in multiply-adds. */
+/* In multiply-adds: of both stages, and of the second. */
 uint64_t lowgemm_work(const Product *product);
+uint64_t lowgemm_multiply_work(const Product *product);
 
 /* Part counts for this many threads. */
+size_t lowgemm_parts_for(uint64_t work, size_t most, size_t threads);
 size_t lowgemm_prepare_parts(const Product *product, size_t threads);
 size_t lowgemm_multiply_parts(const Product *product, size_t threads);
 
-/* The product's rows are those of x and y from `first_row` on. */
-void lowgemm_prepare_part(const Product *product, const lowgemm_input *x, size_t first_row,
-                          uint8_t *prepared, size_t part, size_t parts);
-void lowgemm_multiply_part(const Product *product, const uint8_t *prepared, const lowgemm_output *y,
-                           size_t first_row, size_t part, size_t parts);
+void lowgemm_multiply_part(const Product *product, const uint8_t *prepared, const Target *target,
+                           size_t part, size_t parts);
 
 #endif

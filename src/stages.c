@@ -1,6 +1,6 @@
 /* The staged interface. Scratch starts with a label that says what it was prepared for. */
 #include "errors.h"
-#include "product.h"
+#include "prepared.h"
 #include "structs.h"
 #include "threads.h"
 
@@ -100,6 +100,6 @@ lowgemm_status lowgemm_multiply(const lowgemm_weights *weights, const void *scra
     TRY(lowgemm_check_output(&product, y, &output));
     TRY(lowgemm_check_apart(&product, &output, "scratch", one_run(scratch, needed)));
     TRY(check_part(part, parts));
-    lowgemm_multiply_part(&product, start + LINE, &output, 0, part, parts);
+    lowgemm_multiply_part(&product, start + LINE, &(Target){.y = &output}, part, parts);
     return LOWGEMM_OK;
 }

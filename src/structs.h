@@ -59,6 +59,8 @@ static const Field OUTPUT_FIELDS[] = {
 static const Field STAGES_FIELDS[] = {FIELD(lowgemm_stages, scratch_bytes),
                                       FIELD(lowgemm_stages, prepare_parts),
                                       FIELD(lowgemm_stages, multiply_parts), END_OF_FIELDS};
+static const Field EXPERTS_FIELDS[] = {FIELD(lowgemm_experts, ids), FIELD(lowgemm_experts, mix),
+                                       END_OF_FIELDS};
 static const Field ATTENTION_FIELDS[] = {FIELD(lowgemm_attention, listed_keys), END_OF_FIELDS};
 
 /* clang-format off */
@@ -72,6 +74,7 @@ static const Field ATTENTION_FIELDS[] = {FIELD(lowgemm_attention, listed_keys), 
     lowgemm_input: INPUT_FIELDS,          \
     lowgemm_output: OUTPUT_FIELDS,        \
     lowgemm_stages: STAGES_FIELDS,        \
+    lowgemm_experts: EXPERTS_FIELDS,      \
     lowgemm_attention: ATTENTION_FIELDS)
 /* clang-format on */
 

@@ -64,6 +64,11 @@ lowgemm_status lowgemm_resolve_threads(size_t *threads) {
     return *threads ? LOWGEMM_OK : lowgemm_default_threads(threads);
 }
 
+lowgemm_status lowgemm_check_thread_count(size_t threads) {
+    if (threads >= 1 && threads <= MAX_THREADS) return LOWGEMM_OK;
+    return FAIL(LOWGEMM_INVALID, "threads: expected 1 to %d, got %zu", MAX_THREADS, threads);
+}
+
 static THREAD_LOCAL size_t forced_cpus;
 
 void lowgemm_force_cpus(size_t cpus) {

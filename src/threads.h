@@ -7,6 +7,9 @@
 /* Replaces 0 with the default, and caps the count at what OpenMP can be trusted to start. */
 lowgemm_status lowgemm_resolve_threads(size_t *threads);
 
+/* For a count that numbers the threads, and so has no default. */
+lowgemm_status lowgemm_check_thread_count(size_t threads);
+
 /* The default, for a host whose pool does not follow OMP_NUM_THREADS. */
 lowgemm_status lowgemm_pool_threads(size_t *threads);
 

@@ -31,9 +31,8 @@ if(api_version LESS 24)
     return()
 endif()
 
-add_library(lowgemm_onnxruntime MODULE
-    add_kernel.c directory.c factory.c heap.c host.c kernels.c layer.c node.c product_kernel.c
-    provider.c settings.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+add_library(lowgemm_onnxruntime MODULE ${sources})
 target_include_directories(lowgemm_onnxruntime SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE_DIR})
 target_include_directories(lowgemm_onnxruntime PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(lowgemm_onnxruntime PRIVATE lowgemm::static $<$<PLATFORM_ID:Linux>:m>)

@@ -1,6 +1,7 @@
 #include "kernels.h"
 
 #include "node.h"
+#include "qmoe.h"
 
 #include <stdlib.h>
 
@@ -13,6 +14,7 @@ typedef struct {
 
 static const Operator operators[] = {
     {OPERATOR_DOMAIN, OPERATOR_TYPE, 1, 1, false, create_product_kernel},
+    {OPERATOR_DOMAIN, QMOE_TYPE, 1, 1, false, create_qmoe_kernel},
     {"", "Add", FIRST_ADD_VERSION, LAST_ADD_VERSION, true, create_add_kernel},
 };
 

@@ -3,12 +3,14 @@
 
 #include "kernels.h"
 #include "node.h"
+#include "qmoe.h"
 
 #include <stdlib.h>
 
 /* Over the graph and its subgraphs. */
 typedef struct {
     size_t seen, claimed, folded, calls;
+    size_t qmoe_seen, qmoe_claimed;
 } Tally;
 
 typedef struct {
@@ -26,6 +28,8 @@ static OrtStatus *claim_node(Provider *provider, const OrtNode *source,
     bool ours = false, call = false;
     TRY(may_call_function(source, &call));
     provider->tally.calls += call;
+    TRY(claim_qmoe(settings, source, claims, &provider->tally.qmoe_seen,
+                   &provider->tally.qmoe_claimed));
     TRY(is_matmul_nbits(source, &ours));
     if (!ours) return NULL;
     provider->tally.seen++;
@@ -52,13 +56,19 @@ static void summarize(Provider *provider) {
     const Log *log = &provider->shared.settings.log;
     Tally tally = provider->tally;
     provider->tally = (Tally){0};
-    if (!tally.seen && (tally.calls || provider->summarized)) return;
+    if (!tally.seen && !tally.qmoe_seen && (tally.calls || provider->summarized)) return;
     provider->summarized = true;
+    if (tally.qmoe_seen)
+        say(log,
+            tally.qmoe_claimed == tally.qmoe_seen ? ORT_LOGGING_LEVEL_INFO
+                                                  : ORT_LOGGING_LEVEL_WARNING,
+            "took %zu of %zu QMoE nodes, on %s", tally.qmoe_claimed, tally.qmoe_seen,
+            provider->isa);
     if (tally.seen)
         say(log, tally.claimed ? ORT_LOGGING_LEVEL_INFO : ORT_LOGGING_LEVEL_WARNING,
             "took %zu of %zu MatMulNBits nodes and %zu Add nodes, on %s", tally.claimed, tally.seen,
             tally.folded, provider->isa);
-    else
+    else if (!tally.qmoe_seen)
         say(log, ORT_LOGGING_LEVEL_WARNING,
             "the model has no MatMulNBits nodes to take; quantize it with MatMulNBitsQuantizer or, "
             "if it is in QDQ form, save it once with optimized_model_filepath");

@@ -1,5 +1,5 @@
 /* What a tier provides: functions that pack codes and prepare a row, kernels, the epilogue, and
- * attention, whose own contract is in attention.h.
+ * activations and attention, whose own contracts are in gating.h and attention.h.
  *
  * Every output is one float `total` that starts at 0 and takes the activation blocks in k order.
  * With a = the block's activation scale, sum = the sum of its activation codes, and
@@ -22,6 +22,7 @@
 #include "inspect.h"
 #include "kernels/activations.h"
 #include "kernels/attention.h"
+#include "kernels/gating.h"
 
 /* Without sub-scales, a block's dot and its zero point's share are exact in a float. */
 _Static_assert(255 * 128 * SPAN < 1 << 24, "a block's dot must be exact in fp32");
@@ -64,8 +65,10 @@ typedef struct {
     const float *totals;
     size_t totals_stride, terms; /* with two terms, two rows of totals add up to one output row */
     const RowRange *ranges;      /* int8_row: (total - zero_point * column_sum) * scale */
-    const float *column_sums;
-    const lowgemm_output *y; /* bias, clamp and type; its stride is resolved */
+    const float *column_sums;    /* like the totals, from the first column on */
+    const float *scale;          /* optional; one factor */
+    const lowgemm_output *y;     /* bias, clamp and type; its stride is resolved */
+    const float *mix;            /* optional; for each row of y, which is F32: y += mix * output */
     size_t first_row, rows, first_column, columns;
 } Epilogue;
 
@@ -91,6 +94,7 @@ typedef struct {
     void (*write_codes)(const Span columns[STRIP], int bits, size_t chunks, uint8_t *lines);
     void (*prepare)(const RowJob *job);
     void (*finish)(const Epilogue *epilogue);
+    Activate *activate;
     const Attention *attention;
     const Kernel *list; /* in order of preference, up to one without a name */
 } Kernels;

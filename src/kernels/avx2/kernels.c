@@ -1,4 +1,5 @@
 /* The kernels of avx2. */
+#include "kernels/loops/activate.h"
 #include "kernels/loops/finish.h"
 #include "kernels/loops/fp32.h"
 #include "kernels/loops/gemm.h"
@@ -15,5 +16,5 @@ static const Kernel LIST[] = {
     {0},
 };
 
-const Kernels lowgemm_kernels_avx2 = {FUSED, write_codes, prepare, finish, &lowgemm_attention_avx2,
-                                      LIST};
+const Kernels lowgemm_kernels_avx2 = {
+    FUSED, write_codes, prepare, finish, activate, &lowgemm_attention_avx2, LIST};

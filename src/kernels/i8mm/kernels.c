@@ -1,4 +1,5 @@
 /* The kernels of i8mm. A lower tier serves lut and fp32. */
+#include "kernels/loops/activate.h"
 #include "kernels/loops/finish.h"
 #include "kernels/loops/gemm.h"
 #include "kernels/loops/gemv.h"
@@ -11,5 +12,5 @@ static const Kernel LIST[] = {
     {0},
 };
 
-const Kernels lowgemm_kernels_i8mm = {FUSED, write_codes, prepare, finish, &lowgemm_attention_neon,
-                                      LIST};
+const Kernels lowgemm_kernels_i8mm = {
+    FUSED, write_codes, prepare, finish, activate, &lowgemm_attention_neon, LIST};

@@ -10,21 +10,21 @@ INLINE vint bf16_of(vfloat v) {
                   (bits + 0x7fff + (bits >> 16 & 1)) >> 16);
 }
 
-/* One vector of outputs. `c` counts from the task's first column; `bias` is this vector's own. */
+/* One vector of outputs. `c` counts from the first column; the pointers are this vector's own. */
 INLINE void finish_vector(const Epilogue *e, const lowgemm_output *y, size_t r, size_t c,
-                          const float *bias, void *to) {
+                          const float *sums, const float *bias, void *to) {
     const float *totals = e->totals + r * e->terms * e->totals_stride + c;
     vfloat v = load_float(totals);
     if (e->terms == 2) v += load_float(totals + e->totals_stride);
-    if (e->ranges)
-        v = (v - e->ranges[r].zero_point * load_float(e->column_sums + e->first_column + c)) *
-            e->ranges[r].scale;
+    if (e->ranges) v = (v - e->ranges[r].zero_point * load_float(sums)) * e->ranges[r].scale;
+    if (e->scale) v *= *e->scale;
     if (y->bias) v += load_float(bias);
     if (y->clamp) {
         vsigned finite = (vsigned)((vint)v & MAGNITUDE_BITS) < INFINITY_BITS;
         v = choose_float(finite & (v < y->min), splat(y->min), v);
         v = choose_float(finite & (v > y->max), splat(y->max), v);
     }
+    if (e->mix) v = v * e->mix[e->first_row + r] + load_float(to);
     if (y->type == LOWGEMM_F32)
         store_float(to, v);
     else if (y->type == LOWGEMM_F16)
@@ -47,16 +47,19 @@ static void finish(const Epilogue *epilogue) {
     const lowgemm_output y = *e.y;
     const size_t size = size_of_type(y.type), rest = e.columns % LANES, whole = e.columns - rest;
     const float *bias = y.bias ? y.bias + e.first_column : e.totals;
+    const float *sums = e.ranges ? e.column_sums : e.totals;
     /* The last few columns go through buffers, so that nothing beyond them is touched. */
-    float last_bias[LANES] = {0}, last[LANES];
+    float last_sums[LANES] = {0}, last_bias[LANES] = {0}, last[LANES] = {0};
+    if (e.ranges && rest) memcpy(last_sums, sums + whole, rest * sizeof *sums);
     if (y.bias && rest) memcpy(last_bias, bias + whole, rest * sizeof *bias);
     for (size_t r = 0; r < e.rows; r++) {
         uint8_t *row = (uint8_t *)output_row(&y, e.first_row + r) + e.first_column * size;
         if (r + 2 < e.rows) prefetch_outputs(&e, &y, r + 2);
         for (size_t c = 0; c < whole; c += LANES)
-            finish_vector(&e, &y, r, c, bias + c, row + c * size);
+            finish_vector(&e, &y, r, c, sums + c, bias + c, row + c * size);
         if (!rest) continue;
-        finish_vector(&e, &y, r, whole, last_bias, last);
+        if (e.mix) memcpy(last, row + whole * size, rest * size);
+        finish_vector(&e, &y, r, whole, last_sums, last_bias, last);
         memcpy(row + whole * size, last, rest * size);
     }
 }

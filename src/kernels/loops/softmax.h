@@ -3,24 +3,9 @@
 #define LOWGEMM_SOFTMAX_H
 
 #include "kernels/loops/cells.h"
+#include "kernels/loops/exponential.h"
 
 enum { BLOCK_VECTORS = KEY_BLOCK / LANES, MASS_VECTORS = MASS_LANES / LANES };
-
-/* e^x = power * (1 + the result). */
-INLINE vfloat polynomial_part(vfloat x, vfloat *power) {
-    const vfloat shifted = multiply_add(x, splat(LOG2_E), splat(EXP_SHIFT));
-    const vfloat fraction = multiply_add(x, splat(LOG2_E), EXP_SHIFT - shifted);
-    vfloat sum = splat(EXP_TERMS[0]);
-    UNROLLED(i, EXP_TERM_COUNT - 1) sum = multiply_add(sum, fraction, splat(EXP_TERMS[i + 1]));
-    *power = (vfloat)((vint)shifted << 23);
-    return sum * fraction;
-}
-
-INLINE vfloat exponential(vfloat x) {
-    vfloat power;
-    const vfloat part = polynomial_part(x, &power);
-    return (vfloat)(~(vint)(x < EXP_FLOOR) & (vint)multiply_add(part, power, power));
-}
 
 /* From e^-2|x| - 1, which keeps its precision near 0. */
 INLINE vfloat hyperbolic_tangent(vfloat x) {

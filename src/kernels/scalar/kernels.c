@@ -243,11 +243,13 @@ static void finish(const Epilogue *e) {
             const float *total = e->totals + r * e->terms * e->totals_stride + c;
             float value = e->terms == 2 ? total[0] + total[e->totals_stride] : total[0];
             if (e->ranges)
-                value =
-                    (value - e->ranges[r].zero_point * e->column_sums[column]) * e->ranges[r].scale;
+                value = (value - e->ranges[r].zero_point * e->column_sums[c]) * e->ranges[r].scale;
+            if (e->scale) value *= *e->scale;
             if (y->bias) value += load_number(y->bias, column, LOWGEMM_F32);
             if (y->clamp && isfinite(value))
                 value = value < y->min ? y->min : value > y->max ? y->max : value;
+            if (e->mix)
+                value = value * e->mix[row] + load_number(output_row(y, row), column, y->type);
             store_number(output_row(y, row), column, y->type, value);
         }
 }
@@ -280,6 +282,7 @@ static const Kernel FUSED[] = {SCALAR_KERNEL("int8", LOWGEMM_COMPUTE_INT8, fused
                                {0}};
 
 const Kernels lowgemm_kernels_scalar = {
-    false, write_codes, prepare, finish, &lowgemm_attention_unfused, UNFUSED};
+    false,  write_codes, prepare, finish, lowgemm_activate_unfused, &lowgemm_attention_unfused,
+    UNFUSED};
 const Kernels lowgemm_kernels_scalar_fused = {
-    true, write_codes, prepare, finish, &lowgemm_attention_fused, FUSED};
+    true, write_codes, prepare, finish, lowgemm_activate_fused, &lowgemm_attention_fused, FUSED};

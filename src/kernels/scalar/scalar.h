@@ -41,4 +41,6 @@ static inline float exponential(bool fused, float x) {
     return multiply_add(fused, part, power, power);
 }
 
+Activate lowgemm_activate_unfused, lowgemm_activate_fused;
+
 #endif

@@ -1,4 +1,5 @@
 /* The kernels of sse2. With no byte shuffle, it leaves lut to the scalar tier. */
+#include "kernels/loops/activate.h"
 #include "kernels/loops/finish.h"
 #include "kernels/loops/fp32.h"
 #include "kernels/loops/gemm.h"
@@ -13,5 +14,5 @@ static const Kernel LIST[] = {
     {0},
 };
 
-const Kernels lowgemm_kernels_sse2 = {FUSED, write_codes, prepare, finish, &lowgemm_attention_sse2,
-                                      LIST};
+const Kernels lowgemm_kernels_sse2 = {
+    FUSED, write_codes, prepare, finish, activate, &lowgemm_attention_sse2, LIST};

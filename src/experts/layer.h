@@ -1,0 +1,65 @@
+/* A layer of routed experts, validated. A choice is one row's use of one expert. */
+#ifndef LOWGEMM_EXPERTS_LAYER_H
+#define LOWGEMM_EXPERTS_LAYER_H
+
+#include "product.h"
+
+typedef enum { UP, GATE, DOWN, MATRICES } Matrix;
+
+typedef struct {
+    size_t count, used;
+    const int32_t *ids;
+    const float *mix;
+    bool skip_negative, pinned;
+
+    lowgemm_stack stacks[MATRICES];
+    size_t widths[MATRICES]; /* each expert's outputs; 0 where there is no such matrix */
+    lowgemm_fusion fusion;
+    Gating gating;
+
+    lowgemm_input x;
+    lowgemm_output y;
+} ExpertLayer;
+
+/* Checks all but the rows' pointers and what they point to, and leaves y unset. */
+lowgemm_status lowgemm_make_layer(const lowgemm_experts *experts, const lowgemm_input *x,
+                                  ExpertLayer *layer);
+
+/* Checks the rest. */
+lowgemm_status lowgemm_bind_layer(ExpertLayer *layer, const lowgemm_output *y);
+
+static inline size_t choices_of(const ExpertLayer *layer) {
+    return layer->x.rows * layer->used;
+}
+
+/* The matrix whose products become y. */
+static inline Matrix last_matrix(const ExpertLayer *layer) {
+    return layer->widths[DOWN] ? DOWN : UP;
+}
+
+/* The matrix whose prepared rows this one reads. */
+static inline Matrix input_of(const ExpertLayer *layer, Matrix matrix) {
+    const bool shares = matrix == GATE && layer->stacks[GATE].weights->input_key ==
+                                              layer->stacks[UP].weights->input_key;
+    return shares ? UP : matrix;
+}
+
+/* Some rows times one expert's matrix. */
+static inline Product product_of(const ExpertLayer *layer, Matrix matrix, size_t expert,
+                                 size_t rows) {
+    const lowgemm_weights *weights = layer->stacks[matrix].weights;
+    const lowgemm_compute compute = layer->x.compute;
+    return (Product){weights,
+                     lowgemm_find_kernel(weights->tier, weights->layout.class_id, compute, rows),
+                     compute,
+                     rows,
+                     expert * layer->widths[matrix],
+                     layer->widths[matrix]};
+}
+
+/* For checks of y: a product with its shape. */
+static inline Product shape_of_y(const ExpertLayer *layer) {
+    return product_of(layer, last_matrix(layer), 0, layer->mix ? layer->x.rows : choices_of(layer));
+}
+
+#endif
