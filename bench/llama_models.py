@@ -33,6 +33,7 @@ class Shape:
     vocabulary: int
     experts: int = 0
     tied: bool = True
+    used: int = 2  # of the experts
 
     def matrices(self) -> dict[str, tuple[int, ...]]:
         """Each weight's name and (N, K), or (experts, N, K)."""
@@ -96,7 +97,7 @@ def write_model(path: Path, shape: Shape, matrices: Iterable[Tensor], tokens: bo
         writer.add_tokenizer_model("none")
     if shape.experts:
         writer.add_expert_count(shape.experts)
-        writer.add_expert_used_count(2)
+        writer.add_expert_used_count(shape.used)
     norms = [f"blk.{i}.{part}_norm" for i in range(shape.layers) for part in ("attn", "ffn")]
     for name in [*norms, "output_norm"]:
         writer.add_tensor(f"{name}.weight", np.ones(shape.width, np.float32))

@@ -7,7 +7,7 @@ target_include_directories(lowgemm_samples PUBLIC . ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(lowgemm_samples PUBLIC lowgemm_static $<$<BOOL:${UNIX}>:m>)
 
 add_executable(lowgemm_cli main.c options.c info.c check.c trial.c bench.c workload.c report.c
-                           check_attention.c bench_attention.c known_blocks.c machine.c
+                           check_attention.c check_experts.c bench_attention.c known_blocks.c machine.c
                            peak_x86.c peak_arm.c)
 target_link_libraries(lowgemm_cli PRIVATE lowgemm_samples)
 set_target_properties(lowgemm_cli PROPERTIES OUTPUT_NAME lowgemm

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "check_attention.h"
+#include "check_experts.h"
 #include "known_blocks.h"
 #include "trial.h"
 
@@ -308,6 +309,11 @@ static Tally check_products(Check *check) {
     return print_summary(check);
 }
 
+static void add_tally(Tally *all, Tally part) {
+    *all =
+        (Tally){all->passed + part.passed, all->failed + part.failed, all->skipped + part.skipped};
+}
+
 int run_check(Options *options) {
     static Check check;
     if (lowgemm_tier_at(MOST_TIERS) || lowgemm_class_name(MOST_CLASSES))
@@ -319,10 +325,11 @@ int run_check(Options *options) {
 
     check.options = options;
     choose_subjects(&check);
-    Tally products = {0}, attention = {0};
-    if (!options->attention) products = check_products(&check);
-    if (!options->formats.count && !options->modes.count) attention = check_attention(options);
-    printf("%zu passed, %zu failed, %zu skipped\n", products.passed + attention.passed,
-           products.failed + attention.failed, products.skipped + attention.skipped);
-    return products.failed || attention.failed;
+    const bool is_narrowed = options->formats.count || options->modes.count;
+    Tally all = {0};
+    if (!options->attention) add_tally(&all, check_products(&check));
+    if (!options->attention && !is_narrowed) add_tally(&all, check_experts(options));
+    if (!is_narrowed) add_tally(&all, check_attention(options));
+    printf("%zu passed, %zu failed, %zu skipped\n", all.passed, all.failed, all.skipped);
+    return all.failed > 0;
 }

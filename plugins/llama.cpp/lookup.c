@@ -29,7 +29,7 @@ void compute_lookup(const Worker *worker, const Tensor *op, const Matrices *matr
             continue;
         }
         const size_t row = offset_of_row(table, id, i1, i2) / owner->nb[1];
-        expect(lowgemm_dequantize_rows(matrices->each[row / owner->ne[1]], row % owner->ne[1], 1,
-                                       values, table->ne[0] * sizeof(float)));
+        expect(
+            lowgemm_dequantize_rows(matrices->stack, row, 1, values, table->ne[0] * sizeof(float)));
     }
 }

@@ -1,31 +1,27 @@
 #include "packed.h"
 
-#include <stdlib.h>
-
 #include "messages.h"
 #include "types.h"
 
 enum { FEWEST_BYTES_FOR_THREADS = 256 << 10 };
 
-static lowgemm_ggml first_matrix(const Tensor *tensor, const char *blocks) {
-    return (lowgemm_ggml){.struct_size = sizeof(lowgemm_ggml),
-                          .n = tensor->ne[1],
-                          .k = tensor->ne[0],
-                          .type = ggml.type_name(tensor->type),
-                          .data = blocks,
-                          .data_bytes = tensor->ne[1] * ggml.row_size(tensor->type, tensor->ne[0])};
+static lowgemm_ggml all_rows(const Tensor *tensor, const char *blocks) {
+    const size_t n = row_count(tensor), k = tensor->ne[0];
+    return (lowgemm_ggml){
+        sizeof(lowgemm_ggml),         n,      k,
+        ggml.type_name(tensor->type), blocks, n * ggml.row_size(tensor->type, tensor->ne[0])};
 }
 
 static size_t matrix_count(const Tensor *tensor) {
     return tensor->ne[2] * tensor->ne[3];
 }
 
-static size_t matrix_stride(const Tensor *tensor) {
-    const lowgemm_ggml matrix = first_matrix(tensor, NULL);
-    const lowgemm_source source = {.struct_size = sizeof source, .ggml = &matrix};
+static size_t stack_bytes(const Tensor *tensor) {
+    const lowgemm_ggml rows = all_rows(tensor, NULL);
+    const lowgemm_source source = {.struct_size = sizeof source, .ggml = &rows};
     size_t bytes = 0;
     lowgemm_packed_bytes(&source, &bytes);
-    return whole_lines(bytes);
+    return bytes;
 }
 
 typedef struct {
@@ -34,20 +30,18 @@ typedef struct {
     char *memory;
 } Job;
 
-/* With --numa, a thread packs the rows that it will multiply, so their pages land on its node.
- * Otherwise the parts rotate, since a small matrix has too few for all the threads. */
+/* With --numa, a thread packs the rows of each matrix that it will multiply, so their pages land on
+ * its node. */
 static void pack_share(Tensor *result, const Tensor *input, int thread, int threads,
                        void *argument) {
     (void)result, (void)input;
     const Job *job = argument;
-    const size_t stride = matrix_stride(job->tensor), turn = host.is_numa() ? 0 : 1;
-    lowgemm_ggml matrix = first_matrix(job->tensor, job->blocks);
-    const lowgemm_source source = {.struct_size = sizeof source, .ggml = &matrix};
-    for (size_t i = 0; i < matrix_count(job->tensor); i++) {
-        matrix.data = job->blocks + i * matrix.data_bytes;
-        expect(lowgemm_pack(&source, job->memory + i * stride, stride,
-                            (thread + i * turn) % threads, threads));
-    }
+    const lowgemm_ggml rows = all_rows(job->tensor, job->blocks);
+    const lowgemm_source source = {.struct_size = sizeof source, .ggml = &rows};
+    const size_t bytes = stack_bytes(job->tensor);
+    const size_t parts = threads * (host.is_numa() ? matrix_count(job->tensor) : 1);
+    for (size_t part = thread; part < parts; part += threads)
+        expect(lowgemm_pack(&source, job->memory, bytes, part, parts));
 }
 
 /* As a graph of one node, so that the host starts and places the threads. */
@@ -66,8 +60,8 @@ bool is_packable(const Tensor *tensor) {
 }
 
 size_t packed_bytes(const Tensor *tensor) {
-    const size_t stride = matrix_stride(tensor);
-    return stride ? CACHE_LINE + matrix_count(tensor) * stride : 0;
+    const size_t bytes = stack_bytes(tensor);
+    return bytes ? CACHE_LINE + bytes : 0;
 }
 
 void pack(const Tensor *tensor, const char *blocks, char *memory, size_t threads) {
@@ -79,18 +73,13 @@ void pack(const Tensor *tensor, const char *blocks, char *memory, size_t threads
 }
 
 Matrices adopt(const Tensor *tensor, char *memory) {
-    const size_t stride = matrix_stride(tensor), count = matrix_count(tensor);
-    Matrices matrices = {0, calloc(count, sizeof(lowgemm_weights *))};
-    while (matrices.each && matrices.count < count &&
-           lowgemm_adopt(next_line(memory) + matrices.count * stride, stride,
-                         &matrices.each[matrices.count]) == LOWGEMM_OK)
-        matrices.count++;
-    if (matrices.count < count) release(&matrices);
+    Matrices matrices = {0};
+    if (lowgemm_adopt(next_line(memory), stack_bytes(tensor), &matrices.stack) == LOWGEMM_OK)
+        matrices.count = matrix_count(tensor);
     return matrices;
 }
 
 void release(Matrices *matrices) {
-    for (size_t i = 0; i < matrices->count; i++) lowgemm_free(matrices->each[i]);
-    free(matrices->each);
+    lowgemm_free(matrices->stack);
     *matrices = (Matrices){0};
 }

@@ -1,14 +1,13 @@
-/* A tensor's matrices, packed one after another into memory that someone else owns. */
+/* A tensor's matrices, packed as one stack into memory that someone else owns. */
 #ifndef LOWGEMM_LLAMA_PACKED_H
 #define LOWGEMM_LLAMA_PACKED_H
 
 #include "lowgemm.h"
 #include "tensors.h"
 
-/* One for each expert, or each matrix of a batch. */
 typedef struct {
-    size_t count;
-    lowgemm_weights **each;
+    size_t count; /* the experts, or the matrices of a batch */
+    lowgemm_weights *stack;
 } Matrices;
 
 /* Whether the tensor's type and rows are of a kind that lowgemm takes. */

@@ -61,10 +61,10 @@ static bool map_again(Weight *weight, const char *from) {
 
 static void read_packed(const Weight *weight, char *to, size_t offset, size_t size) {
     const Tensor *shape = &weight->shape;
-    const size_t row_bytes = ggml.row_size(shape->type, shape->ne[0]), rows = shape->ne[1];
+    const size_t row_bytes = ggml.row_size(shape->type, shape->ne[0]);
     char *blocks = allocate(row_bytes);
     for (size_t row = offset / row_bytes, skip = offset % row_bytes; size > 0; row++, skip = 0) {
-        expect(lowgemm_to_ggml(weight->packed.each[row / rows], row % rows, 1, blocks, row_bytes));
+        expect(lowgemm_to_ggml(weight->packed.stack, row, 1, blocks, row_bytes));
         const size_t count = least(size, row_bytes - skip);
         to = mempcpy(to, blocks + skip, count);
         size -= count;
