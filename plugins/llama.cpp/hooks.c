@@ -72,6 +72,10 @@ static bool compute_forward(const Kernel *self, const Worker *worker, Tensor *op
         compute_attention(worker, op);
         return true;
     }
+    if (is_weighting(op)) {
+        compute_weighting(worker, op);
+        return true;
+    }
     const Matrices *matrices = matrices_for(op);
     if (!matrices) return false;
     if (worker->thread == 0) weight_refresh(weight_of(op->src[0]));

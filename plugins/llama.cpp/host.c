@@ -44,12 +44,17 @@ static const char *find_number(const char *(*name_of)(int), const char *last, Na
 }
 
 static const char *find_numbers(void) {
-    const Named operations[] = {
-        {"NONE", &host.op.none},           {"VIEW", &host.op.view},
-        {"RESHAPE", &host.op.reshape},     {"PERMUTE", &host.op.permute},
-        {"TRANSPOSE", &host.op.transpose}, {"GET_ROWS", &host.op.get_rows},
-        {"MUL_MAT", &host.op.mul_mat},     {"MUL_MAT_ID", &host.op.mul_mat_id},
-        {"SOFT_MAX", &host.op.soft_max},   {"FLASH_ATTN_EXT", &host.op.flash_attn_ext}};
+    const Named operations[] = {{"NONE", &host.op.none},
+                                {"VIEW", &host.op.view},
+                                {"RESHAPE", &host.op.reshape},
+                                {"PERMUTE", &host.op.permute},
+                                {"TRANSPOSE", &host.op.transpose},
+                                {"GET_ROWS", &host.op.get_rows},
+                                {"MUL", &host.op.mul},
+                                {"MUL_MAT", &host.op.mul_mat},
+                                {"MUL_MAT_ID", &host.op.mul_mat_id},
+                                {"SOFT_MAX", &host.op.soft_max},
+                                {"FLASH_ATTN_EXT", &host.op.flash_attn_ext}};
     const Named types[] = {{"f32", &host.type.f32},   {"f16", &host.type.f16},
                            {"bf16", &host.type.bf16}, {"i32", &host.type.i32},
                            {"q8_0", &host.type.q8_0}, {"q4_0", &host.type.q4_0}};

@@ -108,7 +108,7 @@ typedef struct {
     bool (*is_numa)(void);
     struct {
         int none, view, reshape, permute, transpose;
-        int get_rows, mul_mat, mul_mat_id, soft_max, flash_attn_ext;
+        int get_rows, mul, mul_mat, mul_mat_id, soft_max, flash_attn_ext;
     } op;
     struct {
         int f32, f16, bf16, i32, q8_0, q4_0;

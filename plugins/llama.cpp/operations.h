@@ -20,6 +20,11 @@ void compute_product(const Worker *worker, const Tensor *op, const Matrices *mat
 /* The matrices are those of the whole tensor, even if it reads a view. */
 void compute_lookup(const Worker *worker, const Tensor *op, const Matrices *matrices);
 
+/* ---- weighting.c: MUL by a number for each row ---- */
+
+bool is_weighting(const Tensor *op);
+void compute_weighting(const Worker *worker, const Tensor *op);
+
 /* ---- attention.c: FLASH_ATTN_EXT, whose tensors stay in the host's buffers ---- */
 
 /* NULL if we run it. */

@@ -3,7 +3,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from graphs import ggml
+from graphs import ggml, our_buffer_type
 from tensors import K, N, assert_product, blocks, map_file, normal
 
 from bench.peers import ggml as reference
@@ -122,3 +122,12 @@ def test_weights_that_cannot_be_packed_stay_with_the_host(graph, mapped, tmp_pat
     weights = graph.weights("Q8_0", x.shape, map_file(tmp_path, data) if mapped else data)
     assert_host_product(graph, weights, x, data)
     assert "to the host" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize("shape", [(5, 3, 1), (1, 3, 1), (5, 1, 1), (1, 1, 1)])
+@pytest.mark.parametrize("threads", [1, 4])
+def test_weighting_rows_has_the_bits_of_a_multiplication(graph, shape, threads):
+    our_buffer_type()
+    rows, weights = normal(5, 6, 41)[:, ::2, :37], normal(*shape)
+    result = graph.compute(graph.op("mul", graph.input(rows), graph.input(weights)), threads)
+    np.testing.assert_array_equal(result.reshape(rows.shape), rows * weights)
