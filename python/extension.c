@@ -4,31 +4,10 @@
 #include <Python.h>
 
 #include "attention.h"
+#include "converters.h"
 #include "results.h"
+#include "route.h"
 #include "signals.h"
-
-#define CAPSULE_NAME "lowgemm.weights"
-
-/* ---- Converters for PyArg_ParseTuple's "O&" ---- */
-
-static int as_size(PyObject *object, void *address) {
-    size_t *size = address;
-    *size = PyLong_AsSize_t(object);
-    return *size != (size_t)-1 || !PyErr_Occurred();
-}
-
-static int as_type(PyObject *object, void *address) {
-    size_t code = 0;
-    if (!as_size(object, &code)) return 0;
-    *(lowgemm_type *)address = (lowgemm_type)code;
-    return 1;
-}
-
-static int as_weights(PyObject *object, void *address) {
-    const lowgemm_weights **weights = address;
-    *weights = PyCapsule_GetPointer(object, CAPSULE_NAME);
-    return *weights != NULL;
-}
 
 /* ---- Results ---- */
 
@@ -240,6 +219,7 @@ static PyMethodDef methods[] = {
     {"nbits_layout", nbits_layout, METH_O, NULL},
     {"to_nbits", to_nbits, METH_VARARGS, NULL},
     {"matmul", matmul, METH_VARARGS, NULL},
+    {"route", route_method, METH_VARARGS, NULL},
     {"attention", attention_method, METH_VARARGS, NULL},
     {"isa", isa, METH_NOARGS, NULL},
     {"version", version, METH_NOARGS, NULL},

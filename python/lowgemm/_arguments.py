@@ -5,7 +5,7 @@ import math
 import mmap
 import operator
 import sys
-from typing import Any, SupportsIndex, TypeAlias
+from typing import Any, SupportsFloat, SupportsIndex, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
@@ -17,6 +17,7 @@ Bytes: TypeAlias = npt.ArrayLike | bytes | bytearray | memoryview | mmap.mmap
 # optional. uint8 stands for bit-packed zero points.
 FLOAT_TYPES = {"float32": 0, "float16": 1, "bfloat16": 2}
 _TYPES = FLOAT_TYPES | {"uint8": 4}
+_FLOAT32 = np.finfo(np.float32)
 
 
 @functools.cache
@@ -43,13 +44,33 @@ def brief(value: object) -> str:
 def count(name: str, value: SupportsIndex, least: int = 1) -> int:
     """The C API reads 0 as "the default", so it must not get through by accident."""
     try:
-        number = operator.index(value)
+        whole = operator.index(value)
     except TypeError:
         raise TypeError(f"{name}: expected an integer, got {brief(value)}") from None
-    if not least <= number <= sys.maxsize:
-        limit = f"at least {least}" if number < least else f"at most {sys.maxsize}"
-        raise ValueError(f"{name}: expected {limit}, got {number}")
-    return number
+    if not least <= whole <= sys.maxsize:
+        limit = f"at least {least}" if whole < least else f"at most {sys.maxsize}"
+        raise ValueError(f"{name}: expected {limit}, got {whole}")
+    return whole
+
+
+def number(name: str, value: SupportsFloat) -> float:
+    try:
+        if isinstance(value, str | bytes):
+            raise TypeError
+        real = float(value)
+    except TypeError:
+        raise TypeError(f"{name}: expected a number, got {brief(value)}") from None
+    if real != 0 and not float(_FLOAT32.tiny) <= abs(real) <= float(_FLOAT32.max):
+        raise ValueError(f"{name}: expected a finite number in float32's range, got {real}")
+    return real
+
+
+def named(name: str, value: object, codes: dict[str, int]) -> int:
+    """The code of a name in any letter case."""
+    if isinstance(value, str) and value.lower() in codes:
+        return codes[value.lower()]
+    kind = ValueError if isinstance(value, str) else TypeError
+    raise kind(f"{name}: expected one of {', '.join(codes)}, got {brief(value)}")
 
 
 def renamed(error: ValueError, names: dict[str, str]) -> ValueError:
@@ -120,3 +141,20 @@ def check_shape(name: str, array: Array, shape: tuple[int, ...], context: str) -
     size = math.prod(shape)
     if array.size != size or given not in (expected, [size], [shape[0], size // shape[0]]):
         raise ValueError(f"{name}: expected shape {shape} for {context}, got {array.shape}")
+
+
+def check_out(out: Array, shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> None:
+    if not isinstance(out, np.ndarray):
+        raise TypeError(f"out: expected a NumPy array, got {type(out).__name__}")
+    if out.dtype.type is not dtype.type:
+        raise TypeError(f"out: expected {dtype}, the result's type, got {out.dtype}")
+    if out.shape != shape:
+        raise ValueError(f"out: expected shape {shape}, got {out.shape}")
+    if not out.flags.writeable:
+        raise ValueError("out: the array is read-only")
+
+
+def check_apart(out: Array, **inputs: object) -> None:
+    for name, other in inputs.items():
+        if isinstance(other, np.ndarray) and np.shares_memory(out, other):
+            raise ValueError(f"out: overlaps {name}")

@@ -2,18 +2,16 @@
 
 import math
 import numbers
-from typing import SupportsFloat
 
 import numpy as np
 import numpy.typing as npt
 
 from . import _core
-from ._arguments import Array, as_array, brief, count, floats, is_native_float, type_code
+from ._arguments import Array, as_array, brief, count, floats, is_native_float, number, type_code
 
 # The values of lowgemm_type for Q8_0 and Q4_0, by the bytes of a block.
 _BLOCK_TYPES = {34: 5, 18: 6}
 _BLOCK = 32
-_FLOAT32 = np.finfo(np.float32)
 
 
 def attention(
@@ -59,10 +57,10 @@ def attention(
     added = None if mask is None else _mask(mask, (*lead, heads, rows, keys.shape[-2]))
     if not isinstance(causal, bool | np.bool_ | numbers.Integral):
         raise TypeError(f"causal: expected True or False, got {brief(causal)}")
-    factor = 0.0 if scale is None else _number("scale", scale)
+    factor = 0.0 if scale is None else number("scale", scale)
     if scale is not None and factor == 0:  # which the C API reads as the default
         queries, factor = (queries * 0).astype(queries.dtype), 1.0
-    cap = 0.0 if softcap is None else _number("softcap", softcap)
+    cap = 0.0 if softcap is None else number("softcap", softcap)
     if softcap is not None and cap <= 0:
         raise ValueError(f"softcap: expected a number above 0, or None, got {softcap}")
 
@@ -145,18 +143,6 @@ def _batched(array: Array, lead: tuple[int, ...], may_share: bool = True) -> Arr
     if array.strides[3] == array.itemsize and all(n == 1 or step >= row_bytes for n, step in axes):
         return array
     return np.ascontiguousarray(array)
-
-
-def _number(name: str, value: SupportsFloat) -> float:
-    try:
-        if isinstance(value, str | bytes):
-            raise TypeError
-        number = float(value)
-    except TypeError:
-        raise TypeError(f"{name}: expected a number, got {brief(value)}") from None
-    if number != 0 and not float(_FLOAT32.tiny) <= abs(number) <= float(_FLOAT32.max):
-        raise ValueError(f"{name}: expected a finite number in float32's range, got {number}")
-    return number
 
 
 def _sinks(sinks: npt.ArrayLike, heads: int) -> Array:

@@ -6,6 +6,7 @@ import numpy.typing as npt
 
 Handle = NewType("Handle", object)
 _Array: TypeAlias = npt.NDArray[Any]
+Stack: TypeAlias = tuple[Handle, _Array | None, _Array | None]  # weights, scales, bias
 
 def quantize(
     data: _Array, type: int, n: int, k: int, bits: int, block_size: int, symmetric: bool, /
@@ -56,6 +57,27 @@ def matmul(
     min: float = 0,
     max: float = 0,
     hosts_team: bool = False,
+    /,
+) -> None: ...
+def route(
+    x: _Array,
+    y: _Array,
+    ids: _Array,
+    mix: _Array | None,
+    rows: int,
+    used: int,
+    type: int,
+    count: int,
+    up: Stack | None,
+    gate: Stack | None,
+    down: Stack | None,
+    fusion: int,
+    activation: int,
+    alpha: float,
+    beta: float,
+    limit: float,
+    compute: int,
+    threads: int,
     /,
 ) -> None: ...
 def attention(

@@ -5,12 +5,13 @@ import struct
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import gguf
 import numpy as np
 
 from ._arguments import Array
+from ._experts import Experts, scaled_experts
 from ._layer import Contents, aliases, blaming
 from ._pack import from_ggml
 from ._weights import Weights, scaled
@@ -31,10 +32,23 @@ class GgufLayer:
 
 
 @dataclass(frozen=True)
+class _GgufStack:
+    type: str
+    data: Array  # mapped from the file: [experts, n, bytes a row]
+    k: int
+    scales: list[float]
+
+    def pack(self) -> Experts:
+        rows = self.data.shape[0] * self.data.shape[1]
+        weights = from_ggml(self.data.reshape(-1), self.type, n=rows, k=self.k)
+        return scaled_experts(weights, self.scales)
+
+
+@dataclass(frozen=True)
 class _Refused:
     reason: str
 
-    def pack(self) -> Weights:
+    def pack(self) -> NoReturn:
         raise ValueError(self.reason)
 
 
@@ -91,16 +105,20 @@ def _add_matrices(
         for expert in np.ndindex(data.shape[:-2])
     }
     names = list(experts)
-    if data.ndim > 2 and names:
+    if data.ndim > 3 and names:
         contents.hints[tensor.name] = f"ask for one expert, from {names[0]} to {names[-1]}"
     try:
         factors = [1.0] * len(names) if scale is None else _factors(scale, len(names))
     except ValueError as error:
         contents.layers |= dict.fromkeys(names, _Refused(str(error)))
+        if data.ndim == 3:
+            contents.stacks[tensor.name] = _Refused(str(error))
         return
     type_name, k = tensor.tensor_type.name, int(tensor.shape[0])
     for name, factor in zip(names, factors, strict=True):
         contents.layers[name] = GgufLayer(type_name, experts[name], k, factor)
+    if data.ndim == 3:
+        contents.stacks[tensor.name] = _GgufStack(type_name, data, k, factors)
 
 
 def _factors(scale: gguf.ReaderTensor, matrices: int) -> list[float]:

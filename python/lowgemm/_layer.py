@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
+from ._experts import Experts
 from ._weights import Weights
 
 
@@ -15,9 +16,16 @@ class Layer(Protocol):
     def pack(self) -> Weights: ...
 
 
+class Stack(Protocol):
+    """One matrix of every expert in a file, not yet read."""
+
+    def pack(self) -> Experts: ...
+
+
 @dataclass
 class Contents:
     layers: dict[str, Layer] = field(default_factory=dict)
+    stacks: dict[str, Stack] = field(default_factory=dict)
     # For names that are in the file but are not layers: why not.
     hints: dict[str, str] = field(default_factory=dict)
 

@@ -4,7 +4,9 @@ import importlib
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any, Protocol, TypeVar
 
+from ._experts import Experts
 from ._layer import Contents, blaming
 from ._weights import Weights
 
@@ -14,15 +16,17 @@ _LARGEST_PROTOBUF = 2**31
 _LONGEST_PATH = 4096
 
 
-def load(path: str | os.PathLike[str]) -> Mapping[str, Weights]:
+def load(path: str | os.PathLike[str]) -> "Layers":
     """The quantized matrices of a GGUF or ONNX file, whatever its name, by tensor name.
 
     Each is packed when it is first asked for, and then kept. One that lowgemm cannot run raises
-    ValueError at that point. Expert 3 of a GGUF tensor has the name "tensor[3]". Any part of a
-    split GGUF model opens all of it.
+    ValueError at that point. Any part of a split GGUF model opens all of it.
+
+    The name of a tensor of experts gives their stack, and the result's `experts` lists those. In a
+    GGUF file, expert 3 is also the matrix "tensor[3]".
     """
     file = _as_path(path)
-    return _Layers(file, read_contents(file))
+    return Layers(file, read_contents(file))
 
 
 def _as_path(path: str | os.PathLike[str]) -> Path:
@@ -66,29 +70,74 @@ def read_contents(path: Path) -> Contents:
     return contents
 
 
-class _Layers(Mapping[str, Weights]):
-    def __init__(self, path: Path, contents: Contents) -> None:
-        self._path = path
-        self._contents = contents
-        self._packed: dict[str, Weights] = {}
+_Packed = TypeVar("_Packed", covariant=True)
 
-    def __getitem__(self, name: str) -> Weights:
+
+class _Source(Protocol[_Packed]):
+    def pack(self) -> _Packed: ...
+
+
+class _PackedOnUse(Mapping[str, _Packed]):
+    _unknown: str
+
+    def __init__(
+        self, path: Path, sources: Mapping[str, _Source[_Packed]], hints: dict[str, str]
+    ) -> None:
+        self._path = path
+        self._sources = sources
+        self._hints = hints
+        self._packed: dict[str, _Packed] = {}
+
+    def __getitem__(self, name: str) -> _Packed:
         if name in self._packed:
             return self._packed[name]
         if name not in self:
-            hint = self._contents.hints.get(name, "no quantized matrix has this name")
-            raise KeyError(f"{self._path}: {name}: {hint}")
+            raise KeyError(f"{self._path}: {name}: {self._hints.get(name, self._unknown)}")
         with blaming(f"{self._path}: {name}", ValueError, TypeError):
-            return self._packed.setdefault(name, self._contents.layers[name].pack())
+            return self._packed.setdefault(name, self._sources[name].pack())
 
     def __contains__(self, name: object) -> bool:
-        return name in self._contents.layers
+        return name in self._sources
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._contents.layers)
+        return iter(self._sources)
 
     def __len__(self) -> int:
-        return len(self._contents.layers)
+        return len(self._sources)
+
+
+class _Stacks(_PackedOnUse[Experts]):
+    _unknown = "no stack of experts has this name"
 
     def __repr__(self) -> str:
-        return f"<{len(self)} quantized matrices in {self._path}>"
+        return f"<{len(self)} stacks of experts in {self._path}>"
+
+
+class Layers(_PackedOnUse[Weights]):
+    """A file's matrices. Its stacks answer to their names too, but only `experts` lists them, so
+    that a loop meets nothing but Weights, and each of them once."""
+
+    _unknown = "no quantized matrix has this name"
+
+    def __init__(self, path: Path, contents: Contents) -> None:
+        super().__init__(path, contents.layers, contents.hints)
+        hints = contents.hints | dict.fromkeys(contents.layers, "this is one matrix, not a stack")
+        self._stacks = _Stacks(path, contents.stacks, hints)
+
+    @property
+    def experts(self) -> Mapping[str, Experts]:
+        """The stacks of experts, by tensor name."""
+        return self._stacks
+
+    def __getitem__(self, name: str) -> Weights | Any:
+        if name in self._stacks and name not in self:
+            return self._stacks[name]
+        return super().__getitem__(name)
+
+    def get(self, name: str, default: Any = None) -> Weights | Any:
+        """Agrees with `in`, as it does for a dict with `__missing__`."""
+        return self[name] if name in self else default  # noqa: SIM401
+
+    def __repr__(self) -> str:
+        stacks = f" and {len(self._stacks)} stacks of experts" if self._stacks else ""
+        return f"<{len(self)} quantized matrices{stacks} in {self._path}>"

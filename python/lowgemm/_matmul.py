@@ -7,7 +7,18 @@ import numpy as np
 import numpy.typing as npt
 
 from . import _core
-from ._arguments import Array, brief, count, floats, is_ready, renamed, type_code
+from ._arguments import (
+    Array,
+    brief,
+    check_apart,
+    check_out,
+    count,
+    floats,
+    is_ready,
+    named,
+    renamed,
+    type_code,
+)
 from ._weights import Weights
 
 # The values of lowgemm_compute.
@@ -59,10 +70,10 @@ def matmul(
     if out is None:
         y = np.empty(shape, dtype)
     else:
-        _check_out(out, shape, dtype)
+        check_out(out, shape, dtype)
         y = out if is_ready(out) else np.empty(shape, dtype)
         if y is not out or rows is not x or added is not bias or w._scale != 1:
-            _check_apart(out, x=x, bias=bias)  # the library sees only the copies
+            check_apart(out, x=x, bias=bias)  # the library sees only the copies
 
     mode = 0 if compute == "int8" else mode_code(compute)
     most = 0 if threads is None else count("threads", threads)
@@ -107,11 +118,7 @@ def _scaled_product(
 
 
 def mode_code(compute: str) -> int:
-    try:
-        return _MODES[compute.lower()]
-    except (KeyError, AttributeError):
-        kind = ValueError if isinstance(compute, str) else TypeError
-        raise kind(f"compute: expected one of {', '.join(_MODES)}, got {brief(compute)}") from None
+    return named("compute", compute, _MODES)
 
 
 def _bias(bias: npt.ArrayLike, n: int) -> Array:
@@ -135,20 +142,3 @@ def _bound(value: SupportsFloat | None, default: float) -> float:
     if isinstance(value, str):
         raise TypeError
     return default if value is None else float(value)
-
-
-def _check_out(out: Array, shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> None:
-    if not isinstance(out, np.ndarray):
-        raise TypeError(f"out: expected a NumPy array, got {type(out).__name__}")
-    if out.dtype.type is not dtype.type:
-        raise TypeError(f"out: expected {dtype}, the result's type, got {out.dtype}")
-    if out.shape != shape:
-        raise ValueError(f"out: expected shape {shape}, got {out.shape}")
-    if not out.flags.writeable:
-        raise ValueError("out: the array is read-only")
-
-
-def _check_apart(out: Array, **inputs: object) -> None:
-    for name, other in inputs.items():
-        if isinstance(other, np.ndarray) and np.shares_memory(out, other):
-            raise ValueError(f"out: overlaps {name}")

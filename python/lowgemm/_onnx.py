@@ -1,9 +1,9 @@
-"""Finds the MatMulNBits weights of an ONNX model."""
+"""Finds the MatMulNBits and QMoE weights of an ONNX model."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import onnx
 import onnx.inliner
@@ -11,7 +11,16 @@ from google.protobuf.message import DecodeError
 from onnx.external_data_helper import uses_external_data
 
 from ._layer import Contents, aliases, blaming
-from ._onnx_constants import Computed, Constant, evaluate, nodes_with_scopes, steps
+from ._onnx_constants import (
+    Computed,
+    Constant,
+    Inputs,
+    Scope,
+    evaluate_inputs,
+    nodes_with_scopes,
+    steps,
+)
+from ._onnx_qmoe import QmoeStack, matrices
 from ._onnx_tensors import external_file, locate
 from ._pack import from_nbits
 from ._weights import Weights
@@ -19,14 +28,14 @@ from ._weights import Weights
 # The inputs after A, named as from_nbits names them. The last one, the bias, is not a weight.
 _INPUTS = ("b", "scales", "zero_points", "g_idx")
 
-_Inputs = dict[str, Constant | None]  # None for one that is no constant
+_Entry = TypeVar("_Entry")
 
 
 @dataclass(frozen=True)
 class OnnxLayer:
     folder: Path
     attributes: dict[str, int]
-    inputs: _Inputs
+    inputs: Inputs
 
     def arguments(self) -> dict[str, Any]:
         """Reads what from_nbits takes."""
@@ -39,15 +48,7 @@ class OnnxLayer:
             "bits": self.attributes.get("bits", 4),
             "block_size": self.attributes["block_size"],
         }
-        for role, constant in self.inputs.items():
-            if constant is None:
-                raise ValueError(
-                    f"{role} is computed by the graph as it runs: "
-                    "it depends on an input, on control flow or on random numbers"
-                )
-            with blaming(role, ValueError, OSError):
-                arguments[role] = evaluate(constant, self.folder)
-        return arguments
+        return arguments | evaluate_inputs(self.inputs, self.folder)
 
     def pack(self) -> Weights:
         weights = from_nbits(**self.arguments())
@@ -66,9 +67,11 @@ def read(path: Path) -> Contents:
     if model.functions:
         model = onnx.inliner.inline_local_functions(model)
 
-    nodes = list(_matmul_nodes(model))
+    nodes = [(node, _matmul_inputs(node, scope)) for node, scope in _nodes(model, "MatMulNBits")]
+    stacks = [pair for node, scope in _nodes(model, "QMoE") for pair in matrices(node, scope)]
     with blaming(str(path), ValueError):
-        constants = [constant for _, inputs in nodes for constant in inputs.values()]
+        needed = [inputs for _, inputs in nodes] + [matrix.inputs for _, matrix in stacks]
+        constants = [constant for inputs in needed for constant in inputs.values()]
         folder = _data_folder(path, [t for constant in constants for t in _stored(constant)])
 
     contents = Contents()
@@ -76,25 +79,40 @@ def read(path: Path) -> Contents:
         if "b" not in inputs:
             raise ValueError(f"{path}: the MatMulNBits node {node.name!r} has no weights")
         attributes = {item.name: item.i for item in node.attribute if item.name != "accuracy_level"}
-        layer = OnnxLayer(folder, attributes, inputs)
-        # Nodes may share their weights, and sibling subgraphs may give one name to different ones.
-        key, repeat = node.input[1], 1
-        while contents.layers.setdefault(key, layer) != layer:
-            repeat += 1
-            key = f"{node.input[1]}#{repeat}"
-        for tensor in _stored(inputs["b"]):
-            contents.hints.setdefault(tensor.name, f"ask for {key}, which the graph makes from it")
+        key = _add(contents.layers, node.input[1], OnnxLayer(folder, attributes, inputs))
+        _point_to(key, inputs["b"], contents)
+    for name, matrix in stacks:
+        key = _add(contents.stacks, name, QmoeStack(folder, matrix))
+        _point_to(key, matrix.inputs["weights"], contents)
     return contents
 
 
-def _matmul_nodes(model: onnx.ModelProto) -> Iterator[tuple[onnx.NodeProto, _Inputs]]:
+def _nodes(model: onnx.ModelProto, op_type: str) -> Iterator[tuple[onnx.NodeProto, Scope]]:
     opsets = {item.domain: item.version for item in model.opset_import}
     if "ai.onnx" in opsets:  # the default domain's other name
         opsets[""] = opsets["ai.onnx"]
     for node, scope in nodes_with_scopes(model.graph, opsets, {}):
-        if (node.domain, node.op_type) == ("com.microsoft", "MatMulNBits"):
-            names = zip(_INPUTS, node.input[1:], strict=False)
-            yield node, {role: scope.get(name) for role, name in names if name}
+        if (node.domain, node.op_type) == ("com.microsoft", op_type):
+            yield node, scope
+
+
+def _matmul_inputs(node: onnx.NodeProto, scope: Scope) -> Inputs:
+    names = zip(_INPUTS, node.input[1:], strict=False)
+    return {role: scope.get(name) for role, name in names if name}
+
+
+def _add(entries: dict[str, _Entry], name: str, entry: _Entry) -> str:
+    """Nodes may share their weights, and sibling subgraphs may give one name to different ones."""
+    key, repeat = name, 1
+    while entries.setdefault(key, entry) != entry:
+        repeat += 1
+        key = f"{name}#{repeat}"
+    return key
+
+
+def _point_to(key: str, weights: Constant | None, contents: Contents) -> None:
+    for tensor in _stored(weights):
+        contents.hints.setdefault(tensor.name, f"ask for {key}, which the graph makes from it")
 
 
 def _stored(constant: Constant | None) -> list[onnx.TensorProto]:

@@ -26,6 +26,7 @@ class Computed:
 
 Constant: TypeAlias = onnx.TensorProto | Computed
 Scope: TypeAlias = dict[str, Constant]
+Inputs: TypeAlias = dict[str, Constant | None]  # by role; None for one that is no constant
 
 
 def nodes_with_scopes(
@@ -79,6 +80,19 @@ def evaluate(constant: Constant, folder: Path) -> Array:
         else:
             values[id(step)] = to_array(step, folder)
     return values[id(constant)]
+
+
+def evaluate_inputs(inputs: Inputs, folder: Path) -> dict[str, Array]:
+    arrays = {}
+    for role, constant in inputs.items():
+        if constant is None:
+            raise ValueError(
+                f"{role} is computed by the graph as it runs: "
+                "it depends on an input, on control flow or on random numbers"
+            )
+        with blaming(role, ValueError, OSError):
+            arrays[role] = evaluate(constant, folder)
+    return arrays
 
 
 def _run(step: Computed, feeds: dict[str, Array]) -> Any:

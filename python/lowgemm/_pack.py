@@ -32,7 +32,10 @@ def quantize(
     """
     values = floats("matrix", matrix)
     if values.ndim != 2 or values.size == 0:
-        raise ValueError(f"matrix: expected shape (N, K), both at least 1, got {values.shape}")
+        hint = "; Experts.quantize takes a stack" if values.ndim == 3 else ""
+        raise ValueError(
+            f"matrix: expected shape (N, K), both at least 1, got {values.shape}{hint}"
+        )
     if symmetric not in (True, False):
         raise TypeError(f"symmetric: expected True or False, got {brief(symmetric)}")
     n, k = values.shape

@@ -11,7 +11,7 @@ from ._arguments import Array, dtype_of
 
 @final
 class Weights:
-    """An immutable quantized matrix [N, K], packed for this CPU and safe to share among threads.
+    """An immutable quantized matrix [N, K], packed and safe to share among threads.
 
     It comes from `quantize`, `load` or a `from_` function, and keeps nothing of its source.
     """
@@ -83,7 +83,7 @@ class Weights:
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(
-            "Weights are packed for one CPU and cannot be pickled: "
+            "Weights have a private layout and cannot be pickled: "
             "send their source, or the tensors from to_nbits()"
         )
 

@@ -16,9 +16,10 @@ from numpy.typing import NDArray
 import lowgemm
 from bench.peers import Floats, ggml, ort
 from lowgemm._gguf import GgufLayer
-from lowgemm._layer import Layer
+from lowgemm._layer import Contents, Layer
 from lowgemm._load import read_contents
 from lowgemm._onnx import OnnxLayer
+from lowgemm._onnx_qmoe import QmoeStack
 
 ROWS = 32
 MARGIN = 1.1
@@ -117,9 +118,9 @@ def check(layer: Layer, weights: lowgemm.Weights) -> Result:
     )
 
 
-def check_file(path: Path) -> Iterator[tuple[str, Result | str]]:
+def check_layers(contents: Contents) -> Iterator[tuple[str, Result | str]]:
     """Each layer's result, or why it was refused. Unlike `load`, it keeps one layer at a time."""
-    for name, layer in read_contents(path).layers.items():
+    for name, layer in contents.layers.items():
         try:
             weights = layer.pack()
         except (ValueError, TypeError) as error:
@@ -135,7 +136,8 @@ def main(arguments: list[str]) -> int:
     line = "{:<36} {:>7} {:>13} {:>9} {:>8} {:>8}  {}".format
     print(line("layer", "format", "N x K", "values", "error", "host's", ""))
     counts = {"ok": 0, "FAILED": 0, "refused": 0}
-    for name, result in check_file(path):
+    contents = read_contents(path)
+    for name, result in check_layers(contents):
         if isinstance(result, str):
             counts["refused"] += 1
             print(f"{name:<36} refused: {result}")
@@ -147,6 +149,8 @@ def main(arguments: list[str]) -> int:
         shape = "{} x {}".format(*result.shape)
         print(line(name, result.format, shape, values, f"{result.error:.3%}", host, verdict))
     print(f"{path.name} on {lowgemm.isa()}:", ", ".join(f"{n} {v}" for v, n in counts.items()))
+    if unchecked := sum(isinstance(stack, QmoeStack) for stack in contents.stacks.values()):
+        print(f"Not checked: {unchecked} stacks of experts in QMoE nodes.")
     if not any(counts.values()):
         print("The file has no block-quantized GGUF tensors or MatMulNBits nodes.")
     return 0 if counts["ok"] and not counts["FAILED"] else 1

@@ -65,6 +65,20 @@ def test_a_handler_that_returns_changes_no_bit_and_may_multiply(threads, rng):
     assert all(same_bits(row, expected[:1]) for row in inner)
 
 
+@pytest.mark.parametrize("threads", [1, 2])
+def test_ctrl_c_ends_routing_before_its_end(threads):
+    up, x = lowgemm.Experts(ones(2 * 4096, 4096), 2), np.ones((4096, 4096), np.float16)
+    ids, out = np.arange(4096)[:, None] % 2, np.zeros((4096, 1, 4096), np.float16)
+
+    def once_begun():
+        if out[0, 0, 0]:
+            interrupt()
+
+    with pytest.raises(KeyboardInterrupt), alarms(once_begun):
+        lowgemm.route(x, ids, up, threads=threads, out=out)
+    assert not out[-1].any() and (out[0] == 4096).all()
+
+
 def test_ctrl_c_ends_quantizing_before_the_last_row():
     matrix = np.ones((16384, 4096), np.float16)
     matrix[-1, -1] = np.nan

@@ -63,7 +63,7 @@ def test_an_unsupported_type_is_refused_only_when_asked_for(model):
 
 @pytest.mark.parametrize(
     ("name", "hint"),
-    [("norm", "F32"), ("half", "F16"), ("experts", "experts[2]"), ("other", "no quantized matrix")],
+    [("norm", "F32"), ("half", "F16"), ("other", "no quantized matrix")],
 )
 def test_other_names_say_why_they_are_not_keys(model, name, hint):
     layers = lowgemm.load(model)

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from verify import check_file
+from lowgemm._load import read_contents
+from verify import check_layers
 
 MODELS = Path(os.environ.get("LOWGEMM_MODELS", Path.home() / ".cache/lowgemm/models"))
 
@@ -28,7 +29,7 @@ MODELS = Path(os.environ.get("LOWGEMM_MODELS", Path.home() / ".cache/lowgemm/mod
     ],
 )
 def test_every_layer_is_lossless_and_as_accurate_as_its_host(name, layers, formats):
-    results = dict(check_file(MODELS / name))
+    results = dict(check_layers(read_contents(MODELS / name)))
     assert {key: r for key, r in results.items() if isinstance(r, str) or not r.passed} == {}
     assert len(results) == layers
     assert formats <= {result.format for result in results.values()}
