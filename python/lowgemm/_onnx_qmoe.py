@@ -103,6 +103,9 @@ def _pack(
         got = f"{weights.dtype} {weights.shape}"
         raise ValueError(f"weights: expected uint8 (experts, N, K * bits / 8), got {got}")
     count, n, k = *weights.shape[:2], weights.shape[2] * 8 // bits
+    # The runtime takes both of these as one scale a channel.
+    if scales.ndim == 2 or (not block_size and scales.shape == (count, n, 1)):
+        block_size, scales = 0, scales.reshape(scales.shape[:2])
     if block_size and k % block_size:
         raise ValueError(f"block_size: expected a divisor of K={k}, got {block_size}")
     shape = (count, n, k // block_size) if block_size else (count, n)

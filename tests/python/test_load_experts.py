@@ -144,16 +144,28 @@ def save_qmoe(folder, tensors, more_inputs=(), nodes=1, external=False, **attrib
 
 @pytest.mark.parametrize("zeros", [False, True])
 @pytest.mark.parametrize(
-    ("block_size", "k", "hidden"),
-    [(0, 300, 36), (16, 48, 80), (32, 64, 96), (128, 384, 256), (512, 1024, 512), (32, 32, 64)],
+    ("stated", "block_size", "k", "hidden"),
+    [
+        (None, 0, 300, 36),
+        (0, 0, 32, 288),
+        (16, 16, 48, 80),
+        (32, 32, 64, 96),
+        (32, 32, 32, 64),
+        (128, 128, 384, 256),
+        (512, 512, 1024, 512),
+        (32, 0, 64, 96),  # the scales' shape decides
+    ],
 )
 @pytest.mark.parametrize("bits", [2, 4, 8])
-def test_qmoe_agrees_with_onnx_runtime(bits, block_size, k, hidden, zeros, tmp_path, rng):
+def test_qmoe_agrees_with_onnx_runtime(bits, stated, block_size, k, hidden, zeros, tmp_path, rng):
     fc1, up = qmoe_matrix(rng, "fc1", 2 * hidden, k, bits, block_size, zeros)
     fc2, down = qmoe_matrix(rng, "fc2", k, hidden, bits, block_size, zeros)
+    # Scales by channel may have a third axis, which the runtime misreads with 4-bit zero points.
+    if stated == 0 and not (zeros and bits == 4):
+        fc2["fc2.scales"] = fc2["fc2.scales"][..., None]
     attributes = {"activation_type": "swiglu", "swiglu_fusion": 1, "swiglu_limit": 1.5}
     attributes |= {"activation_alpha": 1.702, "activation_beta": 1.0, "expert_weight_bits": bits}
-    path = save_qmoe(tmp_path, fc1 | fc2, block_size=block_size or None, **attributes)
+    path = save_qmoe(tmp_path, fc1 | fc2, block_size=stated, **attributes)
     layers = lowgemm.load(path)
     assert_array_equal(layers["fc1"].dequantize(), up)
     assert_array_equal(layers["fc2"].dequantize(), down)
