@@ -15,11 +15,11 @@ def main() -> None:
     if sys.platform == "win32":
         import subprocess
 
-        sys.exit(subprocess.call([program, *sys.argv[1:]]))
+        sys.exit(subprocess.call([str(program), *sys.argv[1:]]))
     # Python ignores these, and the next program would too.
     for number in signal.SIGPIPE, signal.SIGXFSZ:
         signal.signal(number, signal.SIG_DFL)
-    os.execve(program, [program, *sys.argv[1:]], _first_environment())
+    os.execve(program, [str(program), *sys.argv[1:]], _first_environment())
 
 
 def _first_environment() -> dict[bytes, bytes]:
