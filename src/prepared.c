@@ -78,7 +78,8 @@ void lowgemm_arrange_row(const PreparedRow *to, const PreparedRow *from) {
 
 void lowgemm_prepare_part(const Product *product, const lowgemm_input *x, size_t first_row,
                           uint8_t *prepared, size_t part, size_t parts) {
-    PreparedRow to = {*product, prepared, part_start(product->rows, part, parts)};
+    PreparedRow to = {.product = *product, .row = part_start(product->rows, part, parts)};
+    to.prepared = prepared;
     const size_t end = part_start(product->rows, part + 1, parts);
     FloatState caller = enter_default_float_state();
     for (; to.row < end; to.row++) lowgemm_prepare_row(&to, x, first_row + to.row, true);
