@@ -1,0 +1,45 @@
+/* One thing differs from the runtime: a NaN reaches its row's output, and is not dropped. */
+#include "qmoe_router.h"
+
+#include "numbers.h"
+
+#include <math.h>
+
+/* The runtime leaves out an expert with this weight or less, negative ones included. */
+#define NEGLIGIBLE 1e-8f
+
+/* Best first. Among equal logits the higher index wins, and NaN beats all. */
+static void keep_largest(const Router *router, size_t row, int32_t *ids, float *logits) {
+    const size_t used = router->used, first = row * router->experts;
+    for (size_t expert = 0; expert < router->experts; expert++) {
+        const float logit = load_number(router->logits.data, first + expert, router->logits.type);
+        size_t place = smaller(expert, used);
+        for (; place && (logit >= logits[place - 1] || isnan(logit)); place--) {
+            if (place == used) continue;
+            logits[place] = logits[place - 1];
+            ids[place] = ids[place - 1];
+        }
+        if (place == used) continue;
+        logits[place] = logit;
+        ids[place] = (int32_t)expert;
+    }
+}
+
+void route_row(const Router *router, size_t row, int32_t *ids, float *mix) {
+    const Tensor *weights = &router->weights;
+    keep_largest(router, row, ids, mix);
+    const float largest = mix[0];
+    float sum = 0;
+    for (size_t i = 0; i < router->used; i++) {
+        const size_t at = row * router->experts + (size_t)ids[i];
+        mix[i] = weights->data && !isnan(largest) ? load_number(weights->data, at, weights->type)
+                                                  : expf(mix[i] - largest);
+        sum += mix[i];
+    }
+    float factor = 1;
+    if (!weights->data || router->normalize) factor = sum == 0 ? 0 : 1 / sum;
+    for (size_t i = 0; i < router->used; i++) {
+        mix[i] *= factor;
+        if (mix[i] <= NEGLIGIBLE) ids[i] = -1;
+    }
+}
