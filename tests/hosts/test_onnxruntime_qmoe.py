@@ -305,6 +305,7 @@ def check_declined(source, reason, capfd):
     ("attributes", "reason"),
     [
         ({"use_sparse_mixer": 1}, "use_sparse_mixer is 1"),
+        ({"__later": 1}, "its attribute __later is unknown"),  # the schema lets such names by
         ({"k": 7}, "k is 7"),
         ({"k": 0}, "k is 0"),
         ({"normalize_routing_weights": 2}, "normalize_routing_weights is 2"),
@@ -378,6 +379,16 @@ def test_constants_from_any_graph_and_first_runs_that_overlap(homes, entries):
     with ThreadPoolExecutor(4) as pool:
         for [y] in pool.map(lambda _: loaded.run(None, feed), range(8)):
             assert_array_equal(y, alone)
+
+
+@prepacking
+def test_two_nodes_share_their_constants(entries):
+    two, three = (Experts(used=used, zeros=True, biased=True) for used in (2, 3))
+    source = model([two.node("y"), three.node("z")], two.constants, two.inputs(), ["y", "z"])
+    outputs, steps = profiled(source, two.feed(4), None, entries)
+    assert steps == ["lowgemm", "lowgemm"]
+    for y, experts in zip(outputs, (two, three), strict=True):
+        assert error(y, experts.exact(two.feed(4))) < FP32
 
 
 @prepacking
