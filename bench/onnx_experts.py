@@ -1,9 +1,11 @@
 """A QMoE layer in ONNX Runtime, with and without the plug-in. Fills in docs/qmoe.md."""
 
 import os
+import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeAlias
 from unittest import mock
 
@@ -49,7 +51,6 @@ class Case:
     settings: Sequence[Setting]
     zero_points: bool = False
     level: int = 4
-    compute: str | None = None
 
 
 CASES = (
@@ -164,17 +165,25 @@ def session_options() -> onnxruntime.SessionOptions:
     return options
 
 
+def open_on_plugin(model: bytes) -> onnxruntime.InferenceSession:
+    """One profiled run shows that the node was not left to the runtime."""
+    with tempfile.TemporaryDirectory() as folder:
+        options = session_options()
+        options.enable_profiling, options.profile_file_prefix = True, f"{folder}/profile"
+        session = lowgemm.onnxruntime.session(model, options)
+        session.run(None, feeds_of(1)[0])
+        if lowgemm.onnxruntime.PROVIDER not in Path(session.end_profiling()).read_text():
+            raise RuntimeError("the plug-in did not run the QMoE node")
+    return session
+
+
 def open_sessions(layer: Layer) -> dict[tuple[str, str], onnxruntime.InferenceSession]:
     """By arm and setting."""
     case = layer.case
     models = {
         level: layer.model(level) for level in {case.level, *(s.level for s in case.settings)}
     }
-    sessions = {
-        ("lowgemm", ""): lowgemm.onnxruntime.session(
-            models[case.level], session_options(), case.compute
-        )
-    }
+    sessions = {("lowgemm", ""): open_on_plugin(models[case.level])}
     for setting in case.settings:
         with mock.patch.dict(os.environ, setting.environment):
             sessions["built-in", setting.name] = onnxruntime.InferenceSession(
