@@ -1,4 +1,4 @@
-/* Finds a product by the name of its output, while a session's kernels are being made. */
+/* Finds a product by the name of a node's output, while a session's kernels are being made. */
 #ifndef LOWGEMM_ORT_DIRECTORY_H
 #define LOWGEMM_ORT_DIRECTORY_H
 

@@ -1,6 +1,7 @@
 #include "kernels.h"
 
 #include "node.h"
+#include "qdq_node.h"
 #include "qmoe.h"
 
 #include <stdlib.h>
@@ -16,6 +17,10 @@ static const Operator operators[] = {
     {OPERATOR_DOMAIN, OPERATOR_TYPE, 1, 1, false, create_product_kernel},
     {OPERATOR_DOMAIN, QMOE_TYPE, 1, 1, false, create_qmoe_kernel},
     {"", "Add", FIRST_ADD_VERSION, LAST_ADD_VERSION, true, create_add_kernel},
+    {"", "DequantizeLinear", FIRST_DEQUANTIZE_VERSION, LAST_DEQUANTIZE_VERSION, false,
+     create_dequantize_kernel},
+    {"", "MatMul", FIRST_PRODUCT_VERSION, LAST_PRODUCT_VERSION, false, create_matmul_kernel},
+    {"", "Gemm", FIRST_PRODUCT_VERSION, LAST_PRODUCT_VERSION, false, create_gemm_kernel},
 };
 
 static OrtStatus *define(OrtKernelDefBuilder *builder, const Operator *op,
@@ -60,6 +65,19 @@ OrtStatus *copy_name(const OrtKernelInfo *info, NameKind kind, size_t index, cha
     TRY(get_name(info, kind, index, NULL, &bytes));
     *name = malloc(bytes);
     return *name ? get_name(info, kind, index, *name, &bytes) : fail("no memory for a name");
+}
+
+OrtStatus *input_is_present(const OrtKernelInfo *info, size_t index, bool *answer) {
+    size_t count = 0, name_bytes = 0;
+    TRY(ort->KernelInfo_GetInputCount(info, &count));
+    if (index < count) TRY(ort->KernelInfo_GetInputName(info, index, NULL, &name_bytes));
+    *answer = name_bytes > sizeof ""; /* an absent input has an empty name */
+    return NULL;
+}
+
+int64_t attribute_or(const OrtKernelInfo *info, const char *name, int64_t fallback) {
+    int64_t value = 0;
+    return succeeded(ort->KernelInfoGetAttribute_int64(info, name, &value)) ? value : fallback;
 }
 
 const OrtValue *own_constant(const OrtKernelInfo *info, size_t index) {

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { INT8_LEVEL = 4, MAX_RANK = 64 };
+enum { FP32_LEVEL = 1, INT8_LEVEL = 4, MAX_RANK = 64 };
 
 struct Packed {
     lowgemm_weights *weights;
@@ -88,6 +88,21 @@ OrtStatus *set_addend(Layer *layer, const OrtValue *value) {
     return copy_bias(layer, &addend, &layer->addend);
 }
 
+OrtStatus *set_gemm_bias(Layer *layer, const OrtValue *value) {
+    Tensor bias = {0};
+    TRY(view_constant(layer, INPUT_BIAS, value, &bias));
+    return copy_bias(layer, &bias, &layer->addend);
+}
+
+static void suggest_faster_modes(const Layer *layer) {
+    Settings *settings = layer->settings;
+    if (layer->level == FP32_LEVEL || !atomic_exchange(&settings->suggest_compute, false)) return;
+    say(&settings->log, ORT_LOGGING_LEVEL_WARNING,
+        "products such as '%s' run in fp32, as they do in the runtime without accuracy_level 4; "
+        "compute=\"int8\" or \"int16\" would be faster, and compute=\"fp32\" silences this",
+        layer->name);
+}
+
 static lowgemm_compute choose_compute(const Layer *layer, const lowgemm_weights *weights) {
     Settings *settings = layer->settings;
     lowgemm_compute usual =
@@ -138,6 +153,7 @@ static OrtStatus *pack(const Layer *layer, const Tensor tensors[INPUTS], Packed 
      * arena grows by doubling. */
     TRY(checked(layer, lowgemm_from_nbits(&source, &packed->weights)));
     packed->compute = choose_compute(layer, packed->weights);
+    if (packed->compute == LOWGEMM_COMPUTE_FP32) suggest_faster_modes(layer);
     return tensors[INPUT_BIAS].data ? copy_bias(layer, &tensors[INPUT_BIAS], &packed->bias) : NULL;
 }
 

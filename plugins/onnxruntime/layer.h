@@ -14,7 +14,7 @@ typedef struct {
     char name[128]; /* for messages */
     Settings *settings;
     int64_t n, k, bits, block_size, level;
-    float *addend; /* of a folded Add, in place of the bias that the node then lacks */
+    float *addend; /* a folded Add's or a Gemm's, in place of MatMulNBits' own bias */
     _Atomic(Packed *) packed;
 } Layer;
 
@@ -28,8 +28,9 @@ OrtStatus *view_constant(const Layer *layer, size_t index, const OrtValue *value
 /* Keeps nothing of the tensors. If calls overlap, the first to finish counts. */
 OrtStatus *pack_layer(Layer *layer, const Tensor tensors[INPUTS]);
 
-/* Keeps nothing of the value. */
+/* These keep nothing of the value. */
 OrtStatus *set_addend(Layer *layer, const OrtValue *value);
+OrtStatus *set_gemm_bias(Layer *layer, const OrtValue *value);
 
 /* Multiplies the context's first input into its first output. */
 OrtStatus *run_layer(const Layer *layer, OrtKernelContext *context);

@@ -2,8 +2,9 @@
  * that change its meaning. */
 #include "node.h"
 
+#include "graph.h"
+
 #include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
 
 const Attribute known_attributes[ATTRIBUTES] = {
@@ -17,17 +18,6 @@ const Attribute known_attributes[ATTRIBUTES] = {
 
 const char *const input_names[INPUTS] = {"A", "B", "scales", "zero_points", "g_idx", "bias"};
 
-#define REFUSE(node, ...) (snprintf((node)->refusal, sizeof(node)->refusal, __VA_ARGS__), NULL)
-
-static OrtStatus *is_operator(const OrtNode *source, const char *domain, const char *type,
-                              bool *answer) {
-    const char *its_domain = NULL, *its_type = NULL;
-    TRY(ort->Node_GetDomain(source, &its_domain));
-    TRY(ort->Node_GetOperatorType(source, &its_type));
-    *answer = !strcmp(its_domain, domain) && !strcmp(its_type, type);
-    return NULL;
-}
-
 OrtStatus *is_matmul_nbits(const OrtNode *source, bool *answer) {
     return is_operator(source, OPERATOR_DOMAIN, OPERATOR_TYPE, answer);
 }
@@ -37,20 +27,6 @@ OrtStatus *may_call_function(const OrtNode *source, bool *answer) {
     TRY(ort->Node_GetDomain(source, &domain));
     *answer = *domain && strcmp(domain, "ai.onnx.ml") != 0 && strcmp(domain, OPERATOR_DOMAIN) != 0;
     return NULL;
-}
-
-/* The runtime also shows the nodes that an earlier provider has claimed. */
-static OrtStatus *is_available(const OrtNode *source, bool *answer) {
-    const char *owner = NULL;
-    TRY(ort->Node_GetEpName(source, &owner));
-    *answer = !owner || !*owner || !strcmp(owner, PROVIDER_NAME);
-    return NULL;
-}
-
-static OrtStatus *tensor_info(const OrtValueInfo *value, const OrtTensorTypeAndShapeInfo **info) {
-    const OrtTypeInfo *type = NULL;
-    TRY(ort->GetValueInfoTypeInfo(value, &type));
-    return ort->CastTypeInfoToTensorInfo(type, info);
 }
 
 static OrtStatus *read_attributes(const OrtNode *source, Node *node) {
@@ -73,6 +49,10 @@ static OrtStatus *read_attributes(const OrtNode *source, Node *node) {
     return NULL;
 }
 
+bool is_block_size(int64_t block) {
+    return block >= MIN_BLOCK_SIZE && block <= MAX_BLOCK_SIZE && !(block & (block - 1));
+}
+
 static OrtStatus *check_attributes(Node *node) {
     const int64_t *values = node->attributes;
     int64_t bits = values[ATTR_BITS], block = values[ATTR_BLOCK_SIZE];
@@ -80,7 +60,7 @@ static OrtStatus *check_attributes(Node *node) {
     if (values[ATTR_N] < 1 || values[ATTR_K] < 1) return REFUSE(node, "N or K is below 1");
     if (bits != 2 && bits != 4 && bits != 8)
         return REFUSE(node, "bits is %" PRId64 ", not 2, 4 or 8", bits);
-    if (block < 16 || block > 256 || (block & (block - 1)))
+    if (!is_block_size(block))
         return REFUSE(node, "block_size is %" PRId64 ", not 16, 32, 64, 128 or 256", block);
     return NULL;
 }
@@ -140,36 +120,6 @@ OrtStatus *read_node(const OrtNode *source, Node *node) {
     return *node->refusal ? NULL : read_inputs(source, node);
 }
 
-/* Gives the one node that reads the product, and at which input; or NULL. */
-static OrtStatus *sole_reader(const OrtNode *source, const OrtNode **reader, int64_t *input) {
-    const OrtValueInfo *product = NULL;
-    bool leaves_graph = false;
-    size_t readers = 0;
-    TRY(ort->Node_GetOutputs(source, &product, 1));
-    TRY(ort->ValueInfo_IsGraphOutput(product, &leaves_graph));
-    TRY(ort->ValueInfo_GetValueNumConsumers(product, &readers));
-    *reader = NULL;
-    if (leaves_graph || readers != 1) return NULL;
-    return ort->ValueInfo_GetValueConsumers(product, reader, input, 1);
-}
-
-/* An outer graph's constant may reach the Add's kernel only after the product has run. */
-static OrtStatus *is_own_vector(const OrtValueInfo *value, int64_t length, bool *answer) {
-    bool constant = false, outer = false;
-    TRY(ort->ValueInfo_IsConstantInitializer(value, &constant));
-    TRY(ort->ValueInfo_IsFromOuterScope(value, &outer));
-    *answer = constant && !outer;
-    if (!*answer) return NULL;
-    const OrtTensorTypeAndShapeInfo *info = NULL;
-    size_t rank = 0;
-    int64_t its_length = 0;
-    TRY(tensor_info(value, &info));
-    TRY(ort->GetDimensionsCount(info, &rank));
-    if (rank == 1) TRY(ort->GetDimensions(info, &its_length, 1));
-    *answer = its_length == length;
-    return NULL;
-}
-
 /* Its kernel looks for the product's, so it must be made later. */
 static OrtStatus *is_later_add(const OrtNode *reader, const OrtNode *product, bool *answer) {
     bool add = false, available = false;
@@ -185,18 +135,19 @@ static OrtStatus *is_later_add(const OrtNode *reader, const OrtNode *product, bo
     return NULL;
 }
 
-OrtStatus *find_add(const OrtNode *source, const Node *node, const OrtNode **add) {
+OrtStatus *find_add(const OrtNode *source, int64_t n, const OrtNode **add) {
     const OrtNode *reader = NULL;
     int64_t side = 0;
     bool fits = false;
     *add = NULL;
-    if (!node->inputs[INPUT_BIAS]) TRY(sole_reader(source, &reader, &side));
+    TRY(sole_reader(source, &reader, &side));
     if (reader) TRY(is_later_add(reader, source, &fits));
     if (!fits) return NULL;
 
     const OrtValueInfo *terms[2];
     TRY(ort->Node_GetInputs(reader, terms, 2));
-    TRY(is_own_vector(terms[!side], node->attributes[ATTR_N], &fits));
+    /* An outer graph's constant may reach the Add's kernel only after the product has run. */
+    TRY(is_own_vector(terms[!side], n, &fits));
     if (fits) *add = reader;
     return NULL;
 }

@@ -8,6 +8,7 @@
 #define OPERATOR_TYPE "MatMulNBits"
 
 enum { FIRST_ADD_VERSION = 7, LAST_ADD_VERSION = 14 };
+enum { MIN_BLOCK_SIZE = 16, MAX_BLOCK_SIZE = 256 };
 enum { INPUT_A, INPUT_B, INPUT_SCALES, INPUT_ZERO_POINTS, INPUT_G_IDX, INPUT_BIAS, INPUTS };
 enum { ATTR_K, ATTR_N, ATTR_BITS, ATTR_BLOCK_SIZE, ATTR_LEVEL, ATTR_PREPACKED, ATTRIBUTES };
 
@@ -32,12 +33,14 @@ OrtStatus *is_matmul_nbits(const OrtNode *source, bool *answer);
 /* Whether its domain is none of the runtime's own, like that of a model's function. */
 OrtStatus *may_call_function(const OrtNode *source, bool *answer);
 
+bool is_block_size(int64_t block);
+
 bool suits_input(size_t index, lowgemm_type type);
 
 OrtStatus *read_node(const OrtNode *source, Node *node);
 
-/* Gives the product's only reader if that is an Add of a constant [N] that can be folded, or NULL.
+/* Gives the product's only reader if that is an Add of a constant [n] that can be folded, or NULL.
  */
-OrtStatus *find_add(const OrtNode *source, const Node *node, const OrtNode **add);
+OrtStatus *find_add(const OrtNode *source, int64_t n, const OrtNode **add);
 
 #endif

@@ -3,13 +3,19 @@
 
 #include "kernels.h"
 #include "node.h"
+#include "qdq_node.h"
 #include "qmoe.h"
 
 #include <stdlib.h>
 
+typedef struct {
+    size_t seen, claimed, folded;
+} Count;
+
 /* Over the graph and its subgraphs. */
 typedef struct {
-    size_t seen, claimed, folded, calls;
+    Count nbits, qdq;
+    size_t calls;
     size_t qmoe_seen, qmoe_claimed;
 } Tally;
 
@@ -22,32 +28,71 @@ typedef struct {
     bool summarized;
 } Provider;
 
+static OrtStatus *leave(const Settings *settings, const char *name, const char *reason) {
+    say(&settings->log, ORT_LOGGING_LEVEL_VERBOSE, "node '%s' stays with the runtime: %s", name,
+        reason);
+    return NULL;
+}
+
+static OrtStatus *claim_add(const Settings *settings, const OrtNode *product, int64_t n,
+                            OrtEpGraphSupportInfo *claims, Count *count) {
+    const OrtNode *add = NULL;
+    if (settings->fold_add) TRY(find_add(product, n, &add));
+    count->folded += add != NULL;
+    return add ? ort_ep->EpGraphSupportInfo_AddSingleNode(claims, add) : NULL;
+}
+
+static OrtStatus *claim_matmul_nbits(const Settings *settings, const OrtNode *source,
+                                     OrtEpGraphSupportInfo *claims, Count *count) {
+    bool ours = false;
+    TRY(is_matmul_nbits(source, &ours));
+    if (!ours) return NULL;
+    count->seen++;
+
+    Node node;
+    TRY(read_node(source, &node));
+    if (*node.refusal) return leave(settings, node.name, node.refusal);
+    count->claimed++;
+    TRY(ort_ep->EpGraphSupportInfo_AddSingleNode(claims, source));
+    if (node.inputs[INPUT_BIAS]) return NULL;
+    return claim_add(settings, source, node.attributes[ATTR_N], claims, count);
+}
+
+static OrtStatus *claim_qdq(const Settings *settings, const OrtNode *source,
+                            OrtEpGraphSupportInfo *claims, Count *count) {
+    QdqNode node;
+    TRY(read_qdq_node(source, &node));
+    if (!node.dequantize) return NULL;
+    count->seen++;
+
+    if (*node.refusal) return leave(settings, node.name, node.refusal);
+    if (!settings->qdq.enabled)
+        return leave(settings, node.name,
+                     "take_qdq is 0, or the runtime's QDQ options are off or unknown");
+    count->claimed++;
+    TRY(ort_ep->EpGraphSupportInfo_AddSingleNode(claims, node.dequantize));
+    TRY(ort_ep->EpGraphSupportInfo_AddSingleNode(claims, source));
+    return node.biased ? NULL : claim_add(settings, source, qdq_n(&node.weights), claims, count);
+}
+
 static OrtStatus *claim_node(Provider *provider, const OrtNode *source,
                              OrtEpGraphSupportInfo *claims) {
     const Settings *settings = &provider->shared.settings;
-    bool ours = false, call = false;
+    bool call = false;
     TRY(may_call_function(source, &call));
     provider->tally.calls += call;
     TRY(claim_qmoe(settings, source, claims, &provider->tally.qmoe_seen,
                    &provider->tally.qmoe_claimed));
-    TRY(is_matmul_nbits(source, &ours));
-    if (!ours) return NULL;
-    provider->tally.seen++;
+    TRY(claim_qdq(settings, source, claims, &provider->tally.qdq));
+    return claim_matmul_nbits(settings, source, claims, &provider->tally.nbits);
+}
 
-    Node node;
-    TRY(read_node(source, &node));
-    if (*node.refusal) {
-        say(&settings->log, ORT_LOGGING_LEVEL_VERBOSE, "node '%s' stays with the runtime: %s",
-            node.name, node.refusal);
-        return NULL;
-    }
-    provider->tally.claimed++;
-
-    const OrtNode *add = NULL;
-    if (settings->fold_add) TRY(find_add(source, &node, &add));
-    provider->tally.folded += add != NULL;
-    TRY(ort_ep->EpGraphSupportInfo_AddSingleNode(claims, source));
-    return add ? ort_ep->EpGraphSupportInfo_AddSingleNode(claims, add) : NULL;
+static void report(const Provider *provider, Count count, const char *kind) {
+    if (!count.seen) return;
+    say(&provider->shared.settings.log,
+        count.claimed ? ORT_LOGGING_LEVEL_INFO : ORT_LOGGING_LEVEL_WARNING,
+        "took %zu of %zu %s and %zu Add nodes, on %s", count.claimed, count.seen, kind,
+        count.folded, provider->isa);
 }
 
 /* The runtime offers a model with functions again once it has inlined them. Until then, their
@@ -56,7 +101,8 @@ static void summarize(Provider *provider) {
     const Log *log = &provider->shared.settings.log;
     Tally tally = provider->tally;
     provider->tally = (Tally){0};
-    if (!tally.seen && !tally.qmoe_seen && (tally.calls || provider->summarized)) return;
+    bool any = tally.nbits.seen || tally.qdq.seen || tally.qmoe_seen;
+    if (!any && (tally.calls || provider->summarized)) return;
     provider->summarized = true;
     if (tally.qmoe_seen)
         say(log,
@@ -64,14 +110,12 @@ static void summarize(Provider *provider) {
                                                   : ORT_LOGGING_LEVEL_WARNING,
             "took %zu of %zu QMoE nodes, on %s", tally.qmoe_claimed, tally.qmoe_seen,
             provider->isa);
-    if (tally.seen)
-        say(log, tally.claimed ? ORT_LOGGING_LEVEL_INFO : ORT_LOGGING_LEVEL_WARNING,
-            "took %zu of %zu MatMulNBits nodes and %zu Add nodes, on %s", tally.claimed, tally.seen,
-            tally.folded, provider->isa);
-    else if (!tally.qmoe_seen)
+    report(provider, tally.nbits, "MatMulNBits nodes");
+    report(provider, tally.qdq, "QDQ products");
+    if (!any)
         say(log, ORT_LOGGING_LEVEL_WARNING,
-            "the model has no MatMulNBits nodes to take; quantize it with MatMulNBitsQuantizer or, "
-            "if it is in QDQ form, save it once with optimized_model_filepath");
+            "the model has no MatMulNBits nodes, QMoE nodes or QDQ products to take; quantize it "
+            "with MatMulNBitsQuantizer");
 }
 
 static OrtStatus *ORT_API_CALL claim_graph(OrtEp *base, const OrtGraph *graph,

@@ -1,8 +1,10 @@
 #include "settings.h"
 
+#include "node.h"
 #include "threads.h"
 
 #include <ctype.h>
+#include <stdlib.h>
 #include <string.h>
 
 /* The runtime files a provider's options among the session's, under its name in lower case. */
@@ -30,15 +32,16 @@ static OrtStatus *set_compute(Settings *settings, const char *value) {
         settings->override = true;
         settings->compute = (lowgemm_compute)i;
         settings->warn_of_refusal = true;
+        settings->suggest_compute = false;
         return NULL;
     }
     return fail("compute: expected int8, int8_row, lut, int16 or fp32, got '%s'", value);
 }
 
-static OrtStatus *set_fold_add(Settings *settings, const char *value) {
-    settings->fold_add = spells(value, "1") || spells(value, "true");
-    if (settings->fold_add || spells(value, "0") || spells(value, "false")) return NULL;
-    return fail("fold_add: expected 0 or 1, got '%s'", value);
+static OrtStatus *set_flag(bool *flag, const char *name, const char *value) {
+    *flag = spells(value, "1") || spells(value, "true");
+    if (*flag || spells(value, "0") || spells(value, "false")) return NULL;
+    return fail("%s: expected 0 or 1, got '%s'", name, value);
 }
 
 static OrtStatus *set_log_level(Settings *settings, const char *value) {
@@ -50,9 +53,11 @@ static OrtStatus *set_log_level(Settings *settings, const char *value) {
 
 static OrtStatus *set_option(Settings *settings, const char *name, const char *value) {
     if (spells(name, "compute")) return set_compute(settings, value);
-    if (spells(name, "fold_add")) return set_fold_add(settings, value);
+    if (spells(name, "fold_add")) return set_flag(&settings->fold_add, name, value);
+    if (spells(name, "take_qdq")) return set_flag(&settings->qdq.enabled, name, value);
     if (spells(name, "log_severity_level")) return set_log_level(settings, value);
-    return fail("expected the option compute, fold_add or log_severity_level, got '%s'", name);
+    return fail("expected the option compute, fold_add, take_qdq or log_severity_level, got '%s'",
+                name);
 }
 
 static bool is_on(const OrtKeyValuePairs *entries, const char *key) {
@@ -60,9 +65,29 @@ static bool is_on(const OrtKeyValuePairs *entries, const char *key) {
     return value && !strcmp(value, "1");
 }
 
+static bool read_number(const OrtKeyValuePairs *entries, const char *key, int64_t *number) {
+    const char *value = ort->GetKeyValue(entries, key);
+    char *end = NULL;
+    if (value) *number = strtoll(value, &end, 10);
+    return !value || (end != value && !*end);
+}
+
+/* With a value that is unknown here, the runtime keeps the nodes, and runs them or objects. */
+static void read_qdq_options(const OrtKeyValuePairs *entries, Settings *settings) {
+    int64_t level = 4, block = 0;
+    settings->qdq.enabled &=
+        !is_on(entries, "session.disable_quant_qdq") &&
+        read_number(entries, "session.qdq_matmulnbits_accuracy_level", &level) &&
+        read_number(entries, "session.qdq_matmulnbits_block_size", &block) && level >= 0 &&
+        level <= 4 && (block == 0 || block == -1 || is_block_size(block));
+    settings->qdq.level = level;
+    settings->qdq.block_size = block;
+}
+
 static OrtStatus *apply(const OrtKeyValuePairs *entries, Settings *settings) {
     settings->prepacking = !is_on(entries, "session.disable_prepacking");
     settings->override = is_on(entries, "mlas.use_lut_gemm");
+    settings->qdq.enabled = true;
 
     const char *const *keys = NULL, *const *values = NULL;
     size_t count = 0, prefix = strlen(OPTION_PREFIX);
@@ -70,6 +95,8 @@ static OrtStatus *apply(const OrtKeyValuePairs *entries, Settings *settings) {
     for (size_t i = 0; i < count; i++)
         if (!strncmp(keys[i], OPTION_PREFIX, prefix))
             TRY(set_option(settings, keys[i] + prefix, values[i]));
+
+    read_qdq_options(entries, settings);
 
     /* At 2 the runtime merges equal nodes again after they are claimed, which could give a product
      * with a folded Add a second reader. */
@@ -82,8 +109,10 @@ OrtStatus *read_settings(const OrtSessionOptions *options, const OrtLogger *logg
                          Settings *settings) {
     OrtLoggingLevel level = ORT_LOGGING_LEVEL_WARNING;
     TRY(ort->Logger_GetLoggingSeverityLevel(logger, &level));
-    *settings =
-        (Settings){.log = {logger, level, level}, .compute = LOWGEMM_COMPUTE_LUT, .fold_add = true};
+    *settings = (Settings){.log = {logger, level, level},
+                           .compute = LOWGEMM_COMPUTE_LUT,
+                           .suggest_compute = true,
+                           .fold_add = true};
     if (lowgemm_pool_threads(&settings->threads)) return fail("%s", lowgemm_last_error());
 
     OrtKeyValuePairs *entries = NULL;

@@ -12,8 +12,14 @@ typedef struct {
     bool override;  /* use `compute` wherever it can serve, whatever the accuracy level */
     lowgemm_compute compute;
     atomic_bool warn_of_refusal; /* at the next node that `compute` cannot serve */
+    atomic_bool suggest_compute; /* at the next node that runs in fp32 unasked */
     bool fold_add;
     bool prepacking;
+    struct { /* as the runtime's own options for fusing QDQ products have it */
+        bool enabled;
+        int64_t level;
+        int64_t block_size; /* for weights without blocks; 0 is the default, -1 the least padding */
+    } qdq;
 } Settings;
 
 OrtStatus *read_settings(const OrtSessionOptions *options, const OrtLogger *logger,

@@ -282,3 +282,17 @@ def test_compute_overrides_the_runtimes_lut_option():
     layer = Layer(bits=2)
     [y], _ = profiled(layer.model(), {"x": layer.input(3)}, "int16", {"mlas.use_lut_gemm": "1"})
     assert_array_equal(y, layer.direct(layer.input(3), "int16"))
+
+
+@pytest.mark.parametrize(
+    ("level", "compute", "warnings"),
+    [(0, None, 1), (2, None, 1), (1, None, 0), (4, None, 0), (0, "fp32", 0), (0, "int8", 0)],
+)
+def test_fp32_that_nobody_asked_for_is_mentioned_once(level, compute, warnings, capfd):
+    first, second = Layer("a", level=level), Layer("b", level=level)
+    constants = first.constants() | second.constants()
+    whole = model([first.node(), second.node()], constants, outputs="ab")
+    session(whole, compute=compute).run(None, {"x": first.input(1)})
+    lines = [line for line in capfd.readouterr().err.splitlines() if "lowgemm: " in line]
+    assert len(lines) == warnings
+    assert all('compute="int8" or "int16" would be faster' in line for line in lines)
