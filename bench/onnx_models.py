@@ -13,7 +13,8 @@ import onnx
 import onnxruntime
 from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
-from onnx import helper, numpy_helper
+from onnx import helper, numpy_helper, version_converter
+from onnxruntime.quantization import QuantFormat
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 from tokenizers import Tokenizer
 
@@ -41,11 +42,18 @@ def open_session(arm: str, model: str | bytes) -> onnxruntime.InferenceSession:
     return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
 
 
-def minilm(bits: int | None, block_size: int = 32, symmetric: bool = True) -> bytes:
+def minilm(
+    bits: int | None, block_size: int = 32, symmetric: bool = True, qdq: bool = False
+) -> bytes:
     """The float model, or what the runtime's own quantizer makes of it at accuracy level 4."""
     model = onnx.load(hf_hub_download(MINILM, "onnx/model.onnx"))
+    if qdq:  # the quantizer would raise the opset without converting the nodes
+        model = version_converter.convert_version(model, 21)
     if bits is not None:
-        quantizer = MatMulNBitsQuantizer(model, bits, block_size, symmetric, accuracy_level=4)
+        form = QuantFormat.QDQ if qdq else QuantFormat.QOperator
+        quantizer = MatMulNBitsQuantizer(
+            model, bits, block_size, symmetric, accuracy_level=4, quant_format=form
+        )
         quantizer.process()
         model = quantizer.model.model
     return bytes(model.SerializeToString())
@@ -74,8 +82,8 @@ def embedding_errors(bits: int, feed: Feed, block_size: int = 32) -> list[float]
     return [float(np.linalg.norm(difference, axis=1).mean()) for difference in differences]
 
 
-def stack(layers: int, bias: bool = False) -> onnx.ModelProto:
-    """The seven products of each Llama-3.2-1B layer, as the genai builder quantizes them."""
+def stack(layers: int, bias: bool = False, qdq: bool = False, level: int = 4) -> onnx.ModelProto:
+    """The seven products of each Llama-3.2-1B layer, by default as the genai builder writes them."""
     rng = np.random.default_rng(0)
     width, hidden = LLAMA_1B["hidden_size"], LLAMA_1B["intermediate_size"]
     kv_width = width // LLAMA_1B["num_attention_heads"] * LLAMA_1B["num_key_value_heads"]
@@ -98,8 +106,21 @@ def stack(layers: int, bias: bool = False) -> onnx.ModelProto:
     def product(x: str, n: int, k: int) -> str:
         codes = np.frombuffer(rng.bytes(n * k // 2), np.uint8).reshape(n, k // 32, 16)
         scales = rng.standard_normal((n, k // 32), np.float32) * (0.18 * k**-0.5)
-        fixed = {"domain": "com.microsoft", "bits": 4, "block_size": 32, "accuracy_level": 4}
-        y = node("MatMulNBits", x, constant(codes), constant(scales), N=n, K=k, **fixed)
+        if qdq:
+            name = f"c{len(graph.initializer)}"
+            graph.initializer.add(
+                name=name, data_type=onnx.TensorProto.INT4, dims=(k, n), raw_data=codes.tobytes()
+            )
+            b = node("DequantizeLinear", name, constant(scales.T), axis=0, block_size=32)
+            y = node("MatMul", x, b)
+        else:
+            fixed = {
+                "domain": "com.microsoft",
+                "bits": 4,
+                "block_size": 32,
+                "accuracy_level": level,
+            }
+            y = node("MatMulNBits", x, constant(codes), constant(scales), N=n, K=k, **fixed)
         return node("Add", y, constant(rng.standard_normal(n, np.float32))) if bias else y
 
     x, outputs = "x", []
@@ -108,14 +129,14 @@ def stack(layers: int, bias: bool = False) -> onnx.ModelProto:
         x = product(product(x, width, width), width, width)
         x = node("Add", product(x, hidden, width), product(x, hidden, width))
         x = product(x, width, hidden)
-    graph.input.append(helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, ["m", width]))
+    graph.input.append(helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, [1, "m", width]))
     for name in (x, *outputs):
         graph.output.append(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None))
     return model
 
 
 def stack_input(rows: int) -> Feed:
-    shape = (rows, LLAMA_1B["hidden_size"])
+    shape = (1, rows, LLAMA_1B["hidden_size"])
     return {"x": np.random.default_rng(1).standard_normal(shape, np.float32)}
 
 
@@ -158,21 +179,28 @@ def speed_table() -> str:
     for bits, block_size, symmetric in (4, 32, True), (4, 128, False), (8, 32, True):
         name = f"MiniLM, {bits} bits, block {block_size}{'' if symmetric else ', zero points'}"
         rows += speed_rows(name, minilm(bits, block_size, symmetric), feeds, rounds=21)
-    feeds = {f"M={m}": stack_input(m) for m in (1, 512)}
-    rows += speed_rows("1B stack", stack(STACK_LAYERS).SerializeToString(), feeds, rounds=9)
+    rows += speed_rows("MiniLM, QDQ, 4 bits, block 32", minilm(4, qdq=True), feeds, rounds=21)
+    for name, qdq, level, heights in (
+        ("1B stack", False, 4, (1, 512)),
+        ("1B stack, QDQ", True, 4, (1, 256)),
+        ("1B stack, level unset (`fp32`)", False, 0, (1, 4, 256)),
+    ):
+        model = stack(STACK_LAYERS, qdq=qdq, level=level).SerializeToString()
+        rows += speed_rows(name, model, {f"M={m}": stack_input(m) for m in heights}, rounds=9)
     return report.table(["Model", "Input", *ARMS, "Speed-up", "Outputs differ by"], rows)
 
 
 def memory_table() -> str:
     rows = []
-    for name, bias, external in (
-        ("In one file", False, False),
-        ("With external data", False, True),
-        ("In one file, with an Add after every product", True, False),
+    for name, bias, qdq, external in (
+        ("In one file", False, False, False),
+        ("With external data", False, False, True),
+        ("In one file, with an Add after every product", True, False, False),
+        ("In one file, QDQ", False, True, False),
     ):
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "stack.onnx")
-            onnx.save(stack(STACK_LAYERS, bias), path, save_as_external_data=external)
+            onnx.save(stack(STACK_LAYERS, bias, qdq), path, save_as_external_data=external)
             rows.append([name, *(f"{peak} MiB" for peak in peak_memory(path, rows=16))])
         print(*rows[-1], sep=" | ", flush=True)
     return report.table(["1B stack", *ARMS], rows)

@@ -9,7 +9,8 @@ export ONNXRUNTIME_ROOT ?= $(ORT_FETCHED)
 PACKAGES += g++ python3-dev python3-venv
 TESTS += test-hosts
 BENCHES += bench-onnxruntime bench-torch
-.PHONY: onnxruntime-headers onnxruntime-plugin test-hosts bench-onnxruntime bench-torch
+.PHONY: onnxruntime-headers onnxruntime-plugin onnx-host-models
+.PHONY: test-hosts bench-onnxruntime bench-torch
 
 # Downloads go to a folder of their own first, so that one that was cut short is never used.
 $(ORT_FETCHED):
@@ -29,8 +30,14 @@ onnxruntime-plugin: onnxruntime-headers
 	@mkdir -p build/onnxruntime
 	@ln -sf ../liblowgemm_onnxruntime.so build/onnxruntime
 
-test-hosts: python $(ORT_OLDEST_WHEEL)
-	PYTHONPATH=$(CURDIR)/build/python $(PYTHON) -m pytest -q tests/hosts
+# $(CACHE)/models/minilm-qdq.onnx and $(CACHE)/models/smollm2-genai/
+onnx-host-models: python
+	@mkdir -p $(CACHE)/models
+	@PYTHONPATH=build/python:. flock $(CACHE)/models/onnx-hosts.lock \
+	    $(PYTHON) tests/hosts/make_models.py $(CACHE)/models
+
+test-hosts: python $(ORT_OLDEST_WHEEL) onnx-host-models
+	PYTHONPATH=$(CURDIR)/build/python LOWGEMM_MODELS=$(CACHE)/models $(PYTHON) -m pytest -q tests/hosts
 	PYTHONPATH=$(CURDIR)/build/python:$(ORT_OLDEST_WHEEL) $(PYTHON) -m pytest -q tests/hosts/test_onnxruntime_*
 
 bench-onnxruntime: python

@@ -1,10 +1,24 @@
 """Accuracy and memory on whole models, by the code that `make bench` reports them with."""
 
+import json
+import os
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
 import onnx
+import onnxruntime_genai as genai
 import pytest
-from nbits_graphs import profiled
+from nbits_graphs import Layer, built_in, error, profiled
+from numpy.testing import assert_array_equal
 
 from bench import onnx_models, torch_models
+from lowgemm.onnxruntime import PROVIDER, genai_model
+
+
+def made_model(name: str) -> str:
+    """What `make onnx-host-models` has written."""
+    return str(Path(os.environ["LOWGEMM_MODELS"], name))
 
 
 @pytest.mark.parametrize("bits", [4, 8])
@@ -19,9 +33,67 @@ def test_all_of_minilms_products_and_biases_run_on_lowgemm(capfd):
     assert "took 36 of 36 MatMulNBits nodes and 36 Add nodes" in capfd.readouterr().err
 
 
-@pytest.mark.parametrize("external", [False, True])
-def test_peak_memory_is_no_higher_than_the_built_in_kernels(external, tmp_path):
-    onnx.save(onnx_models.stack(3), tmp_path / "stack.onnx", save_as_external_data=external)
+def test_a_qdq_minilm_runs_on_lowgemm_from_its_own_file(capfd):
+    path, feed = made_model("minilm-qdq.onnx"), onnx_models.passages(4, 32)
+    [ours], steps = profiled(path, feed, log_severity_level=1)
+    assert steps.count("lowgemm") == 3 * 36
+    assert "took 36 of 36 QDQ products and 36 Add nodes" in capfd.readouterr().err
+
+    in_floats = {"session.disable_quant_qdq": "1"}
+    [exact], steps = profiled(path, feed, entries=in_floats)
+    assert "lowgemm" not in steps
+    assert 0 < error(ours, exact) < 1.1 * error(built_in(path, **feed)[0], exact)
+
+
+def answer(model: genai.Model) -> tuple[str, np.ndarray]:
+    """The greedy answer to a question, and the logits of its first token."""
+    tokenizer, parameters = genai.Tokenizer(model), genai.GeneratorParams(model)
+    question = "<|im_start|>user\nWhat is the capital of France?<|im_end|>\n<|im_start|>assistant\n"
+    prompt = tokenizer.encode(question)
+    parameters.set_search_options(do_sample=False, max_length=len(prompt) + 8)
+    generator = genai.Generator(model, parameters)
+    generator.append_tokens(prompt)
+    logits = np.array(generator.get_logits())
+    while not generator.is_done():
+        generator.generate_next_token()
+    return tokenizer.decode(generator.get_sequence(0)[len(prompt) :]), logits
+
+
+def test_a_genai_model_runs_on_lowgemm_beside_an_ordinary_session():
+    layer, folder = Layer(), made_model("smollm2-genai")
+    profiled(layer.model(), {"x": layer.input(3)})
+    config = genai.Config(folder)
+    config.overlay(
+        json.dumps({"model": {"decoder": {"session_options": {"enable_profiling": "p"}}}})
+    )
+    text, ours = answer(genai_model(config))
+    assert "Paris" in text
+
+    [profile] = Path().glob("p_*.json")
+    steps = [event.get("args", {}) for event in json.loads(profile.read_text())]
+    runners = Counter(s["provider"] for s in steps if s.get("op_name") == "MatMulNBits")
+    assert list(runners) == [PROVIDER]
+    assert runners[PROVIDER] > 8 * 30 * 4
+
+    _, theirs = answer(genai.Model(folder))
+    _, exact = answer(genai_model(Path(folder), "fp32"))
+    assert 0 < error(ours, exact) < 1.5 * error(theirs, exact) < 0.3
+
+    [y], _ = profiled(layer.model(), {"x": layer.input(3)})
+    assert_array_equal(y, layer.direct(layer.input(3)))
+    assert len(loaded_plug_ins()) == 2, "each of the two runtimes needs its own"
+
+
+def loaded_plug_ins() -> set[str]:
+    mappings = Path("/proc/self/maps").read_text().splitlines()
+    return {line.split()[4] for line in mappings if "lowgemm_onnxruntime" in line}
+
+
+@pytest.mark.parametrize(("external", "qdq"), [(False, False), (True, False), (False, True)])
+def test_peak_memory_is_no_higher_than_the_built_in_kernels(external, qdq, tmp_path):
+    onnx.save(
+        onnx_models.stack(3, qdq=qdq), tmp_path / "stack.onnx", save_as_external_data=external
+    )
     theirs, ours = onnx_models.peak_memory(tmp_path / "stack.onnx", rows=1)
     assert ours <= theirs
 
