@@ -100,6 +100,19 @@ INLINE void dequantize(bool minimum, bool one_row, int vectors, Pass *pass, cons
     if (one_row) store_totals(shape, vectors, pass->totals, 0, totals);
 }
 
+/* A row at a time. Given the whole tile, compilers work out every address early, and spill them. */
+INLINE void move_totals(bool store, Shape shape, float *at, size_t stride, FloatTile tile) {
+    UNROLLED(r, shape.rows) {
+        KEEP_POINTER(at);
+        UNROLLED(v, shape.vectors)
+            if (store)
+                store_float(at + (size_t)v * LANES, tile[r][v]);
+            else
+                tile[r][v] = load_float(at + (size_t)v * LANES);
+        at += stride;
+    }
+}
+
 /* Runs whole tiles from row `row` on, and returns the first row that is left. */
 INLINE size_t run_fp32_tiles(Shape shape, Pass *pass, FloatSlab weights, Range k, size_t row) {
     const size_t stride = pass->totals_stride, rows = (size_t)shape.rows;
@@ -110,7 +123,7 @@ INLINE size_t run_fp32_tiles(Shape shape, Pass *pass, FloatSlab weights, Range k
     for (; row + rows <= pass->rows; row += rows) {
         const FloatSpan *x = (const FloatSpan *)pass->prepared + row;
         FloatTile totals;
-        load_totals(shape, shape.vectors, pass->totals + row * stride, stride, totals);
+        move_totals(false, shape, pass->totals + row * stride, stride, totals);
         for (size_t at = k.first; at < k.end; at += 4, ahead += advance)
             UNROLLED(i, 4) {
                 if (i < lines) PREFETCH_TO_L2(ahead + i * LINE);
@@ -125,7 +138,7 @@ INLINE size_t run_fp32_tiles(Shape shape, Pass *pass, FloatSlab weights, Range k
                         totals[r][v] = add_scaled(totals[r][v], factor, weight[v]);
                 }
             }
-        store_totals(shape, shape.vectors, pass->totals + row * stride, stride, totals);
+        move_totals(true, shape, pass->totals + row * stride, stride, totals);
     }
     pass->next_rows = ahead;
     return row;
