@@ -84,11 +84,17 @@ EXPORT OrtStatus *CreateEpFactories(const char *registered_name, const OrtApiBas
                                     const OrtLogger *logger, OrtEpFactory **factories, size_t room,
                                     size_t *count) {
     (void)registered_name, (void)logger;
+    const OrtEpApi *earlier_runtime = ort_ep;
     const OrtApi *api = base->GetApi(API_VERSION);
     ort = api ? api : base->GetApi(1); /* enough to return an error */
     if (!api) return fail("expected ONNX Runtime 1.24 or later, got %s", base->GetVersionString());
     if (!room) return fail("the runtime has no room for another provider");
     ort_ep = ort->GetEpApi();
+    if (earlier_runtime &&
+        earlier_runtime != ort_ep) /* to standard error: genai logs no warnings */
+        say(&(Log){.shown = ORT_LOGGING_LEVEL_FATAL}, ORT_LOGGING_LEVEL_WARNING,
+            "a second ONNX Runtime has loaded this library, so sessions of the first are no longer "
+            "safe; give each runtime its own copy of the file, as genai_model() does");
     ort_is_1_24 = !strncmp(base->GetVersionString(), "1.24.", strlen("1.24."));
     factories[0] = &the_factory;
     *count = 1;

@@ -121,7 +121,6 @@ static OrtStatus *finish_pair(Pair *pair) {
 static OrtStatus *start_dequantize(Shared *shared, const OrtKernelInfo *info, QdqKernel *kernel) {
     kernel->base.Compute = dequantize;
     kernel->base.PrePackWeight = prepack;
-    TRY(join(shared, info, OUTPUT_NAME, 0, &kernel->pair));
     Pair *pair = kernel->pair;
     if (pair->kernels == 1) TRY(name_layer(&pair->layer, info)); /* until the product comes */
     pair->weights.axis = attribute_or(info, "axis", DEFAULT_AXIS);
@@ -136,7 +135,6 @@ static OrtStatus *start_dequantize(Shared *shared, const OrtKernelInfo *info, Qd
 
 static OrtStatus *start_matmul(Shared *shared, const OrtKernelInfo *info, QdqKernel *kernel) {
     kernel->base.Compute = multiply;
-    TRY(join(shared, info, INPUT_NAME, PRODUCT_B, &kernel->pair));
     Pair *pair = kernel->pair;
     Form b;
     TRY(name_layer(&pair->layer, info));
@@ -165,8 +163,11 @@ static OrtStatus *create(OrtStatus *(*start)(Shared *, const OrtKernelInfo *, Qd
     QdqKernel *kernel = malloc(sizeof *kernel);
     if (!kernel) return fail("no memory for a kernel");
     *kernel = (QdqKernel){.base = {.ort_version_supported = API_VERSION, .Release = release}};
-    OrtStatus *status = start(shared, info, kernel);
-    if (!status) status = finish_pair(kernel->pair);
+    OrtStatus *status = start == start_dequantize
+                            ? join(shared, info, OUTPUT_NAME, 0, &kernel->pair)
+                            : join(shared, info, INPUT_NAME, PRODUCT_B, &kernel->pair);
+    if (kernel->pair) status = start(shared, info, kernel);
+    if (kernel->pair && !status) status = finish_pair(kernel->pair);
     if (status)
         release(&kernel->base);
     else

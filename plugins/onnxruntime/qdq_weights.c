@@ -29,19 +29,19 @@ static bool is_single(const Form *form) {
 }
 
 typedef struct {
-    size_t bits; /* 0 for other types */
-    bool is_signed;
+    size_t bits;
+    bool is_signed, unknown;
 } CodeType;
 
 static CodeType code_type(const QdqWeights *weights) {
     switch (weights->forms[QDQ_CODES].element) {
-    case ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT2: return (CodeType){2, false};
-    case ONNX_TENSOR_ELEMENT_DATA_TYPE_INT2: return (CodeType){2, true};
-    case ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT4: return (CodeType){4, false};
-    case ONNX_TENSOR_ELEMENT_DATA_TYPE_INT4: return (CodeType){4, true};
-    case ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT8: return (CodeType){8, false};
-    case ONNX_TENSOR_ELEMENT_DATA_TYPE_INT8: return (CodeType){8, true};
-    default: return (CodeType){0, false};
+    case ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT2: return (CodeType){.bits = 2};
+    case ONNX_TENSOR_ELEMENT_DATA_TYPE_INT2: return (CodeType){.bits = 2, .is_signed = true};
+    case ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT4: return (CodeType){.bits = 4};
+    case ONNX_TENSOR_ELEMENT_DATA_TYPE_INT4: return (CodeType){.bits = 4, .is_signed = true};
+    case ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT8: return (CodeType){.bits = 8};
+    case ONNX_TENSOR_ELEMENT_DATA_TYPE_INT8: return (CodeType){.bits = 8, .is_signed = true};
+    default: return (CodeType){.bits = 8, .unknown = true};
     }
 }
 
@@ -77,7 +77,7 @@ const char *qdq_refusal(const QdqWeights *weights) {
     const Form *codes = &weights->forms[QDQ_CODES], *scales = &weights->forms[QDQ_SCALES],
                *zeros = &weights->forms[QDQ_ZERO_POINTS];
     lowgemm_type type = LOWGEMM_F32;
-    if (!code_type(weights).bits) return "its weights are not integers of 2, 4 or 8 bits";
+    if (code_type(weights).unknown) return "its weights are not integers of 2, 4 or 8 bits";
     if (codes->rank != 2 || codes->shape[0] < 1 || codes->shape[1] < 1)
         return "its weights are no matrix, or an empty one";
     if (!to_lowgemm_type(scales->element, &type) || type == LOWGEMM_PACKED)

@@ -92,6 +92,8 @@ def register(
     with _lock:
         _wrap_session_creation()
     options.add_provider_for_devices([_device()], chosen)
+    # Unless the CPU is named too, the runtime warns of every model that has other nodes.
+    options.add_provider_for_devices([_find_device("CPUExecutionProvider")], {})
     options.add_session_config_entry(_REGISTERED, "1")
     return options
 
@@ -105,7 +107,8 @@ def genai_model(config: Any, compute: str | None = None) -> Any:
     """
     import onnxruntime_genai as genai
 
-    chosen = _compute_option(compute)
+    # genai's logger shows only errors, and the plug-in's warnings must be seen.
+    chosen = _compute_option(compute) | {"log_severity_level": "2"}
     if not isinstance(config, genai.Config):
         config = genai.Config(os.fspath(config))
     with _lock:
@@ -159,14 +162,14 @@ def _providers(options: onnxruntime.SessionOptions, chosen: dict[str, str]) -> l
 
 def _device() -> object:
     """Loads the plug-in if need be."""
-
-    def find() -> object:
-        return next((d for d in onnxruntime.get_ep_devices() if d.ep_name == PROVIDER), None)
-
     with _lock:
-        if find() is None:
+        if _find_device(PROVIDER) is None:
             onnxruntime.register_execution_provider_library(PROVIDER, library_path())
-        return find()
+        return _find_device(PROVIDER)
+
+
+def _find_device(provider: str) -> object:
+    return next((d for d in onnxruntime.get_ep_devices() if d.ep_name == provider), None)
 
 
 def _is_registered(options: onnxruntime.SessionOptions | None) -> bool:

@@ -3,8 +3,9 @@
 import numpy as np
 import onnxruntime
 import pytest
-from nbits_graphs import Layer, kernel_steps, options
+from nbits_graphs import Layer, kernel_steps, model, options
 from numpy.testing import assert_array_equal
+from onnx.helper import make_node
 
 from lowgemm.onnxruntime import PROVIDER, register, session
 
@@ -36,6 +37,13 @@ def test_registered_options_serve_many_sessions(arguments):
         loaded = onnxruntime.InferenceSession(LAYER.model(), sess_options=chosen, **arguments)
         assert_array_equal(run(loaded), LAYER.direct(X, "int16"))
         assert [step["provider"] for step in kernel_steps(loaded)] == [PROVIDER]
+
+
+def test_the_cpu_runs_the_other_nodes_without_a_warning(capfd):
+    source = model([LAYER.node(), make_node("Neg", ["y"], ["z"])], LAYER.constants())
+    loaded = onnxruntime.InferenceSession(source, register(options()), [CPU])
+    assert_array_equal(run(loaded), -LAYER.direct(X))
+    assert capfd.readouterr().err == ""
 
 
 def test_moving_a_model_to_the_cpu_keeps_the_plug_in_and_its_mode():

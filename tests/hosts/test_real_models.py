@@ -2,6 +2,8 @@
 
 import json
 import os
+import subprocess
+import sys
 from collections import Counter
 from pathlib import Path
 
@@ -13,7 +15,7 @@ from nbits_graphs import Layer, built_in, error, profiled
 from numpy.testing import assert_array_equal
 
 from bench import onnx_models, torch_models
-from lowgemm.onnxruntime import PROVIDER, genai_model
+from lowgemm.onnxruntime import PROVIDER, genai_model, library_path
 
 
 def made_model(name: str) -> str:
@@ -82,6 +84,21 @@ def test_a_genai_model_runs_on_lowgemm_beside_an_ordinary_session():
     [y], _ = profiled(layer.model(), {"x": layer.input(3)})
     assert_array_equal(y, layer.direct(layer.input(3)))
     assert len(loaded_plug_ins()) == 2, "each of the two runtimes needs its own"
+
+
+def test_the_plug_ins_warnings_are_seen_under_genai(capfd):
+    genai_model(made_model("smollm2-genai"), "lut")
+    assert "keeps int8, not lut" in capfd.readouterr().err
+
+
+def test_two_runtimes_on_one_loaded_plug_in_get_a_warning():
+    code = f"""
+import onnxruntime, onnxruntime_genai
+for runtime in onnxruntime, onnxruntime_genai:
+    runtime.register_execution_provider_library({PROVIDER!r}, {library_path()!r})
+"""
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert result.stderr.count("a second ONNX Runtime has loaded this library") == 1
 
 
 def loaded_plug_ins() -> set[str]:
