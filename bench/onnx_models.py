@@ -43,16 +43,20 @@ def open_session(arm: str, model: str | bytes) -> onnxruntime.InferenceSession:
 
 
 def minilm(
-    bits: int | None, block_size: int = 32, symmetric: bool = True, qdq: bool = False
+    bits: int | None,
+    block_size: int = 32,
+    symmetric: bool = True,
+    qdq: bool = False,
+    level: int | None = 4,
 ) -> bytes:
-    """The float model, or what the runtime's own quantizer makes of it at accuracy level 4."""
+    """The float model, or what the runtime's own quantizer makes of it."""
     model = onnx.load(hf_hub_download(MINILM, "onnx/model.onnx"))
     if qdq:  # the quantizer would raise the opset without converting the nodes
         model = version_converter.convert_version(model, 21)
     if bits is not None:
         form = QuantFormat.QDQ if qdq else QuantFormat.QOperator
         quantizer = MatMulNBitsQuantizer(
-            model, bits, block_size, symmetric, accuracy_level=4, quant_format=form
+            model, bits, block_size, symmetric, accuracy_level=level, quant_format=form
         )
         quantizer.process()
         model = quantizer.model.model
@@ -83,7 +87,7 @@ def embedding_errors(bits: int, feed: Feed, block_size: int = 32) -> list[float]
 
 
 def stack(layers: int, bias: bool = False, qdq: bool = False, level: int = 4) -> onnx.ModelProto:
-    """The seven products of each Llama-3.2-1B layer, by default as the genai builder writes them."""
+    """The seven products of each Llama-3.2-1B layer, by default in the genai builder's form."""
     rng = np.random.default_rng(0)
     width, hidden = LLAMA_1B["hidden_size"], LLAMA_1B["intermediate_size"]
     kv_width = width // LLAMA_1B["num_attention_heads"] * LLAMA_1B["num_key_value_heads"]
@@ -180,6 +184,8 @@ def speed_table() -> str:
         name = f"MiniLM, {bits} bits, block {block_size}{'' if symmetric else ', zero points'}"
         rows += speed_rows(name, minilm(bits, block_size, symmetric), feeds, rounds=21)
     rows += speed_rows("MiniLM, QDQ, 4 bits, block 32", minilm(4, qdq=True), feeds, rounds=21)
+    default = minilm(4, 128, symmetric=False, level=None)
+    rows += speed_rows("MiniLM, the quantizer's defaults (`fp32`)", default, feeds, rounds=21)
     for name, qdq, level, heights in (
         ("1B stack", False, 4, (1, 512)),
         ("1B stack, QDQ", True, 4, (1, 256)),
