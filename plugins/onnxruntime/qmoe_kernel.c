@@ -129,7 +129,6 @@ static void ORT_API_CALL release(OrtKernelImpl *base) {
         release_stack(kernel->layer.stacks[projection]);
     }
     if (kernel->layer.allocator) ort->ReleaseAllocator(kernel->layer.allocator);
-    forget_qmoe_advice(kernel->settings);
     free(kernel->layer.name);
     free(kernel);
 }

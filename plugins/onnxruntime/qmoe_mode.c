@@ -12,9 +12,6 @@ enum { RUNTIME_HAS_LUT = true };
 enum { RUNTIME_HAS_LUT = false };
 #endif
 
-/* The session that was last told of the faster modes. */
-static _Atomic(const Settings *) advised;
-
 /* The runtime's int8 kernels for experts came with accuracy_level, and this variable overrides it.
  * It has no fp32 kernel for 8 bits. */
 static bool runtime_wants_int8(const QmoeSpec *spec, size_t bits) {
@@ -69,12 +66,8 @@ lowgemm_compute choose_qmoe_mode(const QmoeSpec *spec, const char *name, bool pr
     }
     say(&settings->log, ORT_LOGGING_LEVEL_VERBOSE, "node '%s' runs in %s", name,
         compute_name(mode));
-    if (!asked && mode == LOWGEMM_COMPUTE_FP32 && atomic_exchange(&advised, settings) != settings)
+    if (!asked && mode == LOWGEMM_COMPUTE_FP32 && atomic_exchange(&settings->suggest_compute, false))
         say(&settings->log, ORT_LOGGING_LEVEL_WARNING,
             "QMoE node '%s' runs in fp32; compute=\"int8\" or \"int16\" would be faster", name);
     return mode;
-}
-
-void forget_qmoe_advice(const Settings *settings) {
-    atomic_compare_exchange_strong(&advised, &settings, NULL);
 }

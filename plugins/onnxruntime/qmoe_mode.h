@@ -10,7 +10,4 @@
 lowgemm_compute choose_qmoe_mode(const QmoeSpec *spec, const char *name, bool prepacked,
                                  Settings *settings);
 
-/* Call as the session ends, since a later one may get the same address. */
-void forget_qmoe_advice(const Settings *settings);
-
 #endif
