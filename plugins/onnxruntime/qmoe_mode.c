@@ -66,7 +66,8 @@ lowgemm_compute choose_qmoe_mode(const QmoeSpec *spec, const char *name, bool pr
     }
     say(&settings->log, ORT_LOGGING_LEVEL_VERBOSE, "node '%s' runs in %s", name,
         compute_name(mode));
-    if (!asked && mode == LOWGEMM_COMPUTE_FP32 && atomic_exchange(&settings->suggest_compute, false))
+    if (!asked && mode == LOWGEMM_COMPUTE_FP32 &&
+        atomic_exchange(&settings->suggest_compute, false))
         say(&settings->log, ORT_LOGGING_LEVEL_WARNING,
             "QMoE node '%s' runs in fp32; compute=\"int8\" or \"int16\" would be faster", name);
     return mode;
