@@ -6,6 +6,7 @@
 
 enum {
     ROWS_PER_WEIGHT_READ = 3, /* reading a weight takes about as long as using it this often */
+    FLOAT_COST = 4,           /* of a multiply-add in fp32, over one in int8 */
     PARTS_PER_THREAD = 16
 };
 
@@ -40,6 +41,7 @@ static uint64_t prepare_work(const Product *product) {
 
 uint64_t lowgemm_multiply_work(const Product *product) {
     uint64_t rows = smaller(prepared_rows(product), (size_t)1 << 20) + ROWS_PER_WEIGHT_READ;
+    if (product->compute == LOWGEMM_COMPUTE_FP32) rows *= FLOAT_COST;
     return rows * product->columns * product->weights->layout.k;
 }
 
