@@ -37,6 +37,8 @@ gguf-models: venv llama-host
 # `make` builds the plug-in, for every host. This also builds the pinned llama.cpp to try it with,
 # unless LLAMA_CPP says that the user has one, and copies the plug-in to LLAMA_PLUGIN if that is set.
 llama-plugin: all $(if $(LLAMA_CPP),,llama-host)
+	@test -f build/libggml-lowgemm.so || { \
+	    echo "The plug-in needs 64-bit Linux, and the CMake option LOWGEMM_LLAMA_CPP" >&2; false; }
 	$(if $(LLAMA_PLUGIN),@cmake -E copy_if_different build/libggml-lowgemm.so "$(LLAMA_PLUGIN)")
 	@echo "Built $(or $(LLAMA_PLUGIN),build/libggml-lowgemm.so)"
 
