@@ -2,7 +2,7 @@
  * - Those of the node's own graph can be read from when the kernel is made until it has taken them.
  *   With prepacking on, packing waits for the first offer, so that originals are freed as it goes.
  * - Prepacking also offers those of the graph above, and may free each on return. So what is
- * offered before the rest of its projection is known is copied.
+ *   offered before the rest of its projection is known is copied.
  * - The others are inputs of the first run. */
 #include "heap.h"
 #include "kernels.h"
@@ -16,7 +16,6 @@
 typedef struct {
     OrtKernelImpl base;
     QmoeLayer layer;
-    const Settings *settings;
     Tensor tensors[PROJECTIONS][PARTS]; /* those known so far */
     void *copies[PROJECTIONS][PARTS];
 } QmoeKernel;
@@ -146,17 +145,15 @@ static OrtStatus *get_attribute(const OrtKernelInfo *info, QmoeAttribute *attrib
 
 static OrtStatus *describe(const OrtKernelInfo *info, QmoeLayer *layer) {
     QmoeSpec *spec = &layer->spec;
-    size_t inputs = 0;
     start_qmoe_spec(spec);
     TRY(copy_name(info, NODE_NAME, 0, &layer->name));
     for (size_t i = 0; i < QMOE_ATTRIBUTES; i++)
         spec->attributes[i].present = succeeded(get_attribute(info, &spec->attributes[i]));
-    TRY(ort->KernelInfo_GetInputCount(info, &inputs));
-    for (size_t i = 0; i < inputs && i < QMOE_INPUTS; i++) {
-        size_t name_bytes = 0;
+    for (size_t i = 0; i < QMOE_INPUTS; i++) {
+        bool present = false;
         OrtTypeInfo *type = NULL;
-        TRY(ort->KernelInfo_GetInputName(info, i, NULL, &name_bytes));
-        if (name_bytes <= sizeof "") continue; /* an absent input has an empty name */
+        TRY(input_is_present(info, i, &present));
+        if (!present) continue;
         TRY(ort->KernelInfo_GetInputTypeInfo(info, i, &type));
         OrtStatus *status = declare_qmoe_input(spec, i, type);
         ort->ReleaseTypeInfo(type);
@@ -202,8 +199,7 @@ OrtStatus *ORT_API_CALL create_qmoe_kernel(void *shared, const OrtKernelInfo *in
                                     .Compute = compute,
                                     .Release = release,
                                     .PrePackWeight = take_constant},
-                           .layer = {.threads = settings->threads},
-                           .settings = settings};
+                           .layer = {.threads = settings->threads}};
     OrtStatus *status = start(kernel, settings, info);
     if (status)
         release(&kernel->base);

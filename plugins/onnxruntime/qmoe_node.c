@@ -1,15 +1,13 @@
 /* A QMoE node is taken only if every part of it is known: each runtime adds attributes and inputs
  * that change its meaning. */
+#include "graph.h"
 #include "qmoe.h"
 #include "qmoe_spec.h"
 
-#include <stdio.h>
 #include <string.h>
 
 /* More of either than any schema has. */
 enum { MOST_LISTED = 64 };
-
-#define REFUSE(spec, ...) (REFUSE_QMOE(spec, __VA_ARGS__), NULL)
 
 static OrtStatus *read_attribute(const OrtOpAttr *source, QmoeSpec *spec) {
     const char *name = NULL;
@@ -62,15 +60,13 @@ static OrtStatus *read_inputs(const OrtNode *source, QmoeSpec *spec) {
     return NULL;
 }
 
-/* The runtime also shows the nodes that an earlier provider has claimed. */
 static OrtStatus *read_node(const OrtNode *source, QmoeSpec *spec) {
-    const char *owner = NULL;
+    bool available = false;
     int version = 0;
     size_t outputs = 0;
     start_qmoe_spec(spec);
-    TRY(ort->Node_GetEpName(source, &owner));
-    if (owner && *owner && strcmp(owner, PROVIDER_NAME) != 0)
-        return REFUSE(spec, "another provider has it");
+    TRY(is_available(source, &available));
+    if (!available) return REFUSE(spec, "another provider has it");
     TRY(ort->Node_GetSinceVersion(source, &version));
     if (version != 1) return REFUSE(spec, "its version %d is unknown", version);
     TRY(ort->Node_GetNumOutputs(source, &outputs));
@@ -81,10 +77,10 @@ static OrtStatus *read_node(const OrtNode *source, QmoeSpec *spec) {
 
 OrtStatus *claim_qmoe(const Settings *settings, const OrtNode *source,
                       OrtEpGraphSupportInfo *claims, size_t *seen, size_t *claimed) {
-    const char *domain = NULL, *type = NULL, *name = NULL;
-    TRY(ort->Node_GetDomain(source, &domain));
-    TRY(ort->Node_GetOperatorType(source, &type));
-    if (strcmp(domain, "com.microsoft") != 0 || strcmp(type, QMOE_TYPE) != 0) return NULL;
+    const char *name = NULL;
+    bool ours = false;
+    TRY(is_operator(source, "com.microsoft", QMOE_TYPE, &ours));
+    if (!ours) return NULL;
     ++*seen;
 
     QmoeSpec spec;
