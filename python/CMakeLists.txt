@@ -1,6 +1,6 @@
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 
-Python_add_library(lowgemm_python MODULE attention.c extension.c route.c signals.c)
+Python_add_library(lowgemm_python MODULE attention.c export.c extension.c linear.c route.c signals.c)
 target_include_directories(lowgemm_python PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(lowgemm_python PRIVATE Py_LIMITED_API=0x030B0000)
 target_link_libraries(lowgemm_python PRIVATE lowgemm::static)

@@ -5,9 +5,12 @@
 
 #include "attention.h"
 #include "converters.h"
+#include "export.h"
+#include "linear.h"
 #include "results.h"
 #include "route.h"
 #include "signals.h"
+#include "weights.h"
 
 /* ---- Results ---- */
 
@@ -28,9 +31,10 @@ static PyObject *quantize(PyObject *Py_UNUSED(module), PyObject *args) {
     lowgemm_matrix source = {.struct_size = sizeof source};
     Py_buffer data;
     int symmetric = 0;
-    if (!PyArg_ParseTuple(args, "y*O&O&O&O&O&p", &data, as_type, &source.type, as_size, &source.n,
-                          as_size, &source.k, as_size, &source.bits, as_size, &source.block_size,
-                          &symmetric))
+    size_t threads = 1;
+    if (!PyArg_ParseTuple(args, "y*O&O&O&O&O&p|O&", &data, as_type, &source.type, as_size,
+                          &source.n, as_size, &source.k, as_size, &source.bits, as_size,
+                          &source.block_size, &symmetric, as_size, &threads))
         return NULL;
     source.data = data.buf;
     source.data_bytes = (size_t)data.len;
@@ -38,7 +42,7 @@ static PyObject *quantize(PyObject *Py_UNUSED(module), PyObject *args) {
 
     lowgemm_weights *weights = NULL;
     lowgemm_status status;
-    bool finished = quantize_with_signals(&source, &weights, &status);
+    bool finished = quantize_with_signals(&source, threads ? threads : 1, &weights, &status);
     PyBuffer_Release(&data);
     return finished ? capsule_or_raise(status, weights) : NULL;
 }
@@ -111,8 +115,10 @@ static PyObject *describe(PyObject *Py_UNUSED(module), PyObject *capsule) {
     lowgemm_info info = {.struct_size = sizeof info};
     lowgemm_status status = lowgemm_describe(weights, &info);
     if (status != LOWGEMM_OK) return raise_for(status);
-    return Py_BuildValue("nnnnn", (Py_ssize_t)info.n, (Py_ssize_t)info.k, (Py_ssize_t)info.bits,
-                         (Py_ssize_t)info.block_size, (Py_ssize_t)info.bytes);
+    const GgmlType *type = weights->ggml_type;
+    return Py_BuildValue("nnnnnz", (Py_ssize_t)info.n, (Py_ssize_t)info.k, (Py_ssize_t)info.bits,
+                         (Py_ssize_t)weights->layout.encoding.block, (Py_ssize_t)info.bytes,
+                         type ? lowgemm_ggml_name(type) : NULL);
 }
 
 static PyObject *dequantize(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -125,29 +131,20 @@ static PyObject *dequantize(PyObject *Py_UNUSED(module), PyObject *args) {
     return finished ? none_or_raise(status) : NULL;
 }
 
-static PyObject *nbits_layout(PyObject *Py_UNUSED(module), PyObject *capsule) {
+/* The rows that int64 indexes name. */
+static PyObject *dequantize_rows(PyObject *Py_UNUSED(module), PyObject *args) {
     const lowgemm_weights *weights = NULL;
-    if (!as_weights(capsule, &weights)) return NULL;
-    lowgemm_nbits layout = {.struct_size = sizeof layout};
-    lowgemm_status status = lowgemm_nbits_layout(weights, &layout);
-    if (status != LOWGEMM_OK) return raise_for(status);
-    return Py_BuildValue("nniin", (Py_ssize_t)layout.bits, (Py_ssize_t)layout.block_size,
-                         (int)layout.scale_type, (int)layout.zero_point_type,
-                         (Py_ssize_t)layout.zero_points_bytes);
-}
-
-static PyObject *to_nbits(PyObject *Py_UNUSED(module), PyObject *args) {
-    const lowgemm_weights *weights = NULL;
-    Py_buffer codes, scales, zero_points;
-    if (!PyArg_ParseTuple(args, "O&w*w*w*", as_weights, &weights, &codes, &scales, &zero_points))
-        return NULL;
-    lowgemm_status status;
-    WITHOUT_GIL(status = lowgemm_to_nbits(
-                    weights, codes.buf, (size_t)codes.len, scales.buf, (size_t)scales.len,
-                    zero_points.len ? zero_points.buf : NULL, (size_t)zero_points.len));
-    PyBuffer_Release(&codes);
-    PyBuffer_Release(&scales);
-    PyBuffer_Release(&zero_points);
+    Py_buffer indexes, values;
+    if (!PyArg_ParseTuple(args, "O&y*w*", as_weights, &weights, &indexes, &values)) return NULL;
+    const size_t rows = (size_t)indexes.len / sizeof(int64_t);
+    const size_t row_bytes = rows ? (size_t)values.len / rows : 0;
+    lowgemm_status status = LOWGEMM_OK;
+    for (size_t row = 0; row < rows && status == LOWGEMM_OK; row++)
+        status = lowgemm_dequantize_rows(weights, (size_t)((const int64_t *)indexes.buf)[row], 1,
+                                         (float *)values.buf + row * row_bytes / sizeof(float),
+                                         row_bytes);
+    PyBuffer_Release(&indexes);
+    PyBuffer_Release(&values);
     return none_or_raise(status);
 }
 
@@ -170,11 +167,11 @@ static PyObject *matmul(PyObject *Py_UNUSED(module), PyObject *args) {
     lowgemm_input x = {.struct_size = sizeof x};
     lowgemm_output y = {.struct_size = sizeof y};
     Py_buffer input, output, bias;
-    int compute = 0, clamp = 0, hosts_team = 0;
+    int compute = 0, clamp = 0;
     Control control = {0};
-    if (!PyArg_ParseTuple(args, "O&y*w*O&O&z*iO&|pffp", as_weights, &weights, &input, &output,
+    if (!PyArg_ParseTuple(args, "O&y*w*O&O&z*iO&|pff", as_weights, &weights, &input, &output,
                           as_size, &x.rows, as_type, &x.type, &bias, &compute, as_size,
-                          &control.threads, &clamp, &y.min, &y.max, &hosts_team))
+                          &control.threads, &clamp, &y.min, &y.max))
         return NULL;
     x.data = input.buf;
     x.compute = (lowgemm_compute)compute;
@@ -182,7 +179,6 @@ static PyObject *matmul(PyObject *Py_UNUSED(module), PyObject *args) {
     y.type = x.type;
     y.bias = bias.buf;
     y.clamp = clamp;
-    control.hosts_team = hosts_team;
 
     PyObject *result = NULL;
     if (lengths_fit(weights, &x, &input, &output, &bias)) {
@@ -216,9 +212,11 @@ static PyMethodDef methods[] = {
     {"from_ggml", from_ggml, METH_VARARGS, NULL},
     {"describe", describe, METH_O, NULL},
     {"dequantize", dequantize, METH_VARARGS, NULL},
-    {"nbits_layout", nbits_layout, METH_O, NULL},
-    {"to_nbits", to_nbits, METH_VARARGS, NULL},
+    {"dequantize_rows", dequantize_rows, METH_VARARGS, NULL},
+    {"export_nbits", export_nbits_method, METH_VARARGS, NULL},
+    {"export_ggml", export_ggml_method, METH_O, NULL},
     {"matmul", matmul, METH_VARARGS, NULL},
+    {"linear", (PyCFunction)(void (*)(void))linear_method, METH_FASTCALL, NULL},
     {"route", route_method, METH_VARARGS, NULL},
     {"attention", attention_method, METH_VARARGS, NULL},
     {"isa", isa, METH_NOARGS, NULL},

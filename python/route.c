@@ -60,7 +60,7 @@ static bool lengths_fit(const Buffers *b, const lowgemm_experts *e, const lowgem
            holds(&b->y, e->mix ? x->rows : choices, n, item_bytes);
 }
 
-static PyObject *run(const Buffers *b, lowgemm_experts e, lowgemm_input x, size_t threads) {
+static PyObject *run(const Buffers *b, lowgemm_experts e, lowgemm_input x, Control control) {
     e.up = describe(&b->stacks[UP]);
     e.gate = describe(&b->stacks[GATE]);
     e.down = describe(&b->stacks[DOWN]);
@@ -71,8 +71,7 @@ static PyObject *run(const Buffers *b, lowgemm_experts e, lowgemm_input x, size_
         return PyErr_Format(PyExc_ValueError, "route: the buffers do not fit the experts");
     const lowgemm_output y = {.struct_size = sizeof y, .data = b->y.buf, .type = x.type};
     lowgemm_status status;
-    WITHOUT_GIL(status = lowgemm_route(&e, &x, &y, threads));
-    return none_or_raise(status);
+    return route_with_signals(&e, &x, &y, control, &status) ? none_or_raise(status) : NULL;
 }
 
 static void release(Buffers *b) {
@@ -91,20 +90,21 @@ PyObject *route_method(PyObject *Py_UNUSED(module), PyObject *args) {
     lowgemm_input x = {.struct_size = sizeof x};
     Buffers b = {0};
     PyObject *up = NULL, *gate = NULL, *down = NULL;
-    int fusion = 0, activation = 0, compute = 0;
-    size_t threads = 0;
-    if (!PyArg_ParseTuple(args, "y*w*y*z*O&O&O&O&OOOiifffiO&", &b.x, &b.y, &b.ids, &b.mix, as_size,
-                          &x.rows, as_size, &e.used, as_type, &x.type, as_size, &e.count, &up,
-                          &gate, &down, &fusion, &activation, &e.alpha, &e.beta, &e.limit, &compute,
-                          as_size, &threads))
+    int fusion = 0, activation = 0, compute = 0, hosts_team = 0;
+    Control control = {0};
+    if (!PyArg_ParseTuple(args, "y*w*y*z*O&O&O&O&OOOiifffiO&|p", &b.x, &b.y, &b.ids, &b.mix,
+                          as_size, &x.rows, as_size, &e.used, as_type, &x.type, as_size, &e.count,
+                          &up, &gate, &down, &fusion, &activation, &e.alpha, &e.beta, &e.limit,
+                          &compute, as_size, &control.threads, &hosts_team))
         return NULL;
     e.fusion = (lowgemm_fusion)fusion;
     e.activation = (lowgemm_activation)activation;
     x.compute = (lowgemm_compute)compute;
+    control.hosts_team = hosts_team;
 
     const bool parsed = get_stack(up, &b.stacks[UP]) && get_stack(gate, &b.stacks[GATE]) &&
                         get_stack(down, &b.stacks[DOWN]);
-    PyObject *result = parsed ? run(&b, e, x, threads) : NULL;
+    PyObject *result = parsed ? run(&b, e, x, control) : NULL;
     release(&b);
     return result;
 }

@@ -24,7 +24,7 @@ $(call cmake_build,$(EXTENSION_BUILD),-DLOWGEMM_PYTHON=ON -DPython_EXECUTABLE=$(
     $(PYTHON_CMAKE_FLAGS),$(NO_PARTS))
 @mkdir -p build/python/lowgemm
 @find build/python/lowgemm -type l -delete
-@ln -s $(abspath $(wildcard python/lowgemm/*.*)) build/python/lowgemm
+@ln -s $(abspath $(filter-out %/__pycache__,$(wildcard python/lowgemm/*))) build/python/lowgemm
 @cmake --install $(EXTENSION_BUILD) --component python --prefix build/python >/dev/null
 endef
 

@@ -5,6 +5,7 @@
 #include "weights.h"
 
 #include <math.h>
+#include <stdatomic.h>
 #include <time.h>
 
 /* Taking the GIL from a busy thread costs 5 ms, so it must be rare. */
@@ -72,6 +73,18 @@ bool matmul_with_signals(const lowgemm_weights *weights, const lowgemm_input *x,
     return end_watch(&watch);
 }
 
+bool route_with_signals(const lowgemm_experts *experts, const lowgemm_input *x,
+                        const lowgemm_output *y, Control control, lowgemm_status *status) {
+    Watch watch;
+    const Layout *up = &experts->up.weights->layout;
+    const double choices = (double)x->rows * (double)experts->used;
+    if (!start_watch(&watch, choices * (double)up->n * (double)up->k / (double)experts->count,
+                     &control))
+        return false;
+    *status = lowgemm_controlled_route(experts, x, y, control);
+    return end_watch(&watch);
+}
+
 bool attend_with_signals(const lowgemm_attention *attention, Control control,
                          lowgemm_status *status) {
     Watch watch;
@@ -82,30 +95,55 @@ bool attend_with_signals(const lowgemm_attention *attention, Control control,
     return end_watch(&watch);
 }
 
-bool quantize_with_signals(const lowgemm_matrix *matrix, lowgemm_weights **weights,
+/* Some of a matrix's parts, for a team to pack. */
+typedef struct {
+    const lowgemm_source *source;
+    void *memory;
+    size_t bytes, parts, end;
+    atomic_size_t next;
+    atomic_bool failed;
+} Packing;
+
+static void pack_parts(void *context, bool is_caller) {
+    (void)is_caller;
+    Packing *job = context;
+    for (size_t part; (part = job->next++) < job->end;)
+        if (lowgemm_pack(job->source, job->memory, job->bytes, part, job->parts) != LOWGEMM_OK)
+            job->failed = true;
+}
+
+bool quantize_with_signals(const lowgemm_matrix *matrix, size_t threads, lowgemm_weights **weights,
                            lowgemm_status *status) {
     const lowgemm_source source = {.struct_size = sizeof source, .matrix = matrix};
-    const size_t parts = (size_t)((uint64_t)matrix->n * matrix->k / WEIGHTS_PER_PART);
-    size_t bytes = 0;
+    const size_t rounds =
+        (size_t)((uint64_t)matrix->n * matrix->k / threads / WEIGHTS_PER_PART) + 1;
+    Packing job = {.source = &source, .parts = rounds * threads};
     Allocation block = {0};
-    if (parts > 1 && lowgemm_packed_bytes(&source, &bytes) == LOWGEMM_OK)
-        block = lowgemm_allocate(bytes);
-    if (!block.start) { /* short, or about to fail with the usual message */
-        WITHOUT_GIL(*status = lowgemm_quantize(matrix, weights));
+    if (job.parts > 1 && lowgemm_packed_bytes(&source, &job.bytes) == LOWGEMM_OK)
+        block = lowgemm_allocate(job.bytes);
+    job.memory = block.start;
+    while (block.start && job.end < job.parts && !job.failed) {
+        job.next = job.end;
+        job.end += threads;
+        if (threads > 1)
+            WITHOUT_GIL(lowgemm_run_team(threads, pack_parts, &job));
+        else
+            WITHOUT_GIL(pack_parts(&job, true));
+        if (PyErr_CheckSignals() != 0) {
+            lowgemm_release(block);
+            return false;
+        }
+    }
+    if (block.start && !job.failed &&
+        lowgemm_adopt(block.start, job.bytes, weights) == LOWGEMM_OK) {
+        (*weights)->owned = block;
+        *status = LOWGEMM_OK;
         return true;
     }
-    bool raised = false;
-    *status = LOWGEMM_OK;
-    for (size_t part = 0; part < parts && *status == LOWGEMM_OK && !raised; part++) {
-        WITHOUT_GIL(*status = lowgemm_pack(&source, block.start, bytes, part, parts));
-        raised = *status == LOWGEMM_OK && PyErr_CheckSignals() != 0;
-    }
-    if (*status == LOWGEMM_OK && !raised) *status = lowgemm_adopt(block.start, bytes, weights);
-    if (*status == LOWGEMM_OK && !raised)
-        (*weights)->owned = block;
-    else
-        lowgemm_release(block);
-    return !raised;
+    /* It is short, or about to fail with the usual message, on this thread. */
+    lowgemm_release(block);
+    WITHOUT_GIL(*status = lowgemm_quantize(matrix, weights));
+    return true;
 }
 
 bool dequantize_with_signals(const lowgemm_weights *weights, float *values, size_t values_bytes,

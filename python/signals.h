@@ -6,6 +6,7 @@
 #define LOWGEMM_PYTHON_SIGNALS_H
 
 #include "attention/attend.h"
+#include "experts/route.h"
 #include "matmul.h"
 
 #define WITHOUT_GIL(statement)                                                                     \
@@ -17,9 +18,11 @@
 
 bool matmul_with_signals(const lowgemm_weights *weights, const lowgemm_input *x,
                          const lowgemm_output *y, Control control, lowgemm_status *status);
+bool route_with_signals(const lowgemm_experts *experts, const lowgemm_input *x,
+                        const lowgemm_output *y, Control control, lowgemm_status *status);
 bool attend_with_signals(const lowgemm_attention *attention, Control control,
                          lowgemm_status *status);
-bool quantize_with_signals(const lowgemm_matrix *matrix, lowgemm_weights **weights,
+bool quantize_with_signals(const lowgemm_matrix *matrix, size_t threads, lowgemm_weights **weights,
                            lowgemm_status *status);
 bool dequantize_with_signals(const lowgemm_weights *weights, float *values, size_t values_bytes,
                              lowgemm_status *status);

@@ -9,7 +9,15 @@ _Array: TypeAlias = npt.NDArray[Any]
 Stack: TypeAlias = tuple[Handle, _Array | None, _Array | None]  # weights, scales, bias
 
 def quantize(
-    data: _Array, type: int, n: int, k: int, bits: int, block_size: int, symmetric: bool, /
+    data: _Array,
+    type: int,
+    n: int,
+    k: int,
+    bits: int,
+    block_size: int,
+    symmetric: bool,
+    threads: int = 1,
+    /,
 ) -> Handle: ...
 def from_nbits(
     codes: _Array,
@@ -36,14 +44,34 @@ def from_xnnpack(
     /,
 ) -> Handle: ...
 def from_ggml(data: _Array, type: str, n: int, k: int, /) -> Handle: ...
-def describe(weights: Handle, /) -> tuple[int, int, int, int, int]:
-    """n, k, bits, activation block, packed bytes"""
+def describe(weights: Handle, /) -> tuple[int, int, int, int, int, str | None]:
+    """n, k, bits, block size, packed bytes, GGUF type"""
 
 def dequantize(weights: Handle, values: _Array, /) -> None: ...
-def nbits_layout(weights: Handle, /) -> tuple[int, int, int, int, int]:
-    """bits, block size, scale type, zero point type, bytes of zero points"""
+def dequantize_rows(weights: Handle, indexes: _Array, values: _Array, /) -> None: ...
+def export_nbits(
+    weights: Handle, standard: bool, /
+) -> tuple[bytearray, bytearray, int, bytearray, int, bytearray]:
+    """codes, scales and their type, zero points and their type, g_idx. Absent ones are empty.
 
-def to_nbits(weights: Handle, codes: _Array, scales: _Array, zero_points: _Array, /) -> None: ...
+    `standard` refuses what lowgemm_to_nbits() does.
+    """
+
+def export_ggml(weights: Handle, /) -> bytearray: ...
+def linear(
+    weights: Handle,
+    x: int,
+    y: int,
+    rows: int,
+    type: int,
+    bias: int,
+    bias_type: int,
+    compute: int,
+    threads: int,
+    /,
+) -> None:
+    """x, y and bias are addresses, the last perhaps 0."""
+
 def matmul(
     weights: Handle,
     x: _Array,
@@ -56,7 +84,6 @@ def matmul(
     clamp: bool = False,
     min: float = 0,
     max: float = 0,
-    hosts_team: bool = False,
     /,
 ) -> None: ...
 def route(
@@ -78,6 +105,7 @@ def route(
     limit: float,
     compute: int,
     threads: int,
+    hosts_team: bool = False,
     /,
 ) -> None: ...
 def attention(

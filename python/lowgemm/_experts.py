@@ -1,7 +1,7 @@
 """Stacks of equally shaped weights."""
 
 import re
-from typing import Self, final
+from typing import Any, Self, final
 
 import numpy as np
 import numpy.typing as npt
@@ -99,6 +99,13 @@ class Experts:
 
     def __deepcopy__(self, memo: object) -> Self:
         return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"weights": self._weights, "count": self._shape[0], "factors": self._scales}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Experts.__init__(self, state["weights"], state["count"])
+        self._scales = state["factors"]
 
 
 def scaled_experts(weights: Weights, scales: list[float]) -> Experts:

@@ -75,7 +75,7 @@ def matmul(
         if y is not out or rows is not x or added is not bias or w._scale != 1:
             check_apart(out, x=x, bias=bias)  # the library sees only the copies
 
-    mode = 0 if compute == "int8" else mode_code(compute)
+    mode = mode_code(compute)
     most = 0 if threads is None else count("threads", threads)
     arguments = (w._handle, rows, y, rows.size // k, type_code(dtype), added, mode, most)
     try:
@@ -118,7 +118,7 @@ def _scaled_product(
 
 
 def mode_code(compute: str) -> int:
-    return named("compute", compute, _MODES)
+    return _MODES[compute] if compute == "int8" else named("compute", compute, _MODES)
 
 
 def _bias(bias: npt.ArrayLike, n: int) -> Array:

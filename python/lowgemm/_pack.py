@@ -36,12 +36,25 @@ def quantize(
         raise ValueError(
             f"matrix: expected shape (N, K), both at least 1, got {values.shape}{hint}"
         )
+    n, k = values.shape
+    return quantize_buffer(values, type_code(values.dtype), n, k, bits, block_size, symmetric)
+
+
+def quantize_buffer(
+    data: Array,
+    type: int,
+    n: int,
+    k: int,
+    bits: int,
+    block_size: int,
+    symmetric: bool,
+    threads: int = 1,
+) -> Weights:
     if symmetric not in (True, False):
         raise TypeError(f"symmetric: expected True or False, got {brief(symmetric)}")
-    n, k = values.shape
     bits, block_size = count("bits", bits), count("block_size", block_size)
     try:
-        handle = _core.quantize(values, type_code(values.dtype), n, k, bits, block_size, symmetric)
+        handle = _core.quantize(data, type, n, k, bits, block_size, symmetric, threads)
     except ValueError as error:
         raise renamed(error, {"data[": "matrix["}) from None
     return Weights(handle)

@@ -23,8 +23,8 @@ from ._experts import Experts
 from ._matmul import mode_code
 
 # The values of lowgemm_activation and lowgemm_fusion.
-_ACTIVATIONS = {"silu": 1, "gelu": 2, "gelu_tanh": 3, "relu": 4, "identity": 0}
-_FUSIONS = {"interleaved": 1, "halves": 2}
+ACTIVATIONS = {"silu": 1, "gelu": 2, "gelu_tanh": 3, "relu": 4, "identity": 0}
+FUSIONS = {"interleaved": 1, "halves": 2}
 _ARGUMENTS = {"x.compute": "compute", "experts.": ""}
 
 # Signal handlers run between batches of rows. A batch is about a tenth of a second's work, or more
@@ -142,10 +142,10 @@ def _stack(
 
 def _fusion(fusion: str | None, up: Experts, gate: Experts | None, down: Experts | None) -> int:
     if fusion is not None:
-        return named("fusion", fusion, _FUSIONS)
+        return named("fusion", fusion, FUSIONS)
     if gate is None and down is not None and up._shape[1] == 2 * down._shape[2]:
         raise ValueError(
-            f"fusion: expected one of {', '.join(_FUSIONS)}, since up {up._shape} has twice the "
+            f"fusion: expected one of {', '.join(FUSIONS)}, since up {up._shape} has twice the "
             f"outputs that down {down._shape} takes"
         )
     return 0
@@ -154,8 +154,8 @@ def _fusion(fusion: str | None, up: Experts, gate: Experts | None, down: Experts
 def _activation(activation: str | None, down: Experts | None) -> int:
     """No default would be right for every model, and a wrong one would go unnoticed."""
     if activation is None and down is None:
-        return _ACTIVATIONS["identity"]
-    return named("activation", activation, _ACTIVATIONS)
+        return ACTIVATIONS["identity"]
+    return named("activation", activation, ACTIVATIONS)
 
 
 def _constants(
@@ -166,7 +166,7 @@ def _constants(
     offset = 0.0 if beta is None else number("beta", beta)
     unlimited = limit is None or (np.ndim(limit) == 0 and limit == math.inf)
     bound = 0.0 if limit is None or unlimited else number("limit", limit)
-    if alpha is not None and activation != _ACTIVATIONS["silu"]:
+    if alpha is not None and activation != ACTIVATIONS["silu"]:
         raise ValueError('alpha: expected None unless the activation is "silu"')
     if alpha is not None and slope == 0:
         raise ValueError("alpha: expected a number other than 0, or None")

@@ -1,6 +1,6 @@
 """Packed weights, and the ways to read them back."""
 
-from typing import NoReturn, Self, final
+from typing import Any, Self, final
 
 import numpy as np
 import numpy.typing as npt
@@ -21,7 +21,7 @@ class Weights:
 
     def __init__(self, handle: "_core.Handle") -> None:
         try:
-            n, k, self._bits, _, self._nbytes = _core.describe(handle)
+            n, k, self._bits, _, self._nbytes, _ = _core.describe(handle)
         except ValueError:
             raise TypeError("Weights come from quantize, load or a from_ function") from None
         self._handle = handle
@@ -62,14 +62,8 @@ class Weights:
                 f"these weights have a scale of {self._scale:g} for the whole matrix, which "
                 "MatMulNBits lacks, and folding it into the blocks' scales would round them"
             )
-        bits, block_size, scale_type, zero_type, zero_bytes = _core.nbits_layout(self._handle)
-        n, k = self._shape
-        blocks = -(-k // block_size)
-        b = np.empty((n, blocks, block_size * bits // 8), np.uint8)
-        scales = np.empty((n, blocks), dtype_of(scale_type))
-        zero_points = np.empty((n, zero_bytes // n), np.uint8)
-        _core.to_nbits(self._handle, b, scales, zero_points)
-        return b, scales, zero_points.view(dtype_of(zero_type)) if zero_bytes else None
+        b, scales, zero_points, _ = export_nbits(self, standard=True)
+        return b, scales, zero_points
 
     def __repr__(self) -> str:
         form = f"{self._bits} bits" + ("" if self._scale == 1 else f", scale={self._scale:g}")
@@ -81,11 +75,18 @@ class Weights:
     def __deepcopy__(self, memo: object) -> Self:
         return self
 
-    def __reduce__(self) -> NoReturn:
-        raise TypeError(
-            "Weights have a private layout and cannot be pickled: "
-            "send their source, or the tensors from to_nbits()"
-        )
+    def __getstate__(self) -> dict[str, Any]:
+        """The source format's tensors, since the packed layout may change."""
+        from ._stored import form_of, tensors_of
+
+        return {"form": vars(form_of(self)), "tensors": tensors_of(self)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        from ._stored import Form, rebuild
+
+        weights = rebuild(Form(**state["form"]), state["tensors"])
+        Weights.__init__(self, weights._handle)
+        self._scale = weights._scale
 
 
 def scaled(weights: Weights, scale: float) -> Weights:
@@ -93,3 +94,17 @@ def scaled(weights: Weights, scale: float) -> Weights:
     result = Weights(weights._handle)
     result._scale = scale
     return result
+
+
+def export_nbits(
+    weights: Weights, *, standard: bool
+) -> tuple[Array, Array, Array | None, Array | None]:
+    """`b`, `scales`, `zero_points` and `g_idx`. Unless `standard`, a block may have any length."""
+    n, k, _, block_size, _, _ = _core.describe(weights._handle)
+    b, scales, scale_type, zeros, zero_type, g_idx = _core.export_nbits(weights._handle, standard)
+    return (
+        np.frombuffer(b, np.uint8).reshape(n, -(-k // block_size), -1),
+        np.frombuffer(scales, dtype_of(scale_type)).reshape(n, -1),
+        np.frombuffer(zeros, dtype_of(zero_type)).reshape(n, -1) if zeros else None,
+        np.frombuffer(g_idx, np.int32) if g_idx else None,
+    )

@@ -1,9 +1,10 @@
 /* A layer of experts in one call, on OpenMP's threads. */
+#include "experts/route.h"
+
 #include <stdlib.h>
 
 #include "errors.h"
 #include "experts/job.h"
-#include "team.h"
 #include "threads.h"
 
 /* Rows go in batches, which bounds the scratch. This many choices give each of 128 experts more
@@ -63,15 +64,16 @@ static lowgemm_status check_one_call(const ExpertLayer *layer) {
                                      layer->stacks[UP].weights->layout.k);
 }
 
-lowgemm_status lowgemm_route(const lowgemm_experts *experts, const lowgemm_input *x,
-                             const lowgemm_output *y, size_t threads) {
+lowgemm_status lowgemm_controlled_route(const lowgemm_experts *experts, const lowgemm_input *x,
+                                        const lowgemm_output *y, Control control) {
     ExpertLayer whole;
     TRY(lowgemm_make_layer(experts, x, &whole));
     TRY(lowgemm_bind_layer(&whole, y));
     TRY(check_one_call(&whole));
-    TRY(lowgemm_resolve_threads(&threads));
+    TRY(lowgemm_resolve_threads(&control.threads));
     if (whole.x.rows == 0) return LOWGEMM_OK;
-    threads = lowgemm_expert_work(&whole) < WORK_PER_TEAM ? 1 : lowgemm_team_size(threads);
+    size_t threads = lowgemm_expert_work(&whole) < WORK_PER_TEAM ? 1 : control.threads;
+    if (!control.hosts_team) threads = lowgemm_team_size(threads);
 
     const size_t rows = divide_up(whole.x.rows, divide_up(choices_of(&whole), CHOICES_PER_BATCH));
     ExpertLayer batch = batch_of(&whole, 0, rows);
@@ -79,10 +81,15 @@ lowgemm_status lowgemm_route(const lowgemm_experts *experts, const lowgemm_input
     TRY(lowgemm_expert_job_bytes(&batch, threads, &bytes));
     void *scratch = malloc(bytes);
     if (!scratch) return FAIL(LOWGEMM_NO_MEMORY, "x: no memory for %zu bytes of scratch", bytes);
-    for (size_t first = 0; first < whole.x.rows; first += rows) {
+    for (size_t first = 0; first < whole.x.rows && !stop_wanted(&control); first += rows) {
         batch = batch_of(&whole, first, rows);
         run_batch(&batch, threads, scratch);
     }
     free(scratch);
     return LOWGEMM_OK;
+}
+
+lowgemm_status lowgemm_route(const lowgemm_experts *experts, const lowgemm_input *x,
+                             const lowgemm_output *y, size_t threads) {
+    return lowgemm_controlled_route(experts, x, y, (Control){.threads = threads});
 }

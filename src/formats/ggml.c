@@ -32,10 +32,6 @@ GgmlBlockInfo lowgemm_ggml_block(size_t index) {
                            .scale_bytes = stored_size(type->encoding.scales)};
 }
 
-static size_t bytes_of(const GgmlType *type, size_t weights) {
-    return weights / weights_per_block(type) * type->block_bytes;
-}
-
 typedef struct {
     const GgmlType *type;
     const uint8_t *data;

@@ -28,6 +28,10 @@ static inline size_t weights_per_block(const GgmlType *type) {
     return larger(type->own_scales, 1) * (size_t)type->encoding.block << type->encoding.scale_shift;
 }
 
+static inline size_t bytes_of(const GgmlType *type, size_t weights) {
+    return weights / weights_per_block(type) * type->block_bytes;
+}
+
 lowgemm_status lowgemm_find_ggml_type(const char *name, const GgmlType **type);
 const char *lowgemm_ggml_name(const GgmlType *type);
 

@@ -3,7 +3,6 @@
 import copy
 import gc
 import mmap
-import pickle
 import re
 
 import gguf
@@ -258,7 +257,5 @@ def test_weights_are_immutable_values():
     assert "(20, 96), 4 bits" in repr(W)
     with pytest.raises(AttributeError):
         W.shape = (1, 1)
-    with pytest.raises(TypeError, match="to_nbits"):
-        pickle.dumps(W)
     with pytest.raises(TypeError, match="quantize"):
         lowgemm.Weights(MATRIX)

@@ -1,7 +1,6 @@
 """`Experts` and `route` with input as users have it, and with mistakes."""
 
 import copy
-import pickle
 import threading
 import time
 
@@ -48,8 +47,6 @@ def test_a_stack_is_immutable():
     assert copy.copy(experts) is experts and copy.deepcopy(experts) is experts
     with pytest.raises(AttributeError):
         experts.shape = (1, 6, 4)
-    with pytest.raises(TypeError, match="cannot be pickled"):
-        pickle.dumps(experts)
 
 
 def test_what_is_no_stack_is_refused():

@@ -1,0 +1,55 @@
+/* Weights, back in the bytes of their source format. */
+#define PY_SSIZE_T_CLEAN
+#include "export.h"
+
+#include "converters.h"
+#include "formats/nbits_export.h"
+#include "results.h"
+#include "signals.h"
+#include "weights.h"
+
+/* A bytearray, or NULL, also once an earlier one has failed. */
+static PyObject *new_buffer(size_t bytes) {
+    return PyErr_Occurred() ? NULL : PyByteArray_FromStringAndSize(NULL, (Py_ssize_t)bytes);
+}
+
+static uint8_t *start_of(PyObject *buffer) {
+    return (uint8_t *)PyByteArray_AsString(buffer);
+}
+
+PyObject *export_nbits_method(PyObject *Py_UNUSED(module), PyObject *args) {
+    const lowgemm_weights *weights = NULL;
+    int standard = 0;
+    if (!PyArg_ParseTuple(args, "O&p", as_weights, &weights, &standard)) return NULL;
+    lowgemm_nbits layout = {.struct_size = sizeof layout};
+    if (standard || weights->ggml_type) {
+        const lowgemm_status status = lowgemm_nbits_layout(weights, &layout);
+        if (status != LOWGEMM_OK) return raise_for(status);
+    }
+    layout = lowgemm_exported_layout(weights);
+    PyObject *codes = new_buffer(layout.codes_bytes), *scales = new_buffer(layout.scales_bytes);
+    PyObject *zeros = new_buffer(layout.zero_points_bytes), *g_idx = new_buffer(layout.g_idx_bytes);
+    if (g_idx) {
+        uint8_t *to[] = {start_of(codes), start_of(scales), start_of(zeros), start_of(g_idx)};
+        WITHOUT_GIL(lowgemm_export_tensors(weights, to[0], to[1], to[2], to[3]));
+    }
+    /* If one is NULL, this releases the others and fails. */
+    return Py_BuildValue("NNiNiN", codes, scales, (int)layout.scale_type, zeros,
+                         (int)layout.zero_point_type, g_idx);
+}
+
+PyObject *export_ggml_method(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    const lowgemm_weights *weights = NULL;
+    if (!as_weights(capsule, &weights)) return NULL;
+    const GgmlType *type = weights->ggml_type;
+    const size_t n = weights->layout.n;
+    const size_t bytes = type ? n * bytes_of(type, weights->layout.k) : 0;
+    PyObject *blocks = new_buffer(bytes);
+    if (!blocks) return NULL;
+    uint8_t *start = start_of(blocks);
+    lowgemm_status status;
+    WITHOUT_GIL(status = lowgemm_to_ggml(weights, 0, n, start, bytes));
+    if (status == LOWGEMM_OK) return blocks;
+    Py_DECREF(blocks);
+    return raise_for(status);
+}

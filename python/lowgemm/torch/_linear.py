@@ -1,0 +1,113 @@
+"""The quantized linear layer."""
+
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from .._matmul import matmul, mode_code
+from .._stored import Form
+from .._weights import Weights
+from . import _operators
+from ._packed import PackedMatrix
+from ._tensors import quantize
+
+
+class Linear(PackedMatrix, nn.Linear):  # type: ignore[misc]
+    """A quantized copy of an `nn.Linear` or a `Conv1D`. The arguments are those of `quantize_`."""
+
+    __module__ = "lowgemm.torch"
+    _float_class: type[nn.Module] = nn.Linear
+
+    def __init__(
+        self,
+        layer: nn.Module,
+        bits: int = 4,
+        block_size: int = 32,
+        compute: str = "int8",
+        *,
+        symmetric: bool = True,
+    ) -> None:
+        matrix = matrix_of(layer)
+        if layer._forward_hooks or layer._forward_pre_hooks or "forward" in vars(layer):
+            raise ValueError(
+                "its hooks would be lost; add them after quantizing, or skip the layer"
+            )
+        self._replace(layer, quantize(matrix, bits, block_size, symmetric), compute)
+
+    @classmethod
+    def _from_weights(cls, layer: nn.Module, weights: Weights, compute: str) -> Self:
+        """`layer` gives the rest, and its own weight may be on the meta device."""
+        self = cls.__new__(cls)
+        self._replace(layer, weights, compute)
+        return self
+
+    def _replace(self, layer: nn.Module, weights: Weights, compute: str) -> None:
+        nn.Module.__init__(self)  # nn.Linear's would make a float weight
+        self.out_features, self.in_features = weights.shape
+        self.compute = compute
+        if type(layer) is not nn.Linear and _is_of_transformers(layer, "Conv1D", "FalconLinear"):
+            self._float_class = type(layer)
+        self._hold(weights, matrix_of(layer).dtype)
+        bias = layer.bias.detach().clone() if isinstance(layer.bias, Tensor) else None
+        self.register_parameter("bias", None if bias is None else nn.Parameter(bias, False))
+        self.train(layer.training)
+
+    def _adopt(self, weights: Weights) -> None:
+        # A mode that cannot serve these weights is refused now, not at the first input.
+        matmul([0.0] * self.in_features, weights, compute=self.compute, threads=1)
+        super()._adopt(weights)
+
+    def forward(self, input: Tensor) -> Tensor:
+        bias, mode = self.bias, mode_code(self.compute)
+        if _operators.is_unobserved(input, bias):
+            return _operators.multiply(input, self._weights, bias, mode)
+        return _operators.linear(input, self._key, bias, self.out_features, self.in_features, mode)
+
+    def _dequantized(self) -> nn.Module:
+        """A float layer of the class that this one replaced."""
+        n, k, transposed = (
+            self.out_features,
+            self.in_features,
+            self._float_class.__name__ == "Conv1D",
+        )
+        with torch.device("meta"):
+            layer = self._float_class(n, k) if transposed else self._float_class(k, n)
+        values = self.weight.dequantize()
+        layer.weight = nn.Parameter(values.T.contiguous() if transposed else values, False)
+        layer.bias = self.bias
+        return layer.train(self.training)
+
+    def extra_repr(self) -> str:
+        return f"{nn.Linear.extra_repr(self)}, {super().extra_repr()}, compute={self.compute!r}"
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_form" not in state:  # as lowgemm 0.1.0 wrote it
+            state = dict(state)
+            shape = state["out_features"], state["in_features"]
+            state["_form"] = vars(Form(*shape, state.pop("_bits"), state.pop("_block_size")))
+        super().__setstate__(state)
+
+
+def _is_of_transformers(layer: nn.Module, *names: str) -> bool:
+    """By name, so that transformers stays optional."""
+    return type(layer).__name__ in names and type(layer).__module__.startswith("transformers.")
+
+
+def is_transposed(layer: nn.Module) -> bool:
+    return _is_of_transformers(layer, "Conv1D")
+
+
+def is_linear(layer: nn.Module) -> bool:
+    """Not a subclass with a forward of its own, nor the one that MultiheadAttention never calls."""
+    if isinstance(layer, nn.modules.linear.NonDynamicallyQuantizableLinear):
+        return False
+    plain = getattr(type(layer), "forward", None) is nn.Linear.forward
+    return plain or _is_of_transformers(layer, "Conv1D", "FalconLinear")
+
+
+def matrix_of(layer: nn.Module) -> Tensor:
+    """The layer's weight as [N, K]."""
+    if not is_linear(layer) or not isinstance(weight := layer.weight, Tensor):
+        raise TypeError(f"layer: expected nn.Linear or Conv1D, got {type(layer).__name__}")
+    return weight.T if is_transposed(layer) else weight
