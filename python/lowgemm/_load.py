@@ -12,15 +12,18 @@ from ._weights import Weights
 
 # ONNX has no magic number, but protobuf writes its first field, ir_version, first.
 _SIGNATURES = {"gguf": b"GGUF", "onnx": b"\x08"}
+_PACKAGES = {"gguf": "gguf", "onnx": "onnx", "checkpoint": "safetensors ml_dtypes"}
+_EXPECTED = "expected a GGUF or ONNX file, or a checkpoint's folder"
 _LARGEST_PROTOBUF = 2**31
 _LONGEST_PATH = 4096
 
 
 def load(path: str | os.PathLike[str]) -> "Layers":
-    """The quantized matrices of a GGUF or ONNX file, whatever its name, by tensor name.
+    """The quantized matrices of a GGUF or ONNX file, whatever its name, by tensor name. Or those
+    of a folder with a GPTQ, AWQ or compressed-tensors checkpoint, by layer name.
 
     Each is packed when it is first asked for, and then kept. One that lowgemm cannot run raises
-    ValueError at that point. Any part of a split GGUF model opens all of it.
+    ValueError at that point. Any part of a split model opens all of it.
 
     The name of a tensor of experts gives their stack, and the result's `experts` lists those. In a
     GGUF file, expert 3 is also the matrix "tensor[3]".
@@ -43,20 +46,26 @@ def _as_path(path: str | os.PathLike[str]) -> Path:
 
 
 def _kind_of(path: Path) -> str:
+    if path.is_dir():
+        return "checkpoint"
     if path.exists() and not path.is_file():
-        what = "a folder" if path.is_dir() else "a pipe or a device"
-        raise ValueError(f"{path}: expected a GGUF or ONNX file, got {what}")
+        raise ValueError(f"{path}: {_EXPECTED}, got a pipe or a device")
     with path.open("rb") as file:
         start = file.read(32)
     if start.startswith(_SIGNATURES["gguf"]):
         return "gguf"
+    # A safetensors file starts with its header's length in 64 bits, and then that JSON.
+    if start[4:9] == b"\0\0\0\0{":
+        return "checkpoint"
     if start.startswith(_SIGNATURES["onnx"]) and path.stat().st_size < _LARGEST_PROTOBUF:
         return "onnx"
     # The reader that the name calls for can best say what is wrong.
     if (suffix := path.suffix.lower().removeprefix(".")) in _SIGNATURES:
         return suffix
+    if suffix == "safetensors":
+        return "checkpoint"
     got = f"one that starts with {start!r}" if start else "an empty one"
-    raise ValueError(f"{path}: expected a GGUF or ONNX file, got {got}")
+    raise ValueError(f"{path}: {_EXPECTED}, got {got}")
 
 
 def read_contents(path: Path) -> Contents:
@@ -64,7 +73,8 @@ def read_contents(path: Path) -> Contents:
     try:
         reader = importlib.import_module(f"._{kind}", __package__)
     except ModuleNotFoundError as error:
-        hint = f"reading {kind.upper()} files needs the {kind} package: pip install {kind}"
+        what = "checkpoints" if kind == "checkpoint" else f"{kind.upper()} files"
+        hint = f"reading {what} needs the {error.name} package: pip install {_PACKAGES[kind]}"
         raise ModuleNotFoundError(hint, name=error.name) from error
     contents: Contents = reader.read(path)
     return contents

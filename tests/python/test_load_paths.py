@@ -64,10 +64,11 @@ def test_a_file_is_known_by_its_content(write, name, tmp_path):
     [
         (b"", "an empty one"),
         (b"version https://git-lfs.github.com/spec/v1\n" + bytes(9999), "git-lfs"),
-        (b"\x08\x01\0\0\0\0\0\0" + b'{"__metadata__":{}}', "not an ONNX model"),
+        (b"\x08\x01\0\0\0\0\0\0" + b'{"__metadata__":{}}', "no config.json"),
+        (b"\x08\x01\xff", "not an ONNX model"),
         (b"GGUF\3\0\0\0", "truncated"),
     ],
-    ids=["empty", "pointer", "safetensors", "cut"],
+    ids=["empty", "pointer", "safetensors", "protobuf", "cut"],
 )
 def test_other_content_is_described(content, cause, tmp_path):
     (tmp_path / "blob").write_bytes(content)
@@ -76,7 +77,7 @@ def test_other_content_is_described(content, cause, tmp_path):
 
 
 def test_what_is_no_file_is_described(tmp_path):
-    with pytest.raises(ValueError, match="got a folder"):
+    with pytest.raises(ValueError, match=r"no config\.json"):
         lowgemm.load(tmp_path)
     os.mkfifo(tmp_path / "pipe")
     with pytest.raises(ValueError, match="got a pipe"):
