@@ -12,7 +12,7 @@ LIGHT_TESTS += skip-python-light
 TESTS += test-python-light
 endif
 
-.PHONY: python verify minilm-models bench-accuracy
+.PHONY: python verify minilm-models packers bench-accuracy
 .PHONY: test-python test-python-light test-python-heavy skip-python-light
 
 # Flags for the extension alone need a library of its own.
@@ -43,6 +43,16 @@ minilm-models: venv
 	@mkdir -p $(CACHE)/models
 	@flock $(CACHE)/models/minilm.lock $(PYTHON) tests/python/make_minilm.py $(CACHE)/models
 
+# The packages that write the tests' checkpoints stay out of the environment, since transformers
+# behaves differently when it can import them. Only older compressed-tensors writes weight_g_idx.
+PACKERS := tests/python/packers.txt tests/python/packers-old.txt
+export LOWGEMM_PACKERS := $(CACHE)/packers-$(firstword $(shell cat $(PACKERS) | cksum))
+packers: $(LOWGEMM_PACKERS)
+
+$(LOWGEMM_PACKERS): | venv
+	$(foreach list,$(PACKERS),$(PYTHON) -m pip install --quiet --no-deps -r $(list) \
+	    --target $@.$$$$/$(basename $(notdir $(list))) &&) mv -T $@.$$$$ $@
+
 test-python: test-python-light test-python-heavy
 
 test-python-light: light-venv
@@ -52,7 +62,7 @@ test-python-light: light-venv
 skip-python-light:
 	@echo "Skipped tests/python: python3 has no headers to build the extension with"
 
-test-python-heavy: python llama-host gguf-models minilm-models
+test-python-heavy: python llama-host gguf-models minilm-models packers
 	PYTHONPATH=build/python LOWGEMM_MODELS=$(CACHE)/models \
 	    $(PYTHON) -m pytest -q tests/python --part=heavy
 

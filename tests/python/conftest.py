@@ -25,7 +25,12 @@ settings.register_profile(
 settings.load_profile("quick")
 
 # These need a host or a model as soon as they are imported, or in every test.
-HEAVY_FILES = {"test_load_gguf.py", "test_real_models.py", "test_xnnpack_oracle.py"}
+HEAVY_FILES = {
+    "test_load_gguf.py",
+    "test_load_packers.py",
+    "test_real_models.py",
+    "test_xnnpack_oracle.py",
+}
 
 
 def pytest_addoption(parser):
@@ -37,7 +42,9 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "heavy: needs llama.cpp, LiteRT or a downloaded model")
+    config.addinivalue_line(
+        "markers", "heavy: needs llama.cpp, LiteRT, torch or a downloaded model"
+    )
 
 
 def pytest_ignore_collect(collection_path, config):
@@ -62,7 +69,7 @@ def pytest_collection_modifyitems(config, items):
 def pytest_terminal_summary(terminalreporter, config):
     if config.getoption("part") == "light":
         terminalreporter.line(
-            "Left to `make test-all`: the tests that need llama.cpp, LiteRT or a downloaded model"
+            "Left to `make test-all`: the tests that need llama.cpp, LiteRT, torch or a model"
         )
 
 

@@ -1,0 +1,164 @@
+"""Checkpoints from their makers' own packers, read back bit for bit."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from numpy.testing import assert_array_equal
+
+import lowgemm
+from checkpoints import write_checkpoint, write_tensors
+from lowgemm._checkpoint import read
+
+CT, OLD_CT = "compressed-tensors", "old-compressed-tensors"
+
+
+def cases(*rows):
+    ids = ["-".join([row[0], *(f"{k}={v}" for k, v in row[1].items())]) for row in rows]
+    return pytest.mark.parametrize(("method", "options"), rows, ids=ids)
+
+
+def matrix(n, k):
+    """Rows of one sign have a zero point at either end. Others have scales at fp16's limits."""
+    generator = torch.Generator().manual_seed(0)
+    weight = torch.randn(n, k, generator=generator)
+    kinds = torch.randint(6, (n, 1), generator=generator)
+    weight = torch.where(kinds == 0, weight.abs(), torch.where(kinds == 1, -weight.abs(), weight))
+    return weight * torch.tensor([1, 1, 1e-6, 5e3, 0, 1])[kinds]
+
+
+def assert_opens(folder, expected):
+    layers = lowgemm.load(folder)
+    assert sorted(layers) == sorted(expected) != []
+    for name, values in expected.items():
+        assert_array_equal(layers[name].dequantize(), values, strict=True)
+
+
+def round_trip(folder, method, n=64, k=128, **options):
+    expected = write_tensors({"up.weight": matrix(n, k)}, folder, method, **options)
+    assert_opens(folder, expected)
+    return read(folder).layers["up"].nbits()
+
+
+@pytest.mark.parametrize("sym", [True, False])
+@pytest.mark.parametrize("bits", [2, 3, 4, 8])
+@cases(
+    *(("gptq", {"format": f, "desc_act": d}) for f in ("gptq", "gptq_v2") for d in (False, True)),
+    (CT, {}),
+    (CT, {"group_size": -1}),
+    (CT, {"format": "naive-quantized"}),
+)
+def test_each_width(method, options, bits, sym, tmp_path):
+    nbits = round_trip(tmp_path, method, bits=bits, sym=sym, **options)
+    assert nbits.bits == (4 if bits == 3 else bits)
+    assert (nbits.zero_points is None) == sym
+    assert (nbits.g_idx is not None) == options.get("desc_act", False)
+
+
+@pytest.mark.parametrize("sym", [True, False])
+@cases(
+    *(("awq", {"format": f, "group_size": g}) for f in ("gemm", "gemv") for g in (32, 64, 128, -1)),
+    ("awq", {"k": 608}),
+    ("awq", {"k": 301, "group_size": -1}),
+    ("gptq", {"pack_dtype": torch.int8, "format": "gptq_v2"}),
+    ("gptq", {"pack_dtype": torch.int16, "format": "gptq_v2"}),
+    ("gptq", {"n": 13, "k": 1100}),
+    *((CT, {"bits": bits, "n": 13}) for bits in (1, 5, 6, 7)),
+    (CT, {"n": 13, "k": 77, "group_size": -1}),
+    (CT, {"bits": 3, "n": 300, "k": 1024}),
+    (CT, {"per_tensor": True, "group_size": -1}),
+    (CT, {"format": "int-quantized", "bits": 8, "group_size": -1}),
+    (CT, {"format": "int-quantized", "bits": 8, "group_size": -1, "per_tensor": True}),
+    (OLD_CT, {}),
+    (OLD_CT, {"desc_act": True}),
+    (OLD_CT, {"desc_act": True, "bits": 8, "format": "int-quantized"}),
+)
+def test_other_layouts(method, options, sym, tmp_path):
+    assert (round_trip(tmp_path, method, sym=sym, **options).zero_points is None) == sym
+
+
+@pytest.mark.parametrize("desc_act", [False, True])
+@pytest.mark.parametrize(
+    ("k", "group_size", "block_size"),
+    [
+        (1024, 512, 256),
+        (1120, 1024, 256),
+        (288, 96, 32),
+        (160, 48, 16),
+        (328, 128, 128),
+        (64, 128, 64),
+        (576, -1, 64),
+        (72, -1, 32),
+    ],
+)
+def test_groups_become_blocks(k, group_size, block_size, desc_act, tmp_path):
+    nbits = round_trip(tmp_path, "gptq", n=16, k=k, group_size=group_size, desc_act=desc_act)
+    blocks = -(-k // block_size)
+    assert (nbits.block_size, nbits.k) == (block_size, k)
+    assert nbits.b.shape == (16, blocks, block_size // 2) and nbits.scales.shape == (16, blocks)
+
+
+@pytest.mark.parametrize("method", ["gptq", CT])
+@pytest.mark.parametrize("scale_type", ["float16", "bfloat16", "float32"])
+def test_scales_keep_their_type(method, scale_type, tmp_path):
+    round_trip(tmp_path, method, scale_type=getattr(torch, scale_type))
+    assert lowgemm.load(tmp_path)["up"].to_nbits()[1].dtype.name == scale_type
+
+
+@cases(("gptq", {}), (CT, {}))
+def test_layers_with_settings_of_their_own(method, options, tmp_path):
+    overrides = {
+        "a": {"bits": 8, "sym": True},
+        "b": {"bits": 3, "group_size": 64},
+        "c": {"group_size": -1},
+        "d": {"sym": True},
+    }
+    tensors = {f"{name}.weight": matrix(32, 128) for name in "abcde"}
+    assert_opens(tmp_path, write_tensors(tensors, tmp_path, method, overrides=overrides))
+    assert [layer.nbits().zero_points is None for layer in read(tmp_path).layers.values()] == [
+        name in "ad" for name in "abcde"
+    ]
+
+
+@cases(("gptq", {"group_size": 8}), (OLD_CT, {"bits": 3}))
+def test_layouts_that_are_refused(method, options, tmp_path):
+    with pytest.raises(ValueError, match=r"up: (groups of 8 weights|.*do not fit .* 3 bits)"):
+        round_trip(tmp_path, method, **options)
+
+
+@cases(
+    ("gptq", {"desc_act": True, "lm_head": True}),
+    ("awq", {}),
+    (CT, {"sym": True, "scale_type": torch.bfloat16}),
+)
+def test_a_whole_mixture_of_experts_in_shards(method, options, tmp_path):
+    torch.manual_seed(0)
+    config = transformers.MixtralConfig(
+        vocab_size=32,
+        hidden_size=64,
+        intermediate_size=32,
+        num_hidden_layers=1,
+        num_attention_heads=2,
+        num_key_value_heads=1,
+        num_local_experts=2,
+    )
+    model = transformers.MixtralForCausalLM(config)
+    expected = write_checkpoint(model, tmp_path, method, shards=3, **options)
+    assert "model.layers.0.block_sparse_moe.experts.1.w2" in expected
+    assert ("lm_head" in expected) == options.get("lm_head", False)
+    assert_opens(tmp_path, expected)
+
+    layers = read(tmp_path).layers
+    stored = json.loads((tmp_path / "model.safetensors.index.json").read_text())["weight_map"]
+    consumed = {key for layer in layers.values() for key in layer.keys}
+    assert consumed == {key for key in stored if key.rpartition(".")[0] in expected}
+
+    names = list(layers) * 4
+    with ThreadPoolExecutor(4) as pool:
+        packed = pool.map(lambda name: layers[name].pack(), names)
+    for name, weights in zip(names, packed, strict=True):
+        x = np.eye(weights.shape[1], dtype=np.float32)
+        assert_array_equal(lowgemm.matmul(x, weights, compute="fp32").T, expected[name])
