@@ -14,7 +14,7 @@ import numpy as np
 
 from ._arguments import Array
 from ._checkpoint_layer import FLOATS, CheckpointLayer, Parts, find_layers
-from ._fields import pack_fields, unpack_fields
+from ._fields import unpack_fields
 from ._groups import Grouped, middle, unless_middle
 from ._nbits import NBits
 from ._safetensors import Tensor
@@ -50,7 +50,8 @@ def _refuse_sparsity_and_transforms(config: Config) -> None:
 
 
 def _warn_of_activations(config: Config) -> None:
-    sections = [config, *filter(lambda g: isinstance(g, dict), config["config_groups"].values())]
+    groups = config["config_groups"].values()
+    sections = [config, *(group for group in groups if isinstance(group, dict))]
     options = ("input_activations", "output_activations", "kv_cache_scheme")
     if named := [name for name in options if any(section.get(name) for section in sections)]:
         warnings.warn(
@@ -105,17 +106,19 @@ class _Decoder:
         if "weight_zero_point" in parts or not self.symmetric.intersection(fitting):
             zeros = _zeros(parts, scheme, shape)
             zeros = unless_middle(zeros, bits) if scheme in self.symmetric else zeros
-        codes = stored.read()
-        if not is_packed:
-            codes, bits, zeros = _packed(codes, bits, zeros)
         return Grouped(
-            codes, bits, _spread(scales.read(), shape), zeros, _group_of(parts, scheme, k)
+            stored.read() if is_packed else _unsigned("weight", stored.read(), bits),
+            bits,
+            _spread(scales.read(), shape),
+            zeros,
+            _group_of(parts, scheme, k),
+            field_bits=bits if is_packed else 8,
         )
 
 
 def _shape(parts: Parts, packed: Tensor) -> tuple[int, int]:
     shape = parts.need("weight_shape", ("I64", "I32"), axes=1).read().tolist()
-    if len(shape) != 2 or shape[0] != packed.shape[0]:
+    if len(shape) != 2 or shape[0] != packed.shape[0] or shape[1] < 1:
         raise ValueError(f"weight_shape: expected [{packed.shape[0]}, k], got {shape}")
     return shape[0], shape[1]
 
@@ -146,14 +149,6 @@ def _unsigned(part: str, signed: Array, bits: int) -> Array:
     if values.max() >> bits:
         raise ValueError(f"{part}: has values that do not fit the config's {bits} bits")
     return values
-
-
-def _packed(signed: Array, bits: int, zeros: Array | None) -> tuple[Array, int, Array | None]:
-    wide = next(wide for wide in (2, 4, 8) if wide >= bits)
-    lift = middle(wide) - middle(bits)
-    codes = _unsigned("weight", signed, bits)
-    codes += lift
-    return pack_fields(codes, wide), wide, None if zeros is None else zeros + lift
 
 
 def _group_of(parts: Parts, scheme: Scheme, k: int) -> Array:

@@ -7,18 +7,16 @@ qweight [words, n] has its fields along k, and qzeros [groups, words] along n. s
 import warnings
 from dataclasses import dataclass
 
-import numpy as np
-
 from ._arguments import Array
 from ._checkpoint_layer import FLOATS, CheckpointLayer, Parts, find_layers
-from ._fields import transposed, unpack_fields
-from ._groups import Grouped, middle, unless_middle
+from ._fields import transposed
+from ._gptq_zeros import ZeroPoints
+from ._groups import Grouped
 from ._nbits import NBits
 from ._safetensors import Tensor
 from ._scheme import WHOLE_ROW, Config, Scheme, lower, scheme_of, the_one, with_overrides
 
 _WORD_BITS = {"I8": 8, "I16": 16, "I32": 32, "I64": 64}
-_TOO_MANY_FOR_CHANCE = 32
 
 
 def read(config: Config, tensors: dict[str, Tensor]) -> dict[str, CheckpointLayer]:
@@ -29,13 +27,12 @@ def read(config: Config, tensors: dict[str, Tensor]) -> dict[str, CheckpointLaye
             "activations as its `compute` mode says",
             stacklevel=5,
         )
-    settings = with_overrides(config)
-    decoder = _Decoder(
-        [scheme_of(each.get("bits"), each.get("group_size", WHOLE_ROW)) for each in settings],
-        zeros_less_one=_format(config) == "gptq",
-        symmetric=any(each.get("sym", True) for each in settings),
-    )
-    _check_bits(decoder.schemes[0].bits, word_bits=32)
+    schemes = [
+        scheme_of(each.get("bits"), each.get("group_size", WHOLE_ROW))
+        for each in with_overrides(config)
+    ]
+    decoder = _Decoder(schemes, ZeroPoints(config, shifted=_format(config) == "gptq"))
+    _check_bits(schemes[0].bits, word_bits=32)
     marks, others = ("qweight", "qzeros"), ("scales", "g_idx")
     return find_layers(tensors, decoder.decode, marks=marks, others=others)
 
@@ -69,8 +66,7 @@ def _check_bits(bits: int, word_bits: int) -> None:
 @dataclass(frozen=True)
 class _Decoder:
     schemes: list[Scheme]
-    zeros_less_one: bool
-    symmetric: bool
+    zero_points: ZeroPoints
 
     def decode(self, parts: Parts) -> NBits:
         qweight, scales = parts.need("qweight", _WORD_BITS), parts.need("scales", FLOATS)
@@ -97,26 +93,11 @@ class _Decoder:
             transposed(qweight.read()),
             scheme.bits,
             scales.read().T,
-            self._zeros(qzeros.read(), scheme.bits, n),
-            g_idx.read() if g_idx else scheme.group_of(k),
+            self.zero_points.unpack(qzeros.read(), scheme.bits, n),
+            _group_of(g_idx, scheme, k),
         ).nbits()
 
-    def _zeros(self, words: Array, bits: int, n: int) -> Array | None:
-        stored = unpack_fields(words, bits, n)
-        # Some symmetric checkpoints name the wrong format. GPU kernels for them skip qzeros.
-        uniform = stored.size >= _TOO_MANY_FOR_CHANCE and stored.min() == stored.max()
-        if self.symmetric and uniform and middle(bits) - int(stored[0, 0]) in (0, 1):
-            return None
-        zeros = (_fields_plus_one(words, bits, n) if self.zeros_less_one else stored).T
-        # Other configs say `sym` of weights that are not.
-        return unless_middle(zeros, bits) if self.symmetric else zeros
 
-
-def _fields_plus_one(words: Array, bits: int, n: int) -> Array:
-    """GPTQModel takes the ones from a whole word, so a zero point of 0 borrows from the next one.
-    At 3 bits, where fields straddle words, each wraps around alone."""
-    if bits == 3:
-        return np.asarray((unpack_fields(words, bits, n) + 1) & 7)
-    unsigned = words.view(f"u{words.itemsize}")
-    ones = np.iinfo(unsigned.dtype).max // ((1 << bits) - 1)
-    return unpack_fields(unsigned + unsigned.dtype.type(ones), bits, n)
+def _group_of(g_idx: Tensor | None, scheme: Scheme, k: int) -> Array:
+    """Older files have no g_idx, or one that was left as zeros."""
+    return stored if g_idx and (stored := g_idx.read()).any() else scheme.group_of(k)

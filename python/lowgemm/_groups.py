@@ -21,6 +21,7 @@ class Grouped:
     scales: Array  # [n, groups]
     zeros: Array | None  # uint8 [n, groups], or None for the middle of the codes' range
     group_of: Array  # [k]
+    field_bits: int | None = None  # where a field is wider than its code
 
     def nbits(self) -> NBits:
         n, k = len(self.codes), len(self.group_of)
@@ -35,7 +36,8 @@ class Grouped:
         # Wider codes move up with their zero points, so that the middle stays the middle.
         bits = next(bits for bits in (2, 4, 8) if bits >= self.bits)
         lift = middle(bits) - middle(self.bits)
-        data = self.codes if bits == self.bits else self._widened(bits, lift)
+        is_ready = bits == self.bits and self.field_bits in (None, bits)
+        data = self.codes if is_ready else self._repacked(bits, lift)
         row_bytes = len(group_of_block) * block_size * bits // 8
         b = np.ascontiguousarray(resized(data.view(np.uint8), row_bytes))
         zero_points = None
@@ -45,12 +47,12 @@ class Grouped:
         b = b.reshape(n, len(group_of_block), -1)
         return NBits(b, scales, zero_points, g_idx, k, bits, block_size)
 
-    def _widened(self, bits: int, lift: int) -> Array:
+    def _repacked(self, bits: int, lift: int) -> Array:
         n, k = len(self.codes), len(self.group_of)
         data = np.empty((n, -(-k * bits // 8)), np.uint8)
         step = -(-_CODES_AT_ONCE // k)
         for row in range(0, n, step):
-            fields = unpack_fields(self.codes[row : row + step], self.bits, k)
+            fields = unpack_fields(self.codes[row : row + step], self.field_bits or self.bits, k)
             data[row : row + step] = pack_fields(fields + lift, bits)
         return data
 
@@ -69,10 +71,11 @@ def _block_size(group_of: Array, groups: int) -> int:
     if group_of.min() < 0 or group_of.max() >= groups:
         got = f"{group_of.min()} to {group_of.max()}"
         raise ValueError(f"g_idx: expected groups 0 to {groups - 1}, got {got}")
-    sizes = np.bincount(group_of)
-    sizes = sizes[sizes > 0]
+    sizes = np.bincount(group_of, minlength=groups)
+    if not sizes.all():
+        raise ValueError(f"g_idx: group {sizes.argmin()} has scales, but no members")
     # A row may end inside a block, so its last group may have any size.
-    if len(sizes) == 1:
+    if groups == 1:
         return next((size for size in _BLOCK_SIZES if sizes[0] % size == 0), 32)
     for size in _BLOCK_SIZES:
         if not (sizes[:-1] % size).any():

@@ -22,6 +22,8 @@ class Options:
     format: str | None = None  # such as gptq_v2, gemv or int-quantized
     scale_type: torch.dtype = torch.float16
     pack_dtype: torch.dtype = torch.int32  # GPTQ only
+    gptqmodel: str | None = None  # an old version, whose zero points to write
+    gptqmodel_bits: int | None = None  # the width that it takes every layer for
     per_tensor: bool = False  # compressed-tensors only, with a group_size of -1
     lm_head: bool = False
     overrides: dict = field(default_factory=dict)  # other options, by a pattern of layer names

@@ -26,6 +26,7 @@ settings.load_profile("quick")
 
 # These need a host or a model as soon as they are imported, or in every test.
 HEAVY_FILES = {
+    "test_load_checkpoints.py",
     "test_load_gguf.py",
     "test_load_packers.py",
     "test_real_models.py",

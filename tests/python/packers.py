@@ -82,6 +82,7 @@ class Gptq:
             return {key: getattr(options, key) for key in ("bits", "group_size", "sym", "desc_act")}
 
         return QuantizeConfig(
+            meta={"quantizer": [f"gptqmodel:{options.gptqmodel or '7.7.0'}"]},
             **settings(options),
             format=options.format or "gptq",
             pack_dtype=options.pack_dtype,
@@ -102,6 +103,9 @@ class Gptq:
         assert_reads_back(layer.dequantize_weight().T, rounded)
         layer.scales = rounded.scales.T
         if options.format != "gptq_v2":
+            if options.gptqmodel:
+                # The converter still has its old arithmetic for 3 bits, for other word sizes.
+                layer.bits, layer.pack_dtype = options.gptqmodel_bits or options.bits, None
             convert_gptq_v2_to_v1_format_module(layer, options)
         return {part: getattr(layer, part) for part in ("qweight", "qzeros", "scales", "g_idx")}
 

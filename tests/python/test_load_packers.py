@@ -63,8 +63,9 @@ def test_each_width(method, options, bits, sym, tmp_path):
     *(("awq", {"format": f, "group_size": g}) for f in ("gemm", "gemv") for g in (32, 64, 128, -1)),
     ("awq", {"k": 608}),
     ("awq", {"k": 301, "group_size": -1}),
-    ("gptq", {"pack_dtype": torch.int8, "format": "gptq_v2"}),
-    ("gptq", {"pack_dtype": torch.int16, "format": "gptq_v2"}),
+    ("gptq", {"pack_dtype": torch.int8}),
+    ("gptq", {"pack_dtype": torch.int16}),
+    ("gptq", {"bits": 3, "gptqmodel": "6.0.3"}),
     ("gptq", {"n": 13, "k": 1100}),
     *((CT, {"bits": bits, "n": 13}) for bits in (1, 5, 6, 7)),
     (CT, {"n": 13, "k": 77, "group_size": -1}),
@@ -108,8 +109,8 @@ def test_scales_keep_their_type(method, scale_type, tmp_path):
     assert lowgemm.load(tmp_path)["up"].to_nbits()[1].dtype.name == scale_type
 
 
-@cases(("gptq", {}), (CT, {}))
-def test_layers_with_settings_of_their_own(method, options, tmp_path):
+@pytest.mark.parametrize("method", ["gptq", CT])
+def test_layers_with_settings_of_their_own(method, tmp_path):
     overrides = {
         "a": {"bits": 8, "sym": True},
         "b": {"bits": 3, "group_size": 64},
@@ -121,6 +122,15 @@ def test_layers_with_settings_of_their_own(method, options, tmp_path):
     assert [layer.nbits().zero_points is None for layer in read(tmp_path).layers.values()] == [
         name in "ad" for name in "abcde"
     ]
+
+
+@pytest.mark.parametrize("sym", [True, False])
+@pytest.mark.parametrize(("version", "bits"), [("2.2.0", 3), ("2.2.0", 8), ("7.3.1", 4)])
+def test_old_gptqmodel_shifts_all_zero_points_as_for_one_width(version, bits, sym, tmp_path):
+    overrides = {f"b{own}": {"bits": own} for own in (2, 3, 4, 8)}
+    tensors = {f"{name}.weight": matrix(64, 64) for name in overrides}
+    options = {"bits": bits, "sym": sym, "gptqmodel": version, "gptqmodel_bits": bits}
+    assert_opens(tmp_path, write_tensors(tensors, tmp_path, "gptq", overrides=overrides, **options))
 
 
 @cases(("gptq", {"group_size": 8}), (OLD_CT, {"bits": 3}))
