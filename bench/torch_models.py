@@ -1,50 +1,77 @@
-"""Language models from transformers, in fp32 and swapped. Fills in docs/pytorch.md."""
+"""Language models from transformers: float, on torchao and on lowgemm. Fills in their pages."""
 
-import copy
-import math
+import tempfile
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
+import torchao
 import transformers
+from torchao.prototype.quantization.int4.inference_workflow import PrototypeInt4WeightOnlyConfig
+from torchao.quantization import Int8DynamicActivationInt8WeightConfig
 
 import lowgemm
 import lowgemm.torch
-from bench import report
-from bench.host_models import LLAMA_1B, THREADS, english
+from bench import report, torch_accuracy, torch_memory
+from bench.host_models import LLAMA_1B, THREADS
 from bench.timing import Contender, race
+from lowgemm.transformers import LowgemmConfig
 
-REAL_MODELS = ("HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2")
-PAGE = report.DOCS / "pytorch.md"
-TEXT_TOKENS, NEW_TOKENS, PROMPT_TOKENS, ROUNDS = 1024, 12, 128, 9
-
-
-def swapped(model: torch.nn.Module, bits: int, skip: str = "") -> torch.nn.Module:
-    """A quantized twin. It shares the parameters that stay float."""
-    shared = {id(parameter): parameter for parameter in model.parameters()}
-    twin = copy.deepcopy(model, shared)
-    return lowgemm.torch.quantize_(twin, bits, filter=lambda layer, name: name != skip)
-
-
-@torch.inference_mode()
-def perplexities(name: str, variants: list[tuple[int, str]]) -> list[float]:
-    """The float model's, then one for each width and name of a layer to skip."""
-    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
-    tokenizer: Any = transformers.AutoTokenizer.from_pretrained(name)
-    ids = torch.tensor([tokenizer.encode(english(), truncation=True, max_length=TEXT_TOKENS)])
-    models = [model, *(swapped(model, *variant) for variant in variants)]
-    return [math.exp(each(ids, labels=ids).loss) for each in models]
+PAGE, LAYER_PAGE = report.DOCS / "transformers.md", report.DOCS / "pytorch.md"
+NEW_TOKENS, PROMPT_TOKENS, ROUNDS = 32, 512, 5
+FLOATS = ("fp32", "bf16")
+# Four layers of Qwen3-30B-A3B.
+QWEN3_MOE = {
+    "num_hidden_layers": 4,
+    "hidden_size": 2048,
+    "moe_intermediate_size": 768,
+    "num_local_experts": 128,
+    "num_experts_per_tok": 8,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 4,
+    "head_dim": 128,
+    "vocab_size": 151936,
+}
 
 
-def accuracy_table() -> str:
-    rows = []
-    for name in REAL_MODELS:
-        exact, *others = perplexities(name, [(8, ""), (8, "lm_head"), (4, ""), (4, "lm_head")])
-        rows.append([name, f"{exact:.2f}", *(f"{p:.2f} ({p / exact - 1:+.2%})" for p in others)])
-        print(*rows[-1], sep=" | ", flush=True)
-    skipped = "`lm_head` skipped"
-    return report.table(["Model", "fp32", "8 bits", skipped, "4 bits", skipped], rows)
+def load(folder: Path, dtype: str, config: LowgemmConfig | None = None) -> Any:
+    model_class = transformers.AutoModelForCausalLM
+    return model_class.from_pretrained(folder, dtype=dtype, quantization_config=config)
+
+
+def on_torchao(folder: Path, config: Any) -> Any:
+    """Its head too, which is its fastest."""
+    model = load(folder, "bfloat16")
+    model.lm_head.weight = torch.nn.Parameter(model.lm_head.weight.clone())
+    torchao.quantize_(model, config)
+    return model
+
+
+def llama_arms(folder: Path) -> dict[str, Any]:
+    plain = {"set_inductor_config": False}
+    return {
+        "fp32": load(folder, "float32"),
+        "bf16": load(folder, "bfloat16"),
+        "torchao, 4 bits": on_torchao(folder, PrototypeInt4WeightOnlyConfig(32, **plain)),
+        "torchao, 8 bits dynamic": on_torchao(
+            folder, Int8DynamicActivationInt8WeightConfig(**plain)
+        ),
+        **our_arms(folder),
+    }
+
+
+def experts_arms(folder: Path) -> dict[str, Any]:
+    """In fp32 it would not fit beside the others."""
+    return {"bf16": load(folder, "bfloat16"), **our_arms(folder)}
+
+
+def our_arms(folder: Path) -> dict[str, Any]:
+    return {
+        "lowgemm, 4 bits, bf16": load(folder, "bfloat16", LowgemmConfig(bits=4)),
+        "lowgemm, 4 bits, fp32": load(folder, "float32", LowgemmConfig(bits=4)),
+    }
 
 
 def generate(model: Any) -> None:
@@ -56,40 +83,64 @@ def read_prompt(model: Any) -> None:
     model(torch.arange(PROMPT_TOKENS)[None], logits_to_keep=1)
 
 
-def llama_1b() -> torch.nn.Module:
-    settings: dict[str, Any] = {"tie_word_embeddings": True, "pad_token_id": 0, **LLAMA_1B}
-    config = transformers.LlamaConfig(**settings)
-    model: torch.nn.Module = transformers.LlamaForCausalLM(config)
-    return model.eval()
-
-
-@torch.inference_mode()
-def speed_table() -> str:
-    exact = llama_1b()
-    models = {"fp32": exact, "lowgemm, 4 bits": swapped(exact, 4)}
-    tasks: list[tuple[str, int, Callable[[Any], None]]] = [
-        (f"Generating {NEW_TOKENS} tokens", NEW_TOKENS, generate),
-        (f"A prompt of {PROMPT_TOKENS} tokens", PROMPT_TOKENS, read_prompt),
-    ]
-    rows = []
-    for name, tokens, task in tasks:
+@torch.no_grad()
+def speed_table(models: dict[str, Any]) -> str:
+    tasks: dict[Callable[[Any], None], int] = {generate: NEW_TOKENS, read_prompt: PROMPT_TOKENS}
+    rows = {arm: [arm] for arm in models}
+    for task, tokens in tasks.items():
         best = race([Contender(arm, arm, [partial(task, m)]) for arm, m in models.items()], ROUNDS)
-        theirs, ours = (best[arm] for arm in models)
-        speeds = [f"{tokens / arm.best:.1f} tokens/s (+{arm.spread:.0%})" for arm in (theirs, ours)]
-        rows.append([name, *speeds, f"{theirs.best / ours.best:.2f}x"])
+        baseline = min(best[arm].best for arm in FLOATS if arm in models)
+        for arm, row in rows.items():
+            row += [
+                f"{tokens / best[arm].best:.1f} (+{best[arm].spread:.0%})",
+                f"{baseline / best[arm].best:.2f}x",
+            ]
+            print(*row, sep=" | ", flush=True)
+    header = ["", "Generation", "Gain", f"Prompt of {PROMPT_TOKENS}", "Gain"]
+    return report.table(header, rows.values())
+
+
+def memory_rows(name: str, folder: Path) -> list[list[str]]:
+    rows = []
+    for dtype in "bfloat16", "float32":
+        used = torch_memory.measure(folder, dtype)
+        sizes = used.quantized, used.largest_float, used.peak
+        rows.append([name, dtype, *(f"{size / 2**20:.0f}" for size in sizes)])
         print(*rows[-1], sep=" | ", flush=True)
-    return report.table(["Task", *models, "Speed-up"], rows)
+    return rows
+
+
+@torch.no_grad()
+def call_times() -> str:
+    plain, x = torch.nn.Linear(32, 32), torch.ones(1, 32)
+    layers = {"`nn.Linear`": plain, "ours": lowgemm.torch.Linear(plain)}
+    best = race([Contender(arm, arm, [partial(f, x)]) for arm, f in layers.items()], 50)
+    theirs, ours = (1e6 * best[arm].best for arm in layers)
+    return f"One row through a 32 by 32 layer takes {ours:.1f} µs, and through `nn.Linear` {theirs:.1f} µs."
 
 
 def main() -> None:
     torch.set_num_threads(THREADS)
     caption = (
         f"`make bench-torch` on {report.hardware()}; tier `{lowgemm.isa()}`, {THREADS} threads, "
-        f"PyTorch {torch.__version__}, transformers {transformers.__version__}."
+        f"PyTorch {torch.__version__}, transformers {transformers.__version__}"
     )
-    report.replace_section(PAGE, "speed", f"{caption}\n\n{speed_table()}")
-    report.replace_section(PAGE, "accuracy", accuracy_table())
-    print(f"Wrote {PAGE}")
+    report.replace_section(LAYER_PAGE, "speed", f"{call_times()}\n{caption}.")
+    report.replace_section(PAGE, "caption", f"{caption}, torchao {torchao.__version__}.")
+    memory = []
+    for name, model_type, settings, arms in (
+        ("Llama-3.2-1B", "llama", LLAMA_1B | {"tie_word_embeddings": True}, llama_arms),
+        ("Qwen3-30B-A3B, 4 layers", "qwen3_moe", QWEN3_MOE, experts_arms),
+    ):
+        with tempfile.TemporaryDirectory() as temporary:
+            folder = Path(temporary)
+            torch_memory.save_random(model_type, folder, pad_token_id=0, **settings)
+            memory += memory_rows(name, folder)
+            report.replace_section(PAGE, model_type, speed_table(arms(folder)))
+    header = ["Shapes", "`dtype`", "Loaded model", "Largest float tensor", "Peak"]
+    report.replace_section(PAGE, "memory", report.table(header, memory))
+    report.replace_section(PAGE, "accuracy", torch_accuracy.table())
+    print(f"Wrote {PAGE} and {LAYER_PAGE}")
 
 
 if __name__ == "__main__":

@@ -36,8 +36,9 @@ onnx-host-models: python
 	@PYTHONPATH=build/python:. flock $(CACHE)/models/onnx-hosts.lock \
 	    $(PYTHON) tests/hosts/make_models.py $(CACHE)/models
 
-test-hosts: python $(ORT_OLDEST_WHEEL) onnx-host-models
-	PYTHONPATH=$(CURDIR)/build/python LOWGEMM_MODELS=$(CACHE)/models $(PYTHON) -m pytest -q tests/hosts
+test-hosts: python $(ORT_OLDEST_WHEEL) onnx-host-models gguf-models packers
+	PYTHONPATH=$(CURDIR)/build/python LOWGEMM_MODELS=$(CACHE)/models LLAMA_SOURCE=$(LLAMA_SOURCE) \
+	    $(PYTHON) -m pytest -q tests/hosts
 	PYTHONPATH=$(CURDIR)/build/python:$(ORT_OLDEST_WHEEL) $(PYTHON) -m pytest -q tests/hosts/test_onnxruntime_*
 
 bench-onnxruntime: python

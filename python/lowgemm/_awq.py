@@ -40,7 +40,7 @@ def read(config: Config, tensors: dict[str, Tensor]) -> dict[str, CheckpointLaye
         warnings.warn(
             f"this model divides the outputs of activation functions by tensors such as "
             f"{activation}.scales, which are no part of any layer's weights",
-            stacklevel=5,
+            stacklevel=6,
         )
     return layers
 

@@ -7,6 +7,7 @@ from ._scheme import Config, lower
 
 _SECTIONS = ("quantization_config", "compression_config")
 _OWN_FILES = ("quantize_config.json", "quant_config.json")
+FILES = ("config.json", *_OWN_FILES)
 _SYNONYMS = {"method": "quant_method", "w_bit": "bits", "q_group_size": "group_size"}
 # Older configs name no method, but have a key that gives it away.
 _METHOD_BY_KEY = {
@@ -25,7 +26,7 @@ _DECISIVE = ("checkpoint_format", "format", "group_size")
 
 def read_config(folder: Path) -> Config:
     """Always has `quant_method`, in lower case."""
-    files = [name for name in ("config.json", *_OWN_FILES) if (folder / name).is_file()]
+    files = [name for name in FILES if (folder / name).is_file()]
     if not files:
         raise ValueError(f"found no config.json or {_OWN_FILES[0]}, which a checkpoint needs")
     contents = {name: read_json(folder / name) for name in files}
@@ -33,7 +34,10 @@ def read_config(folder: Path) -> Config:
         contents["config.json"] = _section(contents["config.json"])
     configs = {name: _normalized(content) for name, content in contents.items() if content}
     if not configs:
-        raise ValueError("config.json has no quantization_config, so no layer is quantized")
+        raise ValueError(
+            "config.json has no quantization_config, so no layer is quantized; "
+            "lowgemm.transformers.LowgemmConfig quantizes a float model"
+        )
 
     # config.json often holds only some of what the maker's own file does.
     (first, config), *others = configs.items()

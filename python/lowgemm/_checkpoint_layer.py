@@ -57,6 +57,11 @@ def find_layers(
     others: Collection[str],
 ) -> dict[str, CheckpointLayer]:
     """Any of the parts in `marks` makes a layer, which may also have the `others` and a bias."""
+    layers, known = group_parts(tensors, marks), {*marks, *others}
+    return {name: CheckpointLayer(parts, known, decode) for name, parts in layers.items()}
+
+
+def group_parts(tensors: dict[str, Tensor], marks: Collection[str]) -> dict[str, Parts]:
     splits = [key.rpartition(".") for key in tensors]
     layers = {name: Parts() for name, _, part in splits if part in marks}
     for key, tensor in tensors.items():
@@ -66,5 +71,4 @@ def find_layers(
             name = name.rpartition(".")[0]
         if name in layers and (part := key.removeprefix(f"{name}.")) != "bias":
             layers[name][part] = tensor
-    known = {*marks, *others}
-    return {name: CheckpointLayer(parts, known, decode) for name, parts in layers.items()}
+    return layers

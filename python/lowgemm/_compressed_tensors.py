@@ -57,7 +57,7 @@ def _warn_of_activations(config: Config) -> None:
         warnings.warn(
             f"this checkpoint's {' and '.join(named)} are not applied, nor any scales stored for "
             "them: lowgemm reads the weights, and quantizes activations as its `compute` mode says",
-            stacklevel=6,
+            stacklevel=7,
         )
 
 

@@ -10,38 +10,11 @@ from typing import Any, NoReturn
 import gguf
 import numpy as np
 
-from ._arguments import Array
-from ._experts import Experts, scaled_experts
+from ._gguf_layer import GgufLayer, GgufStack
 from ._layer import Contents, aliases, blaming
-from ._pack import from_ggml
-from ._weights import Weights, scaled
 
-_PART_NUMBER = re.compile(r"-\d{5}(-of-\d{5}(\.\w+)?)$", re.IGNORECASE)
+_PART_NUMBER = re.compile(r"-\d{5}(-of-(\d{5})(\.\w+)?)$", re.IGNORECASE)
 _SCALE_TYPES = ("F32", "F16", "BF16")
-
-
-@dataclass(frozen=True)
-class GgufLayer:
-    type: str
-    data: Array  # mapped from the file: [n, bytes a row]
-    k: int
-    scale: float = 1.0  # of the whole matrix
-
-    def pack(self) -> Weights:
-        return scaled(from_ggml(self.data, self.type, n=len(self.data), k=self.k), self.scale)
-
-
-@dataclass(frozen=True)
-class _GgufStack:
-    type: str
-    data: Array  # mapped from the file: [experts, n, bytes a row]
-    k: int
-    scales: list[float]
-
-    def pack(self) -> Experts:
-        rows = self.data.shape[0] * self.data.shape[1]
-        weights = from_ggml(self.data.reshape(-1), self.type, n=rows, k=self.k)
-        return scaled_experts(weights, self.scales)
 
 
 @dataclass(frozen=True)
@@ -75,14 +48,17 @@ class _Reader(gguf.GGUFReader):
 
 
 def read(path: Path) -> Contents:
-    parts = _open_all_parts(path)
+    parts = open_parts(path)
     if parts[0].get_field("prism.hadamard.version"):
         warnings.warn(
             f"{path}: this model stores matrices in a rotated basis (prism.hadamard), and lowgemm "
             "does not apply the Hadamard transform that their inputs need",
             stacklevel=4,
         )
-    tensors = {tensor.name: tensor for part in parts for tensor in part.tensors}
+    return find_matrices({tensor.name: tensor for part in parts for tensor in part.tensors})
+
+
+def find_matrices(tensors: dict[str, gguf.ReaderTensor]) -> Contents:
     contents = Contents()
     for name, tensor in tensors.items():
         block_size, _ = gguf.GGML_QUANT_SIZES[tensor.tensor_type]
@@ -118,7 +94,7 @@ def _add_matrices(
     for name, factor in zip(names, factors, strict=True):
         contents.layers[name] = GgufLayer(type_name, experts[name], k, factor)
     if data.ndim == 3:
-        contents.stacks[tensor.name] = _GgufStack(type_name, data, k, factors)
+        contents.stacks[tensor.name] = GgufStack(type_name, data, k, factors)
 
 
 def _factors(scale: gguf.ReaderTensor, matrices: int) -> list[float]:
@@ -131,7 +107,7 @@ def _factors(scale: gguf.ReaderTensor, matrices: int) -> list[float]:
     return [float(factor) for factor in gguf.dequantize(scale.data, scale.tensor_type).flat]
 
 
-def _open_all_parts(path: Path) -> list[gguf.GGUFReader]:
+def open_parts(path: Path) -> list[gguf.GGUFReader]:
     reader = _open(path)
     count = _number(reader, gguf.Keys.Split.LLM_KV_SPLIT_COUNT)
     if count <= 1:
@@ -146,12 +122,18 @@ def _open_all_parts(path: Path) -> list[gguf.GGUFReader]:
     return parts
 
 
+def part_names(name: str, count: int = 0) -> list[str]:
+    """Of all the files of the model that this one belongs to. By default its name counts them."""
+    if not (match := _PART_NUMBER.search(name)):
+        return [name]
+    return [_PART_NUMBER.sub(rf"-{i + 1:05}\1", name) for i in range(count or int(match[2]))]
+
+
 def _find_parts(path: Path, count: int) -> list[Path]:
     problems = []
     for alias in aliases(path):
         if _PART_NUMBER.search(alias.name):
-            names = (_PART_NUMBER.sub(rf"-{i + 1:05}\1", alias.name) for i in range(count))
-            parts = [alias.with_name(name) for name in names]
+            parts = [alias.with_name(name) for name in part_names(alias.name, count)]
             missing = next((i for i, part in enumerate(parts) if not part.is_file()), None)
             if missing is None:
                 return parts

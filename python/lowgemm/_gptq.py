@@ -25,7 +25,7 @@ def read(config: Config, tensors: dict[str, Tensor]) -> dict[str, CheckpointLaye
         warnings.warn(
             "this checkpoint's `activation` settings are not applied: lowgemm quantizes "
             "activations as its `compute` mode says",
-            stacklevel=5,
+            stacklevel=6,
         )
     schemes = [
         scheme_of(each.get("bits"), each.get("group_size", WHOLE_ROW))

@@ -3,6 +3,7 @@
 import importlib
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
@@ -20,7 +21,7 @@ _LONGEST_PATH = 4096
 
 def load(path: str | os.PathLike[str]) -> "Layers":
     """The quantized matrices of a GGUF or ONNX file, whatever its name, by tensor name. Or those
-    of a folder with a GPTQ, AWQ or compressed-tensors checkpoint, by layer name.
+    of a folder with a GPTQ, AWQ, compressed-tensors or lowgemm checkpoint, by layer name.
 
     Each is packed when it is first asked for, and then kept. One that lowgemm cannot run raises
     ValueError at that point. Any part of a split model opens all of it.
@@ -45,7 +46,7 @@ def _as_path(path: str | os.PathLike[str]) -> Path:
     return Path(os.fsdecode(name)).absolute()
 
 
-def _kind_of(path: Path) -> str:
+def kind_of(path: Path) -> str:
     if path.is_dir():
         return "checkpoint"
     if path.exists() and not path.is_file():
@@ -69,15 +70,20 @@ def _kind_of(path: Path) -> str:
 
 
 def read_contents(path: Path) -> Contents:
-    kind = _kind_of(path)
+    kind = kind_of(path)
+    with needing_packages(kind):
+        contents: Contents = importlib.import_module(f"._{kind}", __package__).read(path)
+    return contents
+
+
+@contextmanager
+def needing_packages(kind: str) -> Iterator[None]:
     try:
-        reader = importlib.import_module(f"._{kind}", __package__)
+        yield
     except ModuleNotFoundError as error:
         what = "checkpoints" if kind == "checkpoint" else f"{kind.upper()} files"
         hint = f"reading {what} needs the {error.name} package: pip install {_PACKAGES[kind]}"
         raise ModuleNotFoundError(hint, name=error.name) from error
-    contents: Contents = reader.read(path)
-    return contents
 
 
 _Packed = TypeVar("_Packed", covariant=True)

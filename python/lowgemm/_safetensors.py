@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes  # noqa: F401 - gives NumPy the bfloat16 that safetensors asks it for
 from safetensors import SafetensorError, safe_open
 
 from ._arguments import Array
@@ -27,6 +26,8 @@ class Tensor:
     _file: Any
 
     def read(self) -> Array:
+        if self.type == "BF16":
+            import ml_dtypes  # noqa: F401 - gives NumPy the type that safetensors asks it for
         with blaming(self.name, SafetensorError):
             array: Array = self._file.get_tensor(self.name)
         return array
@@ -42,19 +43,24 @@ def read_json(path: Path) -> dict[str, Any]:
 
 def open_tensors(path: Path) -> dict[str, Tensor]:
     """By name: those of a folder's checkpoint, or of the one that a file belongs to."""
-    source = _main_file(path) if path.is_dir() else _index_of(path) or path
+    source = find_source(path)
     if not source.name.endswith(_INDEX):
         if _SHARD_NUMBER.search(source.name):
             raise ValueError(f"{source.name} is a shard, and no {_USUAL_NAME}{_INDEX} lists it")
-        return _open(source)
+        return open_file(source)
     shard_of = _weight_map(source)
-    shards = {name: _open(source.parent / name) for name in sorted(set(shard_of.values()))}
+    shards = {name: open_file(source.parent / name) for name in sorted(set(shard_of.values()))}
     for name, shard in shard_of.items():
         if name not in shards[shard]:
             raise ValueError(f"{shard} lacks {name}, which {source.name} places there")
     # transformers also reads the tensors that an index leaves out.
     unlisted = {name: tensor for shard in shards.values() for name, tensor in shard.items()}
     return unlisted | {name: shards[shard][name] for name, shard in shard_of.items()}
+
+
+def find_source(path: Path) -> Path:
+    """The checkpoint's one file, or the index of its shards."""
+    return _main_file(path) if path.is_dir() else _index_of(path) or path
 
 
 def _main_file(folder: Path) -> Path:
@@ -89,7 +95,7 @@ def _weight_map(index: Path) -> dict[str, str]:
     return {name: str(shard) for name, shard in shard_of.items()}
 
 
-def _open(path: Path) -> dict[str, Tensor]:
+def open_file(path: Path) -> dict[str, Tensor]:
     if not path.is_file():
         link = f", a link to {path.readlink()}" if path.is_symlink() else ""
         raise ValueError(f"a file is missing: {path.name}{link}")

@@ -18,6 +18,9 @@ from ._weights import Weights, export_nbits, scaled
 _NBITS = ("qweight", "scales", "zero_points", "g_idx")
 # `factors` has a scale for each whole matrix.
 TENSORS = (*_NBITS, "factors")
+# `save_pretrained` adds these to a layer. Without lowgemm, transformers would make all of the
+# quantized layers random: it stops at a `weight` of the wrong shape, and prints the other name.
+TRIPWIRES = ("weight", "needs_import_lowgemm_transformers")
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 import lowgemm
 from bench.peers import Floats, ggml, ort
-from lowgemm._gguf import GgufLayer
+from lowgemm._gguf_layer import GgufLayer
 from lowgemm._layer import Contents, Layer
 from lowgemm._load import read_contents
 from lowgemm._onnx import OnnxLayer

@@ -14,7 +14,7 @@ import pytest
 from nbits_graphs import Layer, built_in, error, profiled
 from numpy.testing import assert_array_equal
 
-from bench import onnx_models, torch_models
+from bench import onnx_models, torch_accuracy, torch_memory
 from lowgemm.onnxruntime import PROVIDER, genai_model, library_path
 
 
@@ -115,11 +115,25 @@ def test_peak_memory_is_no_higher_than_the_built_in_kernels(external, qdq, tmp_p
     assert ours <= theirs
 
 
-# GPT-2's head misses the bound in int8, for the outliers in its input: see docs/pytorch.md.
-@pytest.mark.parametrize(
-    ("name", "skip"), list(zip(torch_models.REAL_MODELS, ["", "lm_head"], strict=True))
-)
-def test_perplexity_at_8_bits_is_within_1_percent(name, skip):
-    exact, swapped = torch_models.perplexities(name, [(8, skip)])
+@pytest.mark.parametrize("name", torch_accuracy.REAL_MODELS)
+def test_perplexity_is_kept_at_8_bits_and_no_worse_than_torchaos_at_4(name):
+    exact, eight, four, torchao = (
+        torch_accuracy.perplexity(name, load(name), windows=4)
+        for load in torch_accuracy.LOADERS.values()
+    )
     assert exact < 100, "the model should understand the text"
-    assert 0 < abs(swapped / exact - 1) < 0.01
+    assert 0 < abs(eight / exact - 1) < 0.005
+    assert exact < four <= torchao
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+def test_loading_needs_little_more_than_the_quantized_model(dtype, tmp_path):
+    sizes = {
+        "num_hidden_layers": 6,
+        "hidden_size": 512,
+        "intermediate_size": 1024,
+        "vocab_size": 4096,
+    }
+    torch_memory.save_random("mixtral", tmp_path, **sizes)
+    used = torch_memory.measure(tmp_path, dtype)
+    assert used.quantized < used.peak < 1.2 * (used.quantized + used.largest_float)

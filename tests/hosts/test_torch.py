@@ -69,13 +69,12 @@ def test_takes_any_layout():
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_copies_no_tensor_and_follows_torchs_threads(dtype, monkeypatch, request):
     layer, x, calls = Linear(network()[0]), inputs(3, dtype=dtype), []
-    monkeypatch.setattr(lowgemm._core, "matmul", lambda *arguments: calls.append(arguments))
+    monkeypatch.setattr(lowgemm._core, "linear", lambda *arguments: calls.append(arguments))
     request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
     for threads in 1, 3:
         torch.set_num_threads(threads)
         y = layer(x)
-        addresses = [np.frombuffer(buffer, np.uint8).ctypes.data for buffer in calls[-1][1:3]]
-        assert (*addresses, calls[-1][7]) == (x.data_ptr(), y.data_ptr(), threads)
+        assert (*calls[-1][1:3], calls[-1][-1]) == (x.data_ptr(), y.data_ptr(), threads)
 
 
 @pytest.mark.parametrize("first", ["lowgemm", "torch"])
@@ -182,11 +181,22 @@ def test_models_that_look_at_their_layers_weights():
         assert 1e-5 < error(quantize_(source, bits=8)(given)[0].numpy(), exact.numpy()) < 0.03
 
 
-def test_weight_tells_its_form_and_refuses_arithmetic():
+def test_weight_can_be_read_and_not_written():
     layer = Linear(network()[0]).half()
     assert (layer.weight.shape, layer.weight.dtype) == ((64, 100), torch.float16)
-    with pytest.raises(TypeError, match="skip that layer"):
-        nn.functional.linear(inputs(1), layer.weight)
+    values = lowgemm.quantize(network()[0].weight.detach().numpy()).dequantize()
+    values, x = torch.from_numpy(values).half(), inputs(1).half()
+    assert torch.equal(layer.weight.T[3:5], values.T[3:5])
+    with pytest.warns(UserWarning, match="unpacks it at every call"):
+        assert torch.equal(nn.functional.linear(x, layer.weight), x @ values.T)
+    for write in (
+        lambda weight: weight.zero_(),
+        lambda weight: weight.data[0].add_(1),
+        lambda weight: setattr(weight, "data", values),
+        lambda weight: torch.neg(values, out=weight),
+    ):
+        with pytest.raises(TypeError, match="cannot be changed"):
+            write(layer.weight)
 
 
 @pytest.mark.parametrize(

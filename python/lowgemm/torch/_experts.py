@@ -1,7 +1,7 @@
 """Stands in for the modules in which transformers keeps a layer's experts as 3-D parameters."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 import torch
@@ -13,7 +13,7 @@ from .._matmul import matmul, mode_code
 from .._route import ACTIVATIONS, FUSIONS
 from .._stored import rebuild_stack
 from . import _operators
-from ._packed import PackedModule
+from ._packed import PackedModule, refuse_hooks
 from ._route import Gating, RoutedProduct, WithGradientOf, route
 from ._tensors import quantize
 
@@ -69,7 +69,7 @@ class Stack(PackedModule[Experts]):
         choices = ids if x.ndim == 2 else ids.reshape(-1, 1)
         y: Tensor = RoutedProduct.apply(
             x.reshape(-1, self.k), choices, self._key, self.n, self.k, mode
-        )  # type: ignore[no-untyped-call]
+        )
         return y.view(*ids.shape, self.n)
 
     def dequantize(self) -> Tensor:
@@ -112,10 +112,7 @@ class FusedExperts(nn.Module):
     def quantize(
         cls, module: nn.Module, bits: int, block_size: int, compute: str, *, symmetric: bool
     ) -> Self:
-        if module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module):
-            raise ValueError(
-                "its hooks would be lost; add them after quantizing, or skip the layer"
-            )
+        refuse_hooks(module)
         stacks = {
             STACKS[name]: Stack(
                 quantize_stack(matrices_of(module, each), bits, block_size, symmetric)
@@ -142,8 +139,26 @@ class FusedExperts(nn.Module):
         if torch.is_grad_enabled() and any(
             each is not None and each.requires_grad for each in inputs
         ):
-            y = WithGradientOf.apply(y, self._in_steps(x, ids, mix, mode))  # type: ignore[no-untyped-call]
+            y = WithGradientOf.apply(y, self._in_steps(x, ids, mix, mode))
         return y
+
+    def named_parameters(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, nn.Parameter]]:
+        """PEFT asks each module for its own parameters, and would pass over these experts in
+        silence. Told of empty ones, it fetches those that it is to adapt, and that fails."""
+        yield from super().named_parameters(prefix, recurse, remove_duplicate)
+        if not recurse and not prefix:
+            for name in "gate_up_proj" if self._float.has_gate else "up_proj", "down_proj":
+                yield name, nn.Parameter(torch.empty(0), False)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in STACKS:
+            raise AttributeError(
+                f"lowgemm has packed these experts, so their {name} cannot be read or adapted: "
+                "give an adapter other targets, or quantize with experts=False"
+            )
+        return super().__getattr__(name)
 
     def _up(self) -> Any:
         return self._modules["gate_up" if "gate_up" in self._modules else "up"]

@@ -9,11 +9,11 @@ from .._matmul import matmul, mode_code
 from .._stored import Form
 from .._weights import Weights
 from . import _operators
-from ._packed import PackedMatrix
+from ._packed import PackedMatrix, refuse_hooks
 from ._tensors import quantize
 
 
-class Linear(PackedMatrix, nn.Linear):  # type: ignore[misc]
+class Linear(PackedMatrix, nn.Linear):  # type: ignore[override]
     """A quantized copy of an `nn.Linear` or a `Conv1D`. The arguments are those of `quantize_`."""
 
     __module__ = "lowgemm.torch"
@@ -29,10 +29,7 @@ class Linear(PackedMatrix, nn.Linear):  # type: ignore[misc]
         symmetric: bool = True,
     ) -> None:
         matrix = matrix_of(layer)
-        if layer._forward_hooks or layer._forward_pre_hooks or "forward" in vars(layer):
-            raise ValueError(
-                "its hooks would be lost; add them after quantizing, or skip the layer"
-            )
+        refuse_hooks(layer)
         self._replace(layer, quantize(matrix, bits, block_size, symmetric), compute)
 
     @classmethod
@@ -64,16 +61,12 @@ class Linear(PackedMatrix, nn.Linear):  # type: ignore[misc]
             return _operators.multiply(input, self._weights, bias, mode)
         return _operators.linear(input, self._key, bias, self.out_features, self.in_features, mode)
 
-    def _dequantized(self) -> nn.Module:
+    def _dequantized(self, dtype: torch.dtype) -> nn.Module:
         """A float layer of the class that this one replaced."""
-        n, k, transposed = (
-            self.out_features,
-            self.in_features,
-            self._float_class.__name__ == "Conv1D",
-        )
+        (n, k), transposed = self._weights.shape, self._float_class.__name__ == "Conv1D"
         with torch.device("meta"):
             layer = self._float_class(n, k) if transposed else self._float_class(k, n)
-        values = self.weight.dequantize()
+        values = torch.from_numpy(self._weights.dequantize()).to(dtype)
         layer.weight = nn.Parameter(values.T.contiguous() if transposed else values, False)
         layer.bias = self.bias
         return layer.train(self.training)

@@ -8,13 +8,18 @@ from torch import Tensor, nn
 
 from .._arguments import Array
 from .._experts import Experts
-from .._stored import TENSORS, Form, form_of, rebuild, tensors_of
+from .._stored import TENSORS, TRIPWIRES, Form, form_of, rebuild, tensors_of
 from .._weights import Weights
 from . import _operators
 from ._tensors import quantize, to_array, to_tensor
 from ._weight import PackedWeight
 
 _Packed = TypeVar("_Packed", Weights, Experts)
+
+
+def refuse_hooks(layer: nn.Module) -> None:
+    if layer._forward_hooks or layer._forward_pre_hooks or "forward" in vars(layer):
+        raise ValueError("its hooks would be lost; add them after quantizing, or skip the layer")
 
 
 class PackedModule(nn.Module, Generic[_Packed]):
@@ -60,6 +65,9 @@ class PackedModule(nn.Module, Generic[_Packed]):
     ) -> None:
         rest = dict(state_dict)
         tensors = {name: rest.pop(prefix + name) for name in TENSORS if prefix + name in rest}
+        if prefix + TRIPWIRES[-1] in rest:
+            for name in TRIPWIRES:
+                rest.pop(prefix + name, None)
         missing = [prefix + name for name in self._form.needed if name not in tensors]
         if not tensors:
             missing_keys += missing
@@ -100,9 +108,8 @@ class PackedMatrix(PackedModule[Weights]):
     def weight(self) -> Tensor:
         """Read-only, and unpacked whenever its values are used."""
         if torch.compiler.is_compiling():  # dropped from the graph if they are not
-            return _operators.dequantize(self._key, self._form.n, self._form.k).to(
-                self._typed.dtype
-            )  # type: ignore[no-any-return]
+            values: Tensor = _operators.dequantize(self._key, self._form.n, self._form.k)
+            return values.to(self._typed.dtype)
         return PackedWeight.of(self._weights, self._typed.dtype)
 
     def __setattr__(self, name: str, value: Any) -> None:

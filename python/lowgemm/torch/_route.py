@@ -87,7 +87,7 @@ def _route_back(for_y: Tensor, ids: Tensor, key: Tensor, k: int) -> Tensor:
     """The gradient of each row. One expert at a time is unpacked."""
     stack, for_x = look_up(key), for_y.new_zeros((ids.shape[0], k))
     n = stack.shape[1]
-    for expert in ids.unique().tolist():
+    for expert in torch.unique(ids).tolist():
         rows, slots = torch.where(ids == expert)
         matrix = read_rows(stack._weights, torch.arange(expert * n, (expert + 1) * n))
         if stack._scales is not None:

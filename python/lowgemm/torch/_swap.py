@@ -76,9 +76,12 @@ def quantize_(
         parent, _, attribute = name.rpartition(".")
         setattr(model.get_submodule(parent), attribute, converted[layer])
     if places and _is_from_transformers(model):
+        from ..transformers import LowgemmConfig
         from ..transformers._quantizer import attach
 
-        attach(model)
+        attach(
+            model, LowgemmConfig(bits, block_size, compute, symmetric=symmetric, experts=experts)
+        )
     return model
 
 

@@ -53,7 +53,7 @@ class PackedWeight(Tensor):
         self._read, self.weights = read, None
         return self
 
-    @property  # type: ignore[override]
+    @property
     def data(self) -> Tensor:
         return self.detach()
 

@@ -1,0 +1,91 @@
+"""Puts packed modules into a model, and takes them out again."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+
+from .._layer import blaming
+from .._weights import Weights
+from ..torch._embedding import Embedding, is_embedding
+from ..torch._experts import STACKS, FusedExperts, Stack, matrices_of
+from ..torch._linear import Linear, is_linear, is_transposed, matrix_of
+from ..torch._packed import PackedModule
+
+
+class Packed(NamedTuple):
+    weights: Weights | Stack
+    compute: str
+
+
+def swap_in(model: nn.Module, layers: Mapping[str, Packed]) -> None:
+    """A matrix is named after its module, and a stack after its place in `FusedExperts`."""
+    experts: dict[str, dict[str, Stack]] = defaultdict(dict)
+    for name, (weights, compute) in layers.items():
+        if isinstance(weights, Stack):
+            owner, _, part = name.rpartition(".")
+            experts[owner][part] = weights
+            continue
+        with blaming(f"layer {name!r}", ValueError):
+            model.set_submodule(name, _with_weights(model.get_submodule(name), weights, compute))
+    for name, stacks in experts.items():
+        module, compute = model.get_submodule(name), layers[f"{name}.{min(stacks)}"].compute
+        with blaming(f"layer {name!r}", ValueError):
+            _check_stacks(module, stacks)
+            model.set_submodule(name, FusedExperts(module, stacks, compute))
+
+
+def _with_weights(module: Any, weights: Weights, compute: str) -> Any:
+    expected = matrix_of(module) if is_linear(module) else module.weight
+    if weights.shape != expected.shape:
+        raise ValueError(f"the model has shape {tuple(expected.shape)}, its file {weights.shape}")
+    if is_linear(module):
+        return Linear._from_weights(module, weights, compute)
+    if is_embedding(module):
+        return Embedding(module, weights)
+    # Such as a router, whose own code multiplies by its weight.
+    module.weight = nn.Parameter(torch.from_numpy(weights.dequantize()).to(expected.dtype))
+    return module
+
+
+def _check_stacks(module: Any, stacks: Mapping[str, Stack]) -> None:
+    expected = {
+        stack: tuple(matrices_of(module, getattr(module, name)).shape)
+        for name, stack in STACKS.items()
+        if hasattr(module, name)
+    }
+    if "gate" in stacks and "gate_up" in expected:
+        count, n, k = expected.pop("gate_up")
+        expected |= dict.fromkeys(("gate", "up"), (count, n // 2, k))
+    got = {name: (stack.count, stack.n, stack.k) for name, stack in stacks.items()}
+    if got != expected:
+        raise ValueError(f"the model's experts have {expected}, and the quantized ones {got}")
+
+
+def declare_footprint(model: nn.Module) -> None:
+    """`get_memory_footprint` adds up tensors, so each layer gets one that only claims its size."""
+    counted = set()
+    for module in model.modules():
+        if isinstance(module, PackedModule) and module._weights not in counted:
+            counted.add(module._weights)
+            claim = torch.zeros(1, dtype=torch.uint8, device="cpu").expand(module._weights.nbytes)
+            module.register_buffer("_footprint", claim, persistent=False)
+
+
+def swap_out(model: Any, dtype: torch.dtype) -> None:
+    floats: dict[nn.Module, nn.Module] = {}  # a shared layer stays shared
+    for name, module in list(model.named_modules(remove_duplicate=False)):
+        if isinstance(module, Linear | Embedding | FusedExperts):
+            if module not in floats:
+                floats[module] = module._dequantized(dtype)
+            model.set_submodule(name, floats[module])
+            # PEFT took it for an nn.Linear, and would merge an adapter the wrong way round.
+            parent = model.get_submodule(name.rpartition(".")[0])
+            if is_transposed(floats[module]) and hasattr(parent, "fan_in_fan_out"):
+                parent.fan_in_fan_out = True
+    for target, source in model.get_expanded_tied_weights_keys(all_submodels=True).items():
+        name, _, parameter = target.rpartition(".")
+        if parameter == "weight" and (layer := model.get_submodule(name)) in floats.values():
+            layer.weight = model.get_parameter(source)

@@ -1,0 +1,170 @@
+"""The steps that transformers asks of a quantization back end."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from packaging.version import Version
+from torch import Tensor, nn
+from transformers.quantizers.auto import register_quantizer
+from transformers.quantizers.base import HfQuantizer
+
+from .. import _saved
+from .._checkpoint import find_layers
+from .._safetensors import open_file
+from ..torch._packed import PackedModule
+from ..torch._swap import warn_of_float_weights
+from ._config import METHOD, LowgemmConfig
+from ._head import head_mode, quantize_head
+from ._modules import Packed, declare_footprint, swap_in, swap_out
+from ._placing import Placing
+from ._rounding import Rounding
+from ._saving import describe_layers, has_own_head, tensors_to_save, unshare_config
+
+_OLDEST_TRANSFORMERS = "5.27"
+
+
+@register_quantizer(METHOD)
+class LowgemmQuantizer(HfQuantizer):
+    quantization_config: LowgemmConfig
+
+    def __init__(self, quantization_config: LowgemmConfig, **kwargs: Any) -> None:
+        super().__init__(quantization_config, **kwargs)
+        # These last only while the model loads.
+        self._files: list[str] = []
+        self._rounding: Rounding | None = None
+        self._placing: Placing | None = None
+
+    def validate_environment(self, *_: Any, device_map: Any = None, **__: Any) -> None:
+        if Version(transformers.__version__) < Version(_OLDEST_TRANSFORMERS):
+            needs = f"transformers {_OLDEST_TRANSFORMERS} or later"
+            raise ImportError(f"lowgemm needs {needs}, found {transformers.__version__}")
+        devices = device_map.values() if isinstance(device_map, dict) else ()
+        if others := {str(device) for device in devices} - {"cpu"}:
+            raise ValueError(f"device_map: lowgemm runs on the CPU alone, got {min(others)}")
+
+    def update_device_map(self, device_map: Any) -> None:
+        """Also for "auto", which would count packed layers as float, or choose a GPU."""
+
+    def _process_model_before_weight_loading(self, model: Any, **kwargs: Any) -> None:
+        self._files = kwargs.get("checkpoint_files") or []
+        if not self.pre_quantized:
+            self._rounding = Rounding(model, self.quantization_config)
+
+    def param_needs_quantization(self, model: Any, param_name: str, **_: Any) -> bool:
+        return self._rounding is not None and self._rounding.wants(param_name)
+
+    def get_quantize_ops(self) -> Rounding | None:
+        return self._rounding
+
+    def update_weight_conversions(self, weight_conversions: list[Any], model: Any) -> list[Any]:
+        """Only here does a quantizer learn how the files' names become the model's."""
+        if self._rounding:
+            return self._rounding.update(weight_conversions)
+        config, origin = self.quantization_config, self.quantization_config._origin
+        tensors = {key: each for file in self._files for key, each in open_file(Path(file)).items()}
+        if origin:
+            layers = find_layers(origin.config, tensors) if origin.config else origin.layers
+        elif not tensors:
+            raise ValueError("state_dict: a lowgemm model loads only from its folder")
+        elif not (layers := _saved.read(config.to_dict(), tensors)):
+            # As after saving a float model that shared its config with a quantized one.
+            warnings.warn("the config says lowgemm, but the files hold a float model", stacklevel=1)
+        self._placing = Placing(model, layers, tensors.keys(), weight_conversions)
+        return weight_conversions
+
+    def _process_model_after_weight_loading(self, model: Any, **_: Any) -> None:
+        config, rounding, placing = self.quantization_config, self._rounding, self._placing
+        self._rounding = self._placing = None
+        if rounding:
+            swap_in(model, rounding.packed)
+            quantize_head(model, config, config.compute)
+            warn_of_float_weights(model, rounding.spared, stacklevel=1)
+            model._weight_conversions = []  # they hold `rounding`
+        elif placing:
+            layers = self._with_modes(model, placing)
+            swap_in(model, layers)
+            if config._origin:
+                quantize_head(model, config, config._origin.compute or config.compute)
+            float_in_files = [each for name, each in model.named_modules() if name not in layers]
+            warn_of_float_weights(model, float_in_files, stacklevel=1)
+        self.quantization_config = config._with_layers(describe_layers(model))
+        model.config.quantization_config = self.quantization_config
+        _equip(model, self)
+
+    def _with_modes(self, model: Any, placing: Placing) -> dict[str, Packed]:
+        """A layer's mode is the one that the user chose, or else the one that was saved."""
+        config, head = self.quantization_config, model.get_output_embeddings()
+        chosen = config._origin.compute if config._origin else None
+        usual = chosen or config.compute
+        modes = {name: head_mode(usual) for name, module in model.named_modules() if module is head}
+        if not chosen:
+            # A head that shares the embedding has no tensors, and only the config names it.
+            listed = {name: entry["compute"] for entry in config._layers for name in entry["names"]}
+            modes |= {name: mode for name, mode in (listed | placing.modes).items() if mode}
+        return {name: Packed(each, modes.get(name, usual)) for name, each in placing.pack().items()}
+
+    def get_state_dict_and_metadata(self, model: Any) -> tuple[dict[str, Tensor] | None, Any]:
+        if getattr(model, "_hf_peft_config_loaded", False):  # only the adapter is saved
+            return None, {}
+        if has_own_head(model) and not hasattr(model.config, "quantization_config"):
+            unshare_config(model)
+        # Layers may have changed since they were loaded.
+        layers = describe_layers(model)
+        model.config.quantization_config = self.quantization_config._with_layers(layers)
+        model._weight_conversions = []  # undoing them could cut up a layer's tensors
+        return tensors_to_save(model), {}
+
+    def dequantize(self, model: Any, dtype: torch.dtype | None = None) -> Any:
+        if dtype is not None:
+            for parameter in model.parameters():
+                if parameter.is_floating_point():
+                    parameter.data = parameter.data.to(dtype)
+        swap_out(model, dtype or model.dtype)
+        for module in model.modules():
+            if isinstance(vars(module).get("hf_quantizer"), LowgemmQuantizer):
+                self.remove_quantization_config(module)  # type: ignore[no-untyped-call]
+        return model
+
+    def is_serializable(self, *_: Any, **__: Any) -> bool:
+        return True
+
+    @property
+    def is_trainable(self) -> bool:
+        """Adapters are."""
+        return True
+
+    @property
+    def is_compileable(self) -> bool:
+        return True
+
+
+def _equip(model: nn.Module, quantizer: LowgemmQuantizer) -> None:
+    """Any model within may be saved alone."""
+    declare_footprint(model)
+    for module in model.modules():
+        has_packed = (isinstance(each, PackedModule) for each in module.modules())
+        if isinstance(module, transformers.PreTrainedModel) and any(has_packed):
+            vars(module)["hf_quantizer"] = quantizer
+
+
+def attach(model: nn.Module, config: LowgemmConfig) -> None:
+    """Has a model that `quantize_` changed, or the one that it is a part of, saved as ours."""
+    other = getattr(model, "hf_quantizer", None)
+    if other is not None and not isinstance(other, LowgemmQuantizer):
+        warnings.warn(
+            f"this model also has the layers of {type(other).__name__}, so from_pretrained could "
+            "not load what save_pretrained writes: use its state_dict",
+            stacklevel=3,
+        )
+        return
+    _equip(model, other or LowgemmQuantizer(config))
+    if has_own_head(model):
+        return
+    # The whole model is out of reach, but it has the same config.
+    configs = (vars(module).get("config") for module in model.modules())
+    shared = next(each for each in configs if isinstance(each, transformers.PreTrainedConfig))
+    known = getattr(getattr(shared, "quantization_config", None), "_layers", ())
+    shared.quantization_config = config._with_layers(describe_layers(model, known))

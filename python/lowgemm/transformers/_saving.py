@@ -1,0 +1,74 @@
+"""What `save_pretrained` writes for a model with packed layers. `_saved.py` reads it."""
+
+import copy
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import PreTrainedModel
+
+from .._stored import TENSORS, TRIPWIRES
+from ..torch._experts import Stack
+from ..torch._linear import Linear
+from ..torch._packed import PackedModule
+
+
+def describe_layers(model: nn.Module, known: Iterable[dict[str, Any]] = ()) -> list[dict[str, Any]]:
+    """The config's `layers`, with those that are `known` from other parts of the same model."""
+    names: dict[tuple[Any, ...], list[str]] = defaultdict(list)
+    for entry in known:
+        names[tuple(sorted(item for item in entry.items() if item[0] != "names"))] += entry["names"]
+    modules = dict(model.named_modules(remove_duplicate=False))
+    for name, module in modules.items():
+        if isinstance(module, PackedModule):
+            is_stack = isinstance(module, Stack)
+            compute = getattr(
+                modules[name.rpartition(".")[0]] if is_stack else module, "compute", None
+            )
+            entry = vars(module._form) | {
+                "count": module.count if is_stack else None,
+                "compute": compute,
+            }
+            names[tuple(sorted(entry.items()))].append(name)
+    return [dict(entry, names=list(dict.fromkeys(each))) for entry, each in names.items()]
+
+
+def has_own_head(model: nn.Module) -> bool:
+    """Such a model is whole, where a base model may be a part of one."""
+    return isinstance(model, PreTrainedModel) and model.base_model is not model
+
+
+def unshare_config(model: Any) -> None:
+    """A model that was built from a config shares it with all the others that were."""
+    shared, own = model.config, copy.copy(model.config)
+    for module in model.modules():
+        if vars(module).get("config") is shared:
+            module.config = own
+
+
+def tensors_to_save(model: Any) -> dict[str, Tensor]:
+    tensors: dict[str, Tensor] = model.state_dict()
+    packed = {
+        name: module
+        for name, module in model.named_modules(remove_duplicate=False)
+        if isinstance(module, PackedModule)
+    }
+    for pair in model.get_expanded_tied_weights_keys(all_submodels=True).items():
+        target, source = (name.removesuffix(".weight") for name in pair)
+        if {target, source} <= packed.keys() and packed[target]._weights is packed[source]._weights:
+            for part in TENSORS:
+                tensors.pop(f"{target}.{part}", None)
+            del packed[target]
+
+    # Each model within may be loaded alone, and perhaps without its head.
+    layers = [name for name, module in packed.items() if isinstance(module, Linear)]
+    for prefix, module in model.named_modules():
+        if isinstance(module, PreTrainedModel):
+            within = [
+                name for name in layers if f".{name}".startswith(f".{prefix}." if prefix else "")
+            ]
+            for name in within[-1:]:
+                tensors |= {f"{name}.{part}": torch.zeros(1, device="cpu") for part in TRIPWIRES}
+    return tensors

@@ -1,0 +1,140 @@
+"""lowgemm.transformers.from_pretrained on checkpoints that their makers' packers wrote."""
+
+import json
+import re
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+from tiny_models import FAMILIES, error, float_matrices, logits, packed_names, tiny_model
+from transformers import AutoModelForCausalLM
+
+import lowgemm
+from checkpoints import write_checkpoint
+from lowgemm.transformers import from_pretrained
+
+
+def with_values(family, values, folder):
+    """A float model that transformers loads from those values, under the checkpoint's names."""
+    tiny_model(family).save_pretrained(folder)
+    tensors = load_file(folder / "model.safetensors", backend="pread")
+    for name, matrix in values.items():
+        is_conv1d = family == "gpt2" and name != "lm_head"
+        tensors[f"{name}.weight"] = torch.from_numpy(matrix.T if is_conv1d else matrix).contiguous()
+    save_file(tensors, folder / "model.safetensors")
+    return AutoModelForCausalLM.from_pretrained(folder)
+
+
+def edit_tensors(folder, edit):
+    tensors = load_file(folder / "model.safetensors", backend="pread")
+    edit(tensors)
+    save_file(tensors, folder / "model.safetensors")
+
+
+@pytest.mark.parametrize(
+    ("family", "method", "options"),
+    [
+        *((family, "gptq", {"desc_act": True}) for family in FAMILIES),
+        ("llama", "gptq", {"format": "gptq_v2", "bits": 3, "shards": 3}),
+        ("llama", "awq", {"group_size": 64}),
+        ("qwen3_moe", "awq", {}),
+        ("qwen3_moe", "gptq", {"sym": True, "lm_head": True, "group_size": -1}),
+        ("mixtral", "compressed-tensors", {"scale_type": torch.bfloat16, "shards": 2}),
+        ("mixtral", "compressed-tensors", {"bits": 8, "sym": True, "format": "int-quantized"}),
+        ("llama", "compressed-tensors", {"bits": 8, "sym": True, "format": "int-quantized"}),
+    ],
+    ids=str,
+)
+def test_runs_a_checkpoints_own_values_and_saves_them(family, method, options, tmp_path):
+    values = write_checkpoint(tiny_model(family), tmp_path / "theirs", method, **options)
+    model, report = from_pretrained(tmp_path / "theirs", compute="fp32", output_loading_info=True)
+    assert not any(report.values())
+    assert not any("proj" in name or "dense" in name for name in float_matrices(model))
+    reference = with_values(family, values, tmp_path / "float")
+    assert error(logits(model), logits(reference)) < 1e-5
+
+    model.save_pretrained(tmp_path / "ours")
+    twin = AutoModelForCausalLM.from_pretrained(tmp_path / "ours")
+    assert torch.equal(logits(twin), logits(model))
+    assert torch.equal(logits(twin.dequantize()), logits(reference))
+
+
+def test_options_reach_the_model(tmp_path):
+    write_checkpoint(tiny_model("llama"), tmp_path, "gptq")
+    assert "lm_head" not in packed_names(from_pretrained(tmp_path))
+    model = from_pretrained(
+        str(tmp_path), head=8, dtype=torch.bfloat16, attn_implementation="eager", use_cache=False
+    )
+    assert (model.lm_head.compute, model.model.layers[0].mlp.up_proj.compute) == ("int16", "int8")
+    assert (logits(model).dtype, model.config._attn_implementation) == (torch.bfloat16, "eager")
+    assert model.config.use_cache is False
+
+
+def test_autogptqs_file_names_and_biases(tmp_path):
+    write_checkpoint(tiny_model("llama"), tmp_path, "gptq")
+    plain = logits(from_pretrained(tmp_path))
+    name = "model.layers.0.mlp.down_proj.bias"
+    edit_tensors(tmp_path, lambda tensors: tensors.update({name: torch.ones(64)}))
+    config = json.loads((tmp_path / "config.json").read_text())
+    (tmp_path / "quantize_config.json").write_text(json.dumps(config.pop("quantization_config")))
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    file = (tmp_path / "model.safetensors").rename(tmp_path / "gptq_model-4bit-32g.safetensors")
+    model = from_pretrained(tmp_path)
+    assert error(logits(model), plain) > 0.1
+    model.save_pretrained(tmp_path / "ours")
+    for source in file, tmp_path / "ours":
+        assert torch.equal(logits(from_pretrained(source)), logits(model))
+
+
+def test_a_quantized_router_is_unpacked(tmp_path, monkeypatch):
+    monkeypatch.setattr("checkpoints.FLOAT_LAYERS", re.compile("embed"))
+    values = write_checkpoint(tiny_model("qwen3_moe"), tmp_path, "compressed-tensors")
+    model = from_pretrained(tmp_path, compute="fp32")
+    assert "model.layers.0.mlp.gate" in values
+    assert error(logits(model), logits(with_values("qwen3_moe", values, tmp_path / "float"))) < 1e-5
+
+
+def test_experts_in_orders_of_their_own_are_not_given_out_as_a_stack(tmp_path):
+    write_checkpoint(tiny_model("mixtral"), tmp_path, "gptq", desc_act=True)
+    from_pretrained(tmp_path).save_pretrained(tmp_path / "ours")
+    with pytest.raises(ValueError, match="an order of its own"):
+        lowgemm.load(tmp_path / "ours")["model.layers.0.mlp.experts.down"]
+
+
+def without(part):
+    return lambda tensors: [tensors.pop(key) for key in list(tensors) if part in key]
+
+
+@pytest.mark.filterwarnings("ignore:this model divides")
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (without("layers.1.self_attn.v_proj"), "no tensor for model.layers.1.self_attn.v_proj"),
+        (without("model.norm"), "no tensor for model.norm.weight"),
+        (without("experts.3.w1"), "expert 3 is missing"),
+        (without("experts.11.w1"), r"experts have .*\(12, 128, 64\).* \(11, 128, 64\)"),
+        (without(".w2."), "the model's experts have"),
+        (
+            lambda t: t.update({"model.layers.0.mlp.act.scales": torch.ones(8)}),
+            "scaled activations",
+        ),
+    ],
+)
+def test_a_checkpoint_that_would_run_wrongly_is_refused(edit, message, tmp_path):
+    write_checkpoint(tiny_model("mixtral"), tmp_path, "awq")
+    edit_tensors(tmp_path, edit)
+    with pytest.raises(ValueError, match=message):
+        from_pretrained(tmp_path)
+
+
+def test_other_models_are_refused_by_name(saved, tmp_path):
+    with pytest.raises(ValueError, match=r"no layer is quantized.*LowgemmConfig"):
+        from_pretrained(saved("llama"))
+    config = json.loads((saved("llama") / "config.json").read_text())
+    (tmp_path / "config.json").write_text(
+        json.dumps(config | {"quantization_config": {"quant_method": "hqq"}})
+    )
+    with pytest.raises(ValueError, match="quant_method hqq is not supported"):
+        from_pretrained(tmp_path)
+    with pytest.raises(FileNotFoundError, match=r"absent\.gguf"):
+        from_pretrained(tmp_path / "absent.gguf")

@@ -1,0 +1,114 @@
+"""lowgemm.transformers.from_pretrained on GGUF files that llama.cpp's converter wrote."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import gguf
+import pytest
+import torch
+from tiny_models import VOCABULARY, error, float_matrices, logits, tiny_model
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from lowgemm.transformers import from_pretrained
+
+
+def rope(kind, **settings):
+    return {"rope_parameters": {"rope_type": kind, "rope_theta": 5e5, "factor": 8.0} | settings}
+
+
+def llama3(high=4.0):
+    settings = {"low_freq_factor": 1.0, "high_freq_factor": high}
+    long = {"max_position_embeddings": 65536}
+    return rope("llama3", original_max_position_embeddings=8192, **settings) | long
+
+
+MODELS = {
+    "llama": ("llama", {}),
+    "llama-biased-split": ("llama", {"attention_bias": True, "tie_word_embeddings": False}),
+    "llama-3": ("llama", llama3()),
+    "llama-linear": ("llama", rope("linear")),
+    "mixtral": ("mixtral", {}),
+    "gpt2": ("gpt2", {"n_ctx": 64}),
+    "qwen2": ("qwen2", {}),
+    "qwen3-yarn": ("qwen3", rope("yarn", original_max_position_embeddings=8)),
+    "qwen3_moe": ("qwen3_moe", {}),
+    "gemma3": ("gemma3_text", {}),
+}
+REFUSED = {
+    "phi3": ("phi3", {}, "the architecture phi3 is not supported"),
+    "biased": ("qwen3", {"attention_bias": True}, "Qwen3ForCausalLM has no place for .*bias"),
+    "other-factors": ("llama", llama3(high=32.0), "rope_freqs are not those of Llama 3"),
+    "other-yarn": (
+        "qwen2",
+        rope("yarn", original_max_position_embeddings=8, beta_fast=16.0),
+        "rope.scaling.yarn_beta_fast = 16.0 is not supported",
+    ),
+}
+
+
+def exact_in_q8_0(family, settings, *_):
+    """So that the converter loses nothing, and the float model is the reference."""
+    model, q8_0 = tiny_model(family, **settings), gguf.GGMLQuantizationType.Q8_0
+    for name, parameter in model.named_parameters():
+        if parameter.ndim > 1:
+            view = parameter.data.T if family == "gpt2" and ".h." in name else parameter.data
+            view.copy_(torch.from_numpy(gguf.dequantize(gguf.quantize(view.numpy(), q8_0), q8_0)))
+    return model
+
+
+@pytest.fixture(scope="module")
+def converted(tmp_path_factory):
+    folder, cases = tmp_path_factory.mktemp("gguf"), MODELS | REFUSED
+    for name, case in cases.items():
+        exact_in_q8_0(*case).save_pretrained(folder / name)
+    script = Path(__file__).with_name("convert_to_gguf.py")
+    subprocess.run(
+        [sys.executable, script, os.environ["LLAMA_SOURCE"], *cases], cwd=folder, check=True
+    )
+    return lambda name: max([*folder.glob(f"{name}.gguf"), *folder.glob(f"{name}-0*.gguf")])
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_is_the_model_that_was_converted_and_saves_as_it_is(name, converted, tmp_path):
+    model = from_pretrained(converted(name), compute="fp32")
+    reference = exact_in_q8_0(*MODELS[name])
+    assert error(logits(model), logits(reference)) < 1e-5
+    assert float_matrices(model) <= {"gate.weight", "wpe.weight"}
+    assert model.generation_config.eos_token_id == 2
+
+    model.tie_weights()
+    model.save_pretrained(tmp_path)
+    twin = AutoModelForCausalLM.from_pretrained(tmp_path)
+    assert torch.equal(logits(twin), logits(model))
+    assert twin.get_memory_footprint() == model.get_memory_footprint()
+    assert error(logits(twin.dequantize()), logits(reference)) < 1e-6
+
+
+def test_a_tied_head_shares_the_packed_embedding(converted):
+    file = converted("llama")
+    model = from_pretrained(file.parent, gguf_file=file.name, dtype=torch.bfloat16, use_cache=False)
+    assert model.lm_head._weights is model.model.embed_tokens._weights
+    assert model.get_memory_footprint() < 1.1 * file.stat().st_size
+    assert (logits(model).dtype, model.config.use_cache) == (torch.bfloat16, False)
+    compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
+    assert torch.equal(logits(compiled), logits(model))
+    with pytest.raises(IndexError, match="from 0 to 95"):
+        model(torch.tensor([[VOCABULARY]]))
+    with pytest.raises(TypeError, match=r"first call dequantize\(\)"):
+        model.resize_token_embeddings(VOCABULARY + 1)
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_what_would_run_differently_is_refused(name, converted):
+    with pytest.raises(ValueError, match=REFUSED[name][2]):
+        from_pretrained(converted(name))
+
+
+@pytest.mark.parametrize("file_type", ["Q4_K_M", "IQ4_XS"])
+def test_a_real_model_answers(file_type):
+    model = from_pretrained(Path(os.environ["LOWGEMM_MODELS"], f"smollm2-{file_type}.gguf"))
+    tokenizer = AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
+    prompt = tokenizer("The capital of France is", return_tensors="pt")
+    assert "Paris" in tokenizer.decode(model.generate(**prompt, max_new_tokens=4)[0])

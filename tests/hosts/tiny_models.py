@@ -1,0 +1,60 @@
+"""Small transformers models with random weights, and ways to compare their outputs."""
+
+import torch
+import transformers
+from transformers import AutoConfig, AutoModelForCausalLM
+
+from lowgemm.torch._packed import PackedModule
+
+transformers.utils.logging.disable_progress_bar()
+
+VOCABULARY = 96
+_SIZES = {"vocab_size": VOCABULARY, "hidden_size": 64, "num_hidden_layers": 2}
+_SIZES |= {"num_attention_heads": 4, "max_position_embeddings": 64}
+_SIZES |= {"bos_token_id": 1, "eos_token_id": 2}
+_LLAMA = _SIZES | {"intermediate_size": 128, "num_key_value_heads": 2}
+_EXPERTS = _LLAMA | {"num_local_experts": 12, "num_experts_per_tok": 2}
+_GEMMA3 = {"num_hidden_layers": 6, "sliding_window": 8, "head_dim": 32, "query_pre_attn_scalar": 32}
+SETTINGS = {
+    "llama": _LLAMA | {"tie_word_embeddings": True},
+    "gpt2": _SIZES,
+    "falcon": _SIZES,
+    "qwen3_moe": _EXPERTS | {"moe_intermediate_size": 96, "norm_topk_prob": True, "head_dim": 32},
+    "mixtral": _EXPERTS,
+    "qwen2": _LLAMA,
+    "qwen3": _LLAMA | {"head_dim": 32},
+    "phi3": _LLAMA | {"pad_token_id": 0},
+    "gemma3_text": _LLAMA | _GEMMA3,
+    "gpt_oss": _EXPERTS | {"head_dim": 16, "sliding_window": 8},
+}
+FAMILIES = ["llama", "gpt2", "falcon", "qwen3_moe", "mixtral"]
+IDS = torch.arange(24).reshape(2, 12) * 7 % VOCABULARY
+
+
+def tiny_model(family, **settings):
+    """Its weights are large enough for every layer to matter, and no bias or norm is trivial."""
+    torch.manual_seed(0)
+    config = AutoConfig.for_model(family, **SETTINGS[family] | settings)
+    model = AutoModelForCausalLM.from_config(config).eval()
+    for parameter in model.parameters():
+        parameter.data += torch.randn_like(parameter) * 0.1
+    return model
+
+
+@torch.no_grad()
+def logits(model):
+    return model(IDS).logits
+
+
+def error(ours, reference):
+    return float((ours.float() - reference.float()).norm() / reference.float().norm())
+
+
+def packed_names(model):
+    return {name for name, module in model.named_modules() if isinstance(module, PackedModule)}
+
+
+def float_matrices(model):
+    """The last two parts of their names, such as "gate.weight"."""
+    names = (name for name, each in model.named_parameters() if each.ndim > 1)
+    return {".".join(name.split(".")[-2:]) for name in names}
