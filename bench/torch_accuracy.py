@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torchao.quantization import utils as torchao
@@ -15,7 +15,7 @@ from bench.host_models import english
 from lowgemm.transformers import LowgemmConfig
 
 REAL_MODELS = ("HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2")
-WINDOWS, WINDOW_TOKENS = 8, 512
+WINDOWS, WINDOW_TOKENS = 24, 512
 
 
 def load(name: str, config: LowgemmConfig | None = None) -> Any:
@@ -40,26 +40,40 @@ def rounded_by_torchao(name: str) -> Any:
     return model
 
 
-LOADERS: dict[str, Callable[[str], Any]] = {
-    "fp32": load,
+QUANTIZED: dict[str, Callable[[str], Any]] = {
     "lowgemm, 8 bits": partial(load, config=LowgemmConfig(bits=8)),
     "lowgemm, 4 bits": partial(load, config=LowgemmConfig(bits=4)),
     "torchao, 4 bits": rounded_by_torchao,
 }
 
 
+class Score(NamedTuple):
+    perplexity: float
+    divergence: float  # Kullback-Leibler, from the float model, in nats a token
+
+
 @torch.inference_mode()
-def perplexity(name: str, model: Any, windows: int = WINDOWS) -> float:
+def scores(name: str, windows: int = WINDOWS, tokens: int = WINDOW_TOKENS) -> list[Score]:
+    """The float model's, and then those of QUANTIZED."""
+    models = [load(name), *(loader(name) for loader in QUANTIZED.values())]
     tokenizer: Any = AutoTokenizer.from_pretrained(name)
-    ids = tokenizer.encode(english(), truncation=True, max_length=windows * WINDOW_TOKENS)
-    losses = [model(each, labels=each).loss for each in torch.tensor(ids).view(windows, 1, -1)]
-    return math.exp(sum(losses) / windows)
+    text = tokenizer.encode(english(), truncation=True, max_length=windows * tokens)
+    sums = torch.zeros(len(models), 2)
+    for ids in torch.tensor(text).view(windows, tokens):
+        predictions = [model(ids[None]).logits[0, :-1].log_softmax(-1) for model in models]
+        exact = predictions[0]
+        for total, each in zip(sums, predictions, strict=True):
+            total[0] += torch.nn.functional.nll_loss(each, ids[1:])
+            total[1] += (exact.exp() * (exact - each)).sum(-1).mean()
+    return [Score(math.exp(loss), divergence) for loss, divergence in (sums / windows).tolist()]
 
 
 def table() -> str:
     rows = []
     for name in REAL_MODELS:
-        exact, *others = (perplexity(name, loader(name)) for loader in LOADERS.values())
-        rows.append([name, f"{exact:.2f}", *(f"{p:.2f} ({p / exact - 1:+.2%})" for p in others)])
-        print(*rows[-1], sep=" | ", flush=True)
-    return report.table(["Model", *LOADERS], rows)
+        exact, *others = scores(name)
+        changes = (f"{p:.2f} ({p / exact.perplexity - 1:+.2%})" for p, _ in others)
+        rows.append([name, "Perplexity", f"{exact.perplexity:.2f}", *changes])
+        rows.append(["", "Divergence", "", *(f"{each.divergence:.4f}" for each in others)])
+        print(*rows[-2:], sep="\n", flush=True)
+    return report.table(["Model", "", "fp32", *QUANTIZED], rows)

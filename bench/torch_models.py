@@ -20,7 +20,7 @@ from bench.timing import Contender, race
 from lowgemm.transformers import LowgemmConfig
 
 PAGE, LAYER_PAGE = report.DOCS / "transformers.md", report.DOCS / "pytorch.md"
-NEW_TOKENS, PROMPT_TOKENS, ROUNDS = 32, 512, 5
+NEW_TOKENS, PROMPT_TOKENS, ROUNDS = 16, 512, 5
 FLOATS = ("fp32", "bf16")
 # Four layers of Qwen3-30B-A3B.
 QWEN3_MOE = {

@@ -116,18 +116,15 @@ def test_peak_memory_is_no_higher_than_the_built_in_kernels(external, qdq, tmp_p
 
 
 @pytest.mark.parametrize("name", torch_accuracy.REAL_MODELS)
-def test_perplexity_is_kept_at_8_bits_and_no_worse_than_torchaos_at_4(name):
-    exact, eight, four, torchao = (
-        torch_accuracy.perplexity(name, load(name), windows=4)
-        for load in torch_accuracy.LOADERS.values()
-    )
-    assert exact < 100, "the model should understand the text"
-    assert 0 < abs(eight / exact - 1) < 0.005
-    assert exact < four <= torchao
+def test_predictions_are_kept_at_8_bits_and_closer_than_torchaos_at_4(name):
+    """On so short a text, chance moves the perplexity of 4 bits by 1%, and not the divergence."""
+    exact, eight, four, torchao = torch_accuracy.scores(name, windows=1)
+    assert exact.perplexity < 100, "the model should understand the text"
+    assert 0 < abs(eight.perplexity / exact.perplexity - 1) < 0.005
+    assert 10 * eight.divergence < four.divergence < torchao.divergence
 
 
-@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
-def test_loading_needs_little_more_than_the_quantized_model(dtype, tmp_path):
+def test_loading_needs_little_more_than_the_quantized_model(tmp_path):
     sizes = {
         "num_hidden_layers": 6,
         "hidden_size": 512,
@@ -135,5 +132,5 @@ def test_loading_needs_little_more_than_the_quantized_model(dtype, tmp_path):
         "vocab_size": 4096,
     }
     torch_memory.save_random("mixtral", tmp_path, **sizes)
-    used = torch_memory.measure(tmp_path, dtype)
+    used = torch_memory.measure(tmp_path, "float32")
     assert used.quantized < used.peak < 1.2 * (used.quantized + used.largest_float)

@@ -21,6 +21,7 @@ from .._saved import SavedStack
 from .._weights import Weights
 from ..torch._experts import STACKS, Stack, is_fused_experts
 from ..torch._linear import is_linear, matrix_of
+from ._heap import trim_heap
 from ._origin import StoredLayer
 from ._stacking import stack_of
 
@@ -74,6 +75,7 @@ class Placing:
 
         with ThreadPoolExecutor(min(torch.get_num_threads(), _MOST_THREADS)) as pool:
             packed = dict(zip(self._packers, pool.map(pack, self._packers), strict=True))
+        trim_heap()
         return packed | {target: packed[source] for target, source in self._shared.items()}
 
     def _rename(self, key: str) -> tuple[str, Any, int]:

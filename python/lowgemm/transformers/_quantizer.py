@@ -20,7 +20,7 @@ from ._config import METHOD, LowgemmConfig
 from ._head import head_mode, quantize_head
 from ._modules import Packed, declare_footprint, swap_in, swap_out
 from ._placing import Placing
-from ._rounding import Rounding
+from ._rounding import Rounding, stack_while_reading
 from ._saving import describe_layers, has_own_head, tensors_to_save, unshare_config
 
 _OLDEST_TRANSFORMERS = "5.27"
@@ -62,7 +62,8 @@ class LowgemmQuantizer(HfQuantizer):
     def update_weight_conversions(self, weight_conversions: list[Any], model: Any) -> list[Any]:
         """Only here does a quantizer learn how the files' names become the model's."""
         if self._rounding:
-            return self._rounding.update(weight_conversions)
+            stack_while_reading(weight_conversions)
+            return weight_conversions
         config, origin = self.quantization_config, self.quantization_config._origin
         tensors = {key: each for file in self._files for key, each in open_file(Path(file)).items()}
         if origin:
@@ -82,7 +83,6 @@ class LowgemmQuantizer(HfQuantizer):
             swap_in(model, rounding.packed)
             quantize_head(model, config, config.compute)
             warn_of_float_weights(model, rounding.spared, stacklevel=1)
-            model._weight_conversions = []  # they hold `rounding`
         elif placing:
             layers = self._with_modes(model, placing)
             swap_in(model, layers)
@@ -90,6 +90,7 @@ class LowgemmQuantizer(HfQuantizer):
                 quantize_head(model, config, config._origin.compute or config.compute)
             float_in_files = [each for name, each in model.named_modules() if name not in layers]
             warn_of_float_weights(model, float_in_files, stacklevel=1)
+        model._weight_conversions = []  # some are ours, and saving will not undo any
         self.quantization_config = config._with_layers(describe_layers(model))
         model.config.quantization_config = self.quantization_config
         _equip(model, self)

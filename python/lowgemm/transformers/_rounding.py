@@ -1,18 +1,21 @@
 """Quantizes a float checkpoint's layers one by one, as transformers reads them."""
 
 import warnings
+from collections.abc import Iterable
 from typing import Any
 
 from torch import Tensor, nn
-from transformers.core_model_loading import ConversionOps
+from transformers.core_model_loading import ConversionOps, WeightConverter
 from transformers.quantizers.quantizers_utils import should_convert_module
 
+from .._layer import blaming
 from .._nbits import NBits
 from .._weights import Weights
 from ..torch._experts import STACKS, is_fused_experts, matrices_of
 from ..torch._linear import is_linear, is_transposed
 from ..torch._tensors import quantize
 from ._config import LowgemmConfig
+from ._heap import trim_heap
 from ._modules import Packed
 from ._placing import stacks_single_experts
 from ._stacking import stack_of
@@ -25,19 +28,16 @@ class Rounding(ConversionOps):
     def __init__(self, model: Any, config: LowgemmConfig) -> None:
         self._config = config
         self.spared = _spared(model, config)
-        self._wanted: dict[str, nn.Module] = {}  # by parameter name
-        for name, module in model.named_modules():
-            if module not in self.spared:
-                own = (
-                    ["weight"] if is_linear(module) else STACKS if is_fused_experts(module) else []
-                )
-                self._wanted |= {
-                    f"{name}.{key}": module for key in own if key in module._parameters
-                }
+        self._wanted = {
+            f"{name}.{key}": module
+            for name, module in model.named_modules()
+            for key in module._parameters
+            if module not in self.spared
+            and (
+                is_linear(module) if key == "weight" else key in STACKS and is_fused_experts(module)
+            )
+        }
         self.packed: dict[str, Packed] = {}
-
-    def __deepcopy__(self, memo: object) -> "Rounding":
-        return self
 
     def wants(self, parameter: str) -> bool:
         return parameter in self._wanted
@@ -51,18 +51,19 @@ class Rounding(ConversionOps):
                 self.packed[parameter.removesuffix(".weight")] = Packed(
                     weights, self._config.compute
                 )
-                context["missing_keys"].discard(parameter)
             else:
-                self.add_stack(parameter, [list(matrices_of(module, tensor))], context)
+                self.add_stack(parameter, matrices_of(module, tensor), len(tensor))
+            context["missing_keys"].discard(parameter)
+            del tensor, value
+            trim_heap()
         return input_dict
 
-    def add_stack(self, parameter: str, parts: list[list[Tensor]], context: dict[str, Any]) -> None:
-        """Each of `parts` has a matrix for every expert."""
-        matrices = (self._nbits(matrix) for expert in zip(*parts, strict=True) for matrix in expert)
+    def add_stack(
+        self, parameter: str, matrices: Iterable[Tensor], count: int, each: int = 1
+    ) -> None:
         owner, _, name = parameter.rpartition(".")
-        stack = stack_of(matrices, len(parts[0]), each=len(parts))
+        stack = stack_of(map(self._nbits, matrices), count, each)
         self.packed[f"{owner}.{STACKS[name]}"] = Packed(stack, self._config.compute)
-        context["missing_keys"].discard(parameter)
 
     def _quantize(self, matrix: Tensor) -> Weights:
         return quantize(matrix, self._config.bits, self._config.block_size, self._config.symmetric)
@@ -71,28 +72,31 @@ class Rounding(ConversionOps):
         arrays, config = self._quantize(matrix).to_nbits(), self._config
         return NBits(*arrays, None, matrix.shape[1], config.bits, config.block_size)
 
-    def update(self, conversions: list[Any]) -> list[Any]:
-        for conversion in conversions:
-            if stacks_single_experts(conversion):
-                conversion.operations = [_Stacking(self, conversion.operations)]
-        return conversions
 
+class _Stacking(WeightConverter):
+    """Reads single experts one at a time. transformers would hold all of a layer's, three times."""
 
-class _Stacking(ConversionOps):
-    """transformers would join single experts in float first, which takes two more copies."""
+    __slots__ = ()
 
-    def __init__(self, rounding: Rounding, in_float: list[Any]) -> None:
-        self._rounding, self._in_float = rounding, in_float
-
-    def convert(self, input_dict: dict[str, Any], *_: Any, **context: Any) -> dict[str, Any]:
-        parameter = context["full_layer_name"]
-        if not self._rounding.wants(parameter):
-            for operation in self._in_float:
-                input_dict = operation.convert(input_dict, **context)
-            return input_dict
-        parts = [input_dict[pattern] for pattern in context["source_patterns"]]
-        self._rounding.add_stack(parameter, parts, context)
+    def convert(self, layer_name: str, *others: Any, **context: Any) -> Any:
+        if not isinstance(rounding := self.quantization_operation, Rounding):
+            return super().convert(layer_name, *others, **context)
+        parts: list[Any] = [self.collected_tensors.pop(name, []) for name in self.source_patterns]
+        with blaming(layer_name, ValueError):
+            if len(set(counts := list(map(len, parts)))) > 1:
+                raise ValueError(
+                    f"the files have {counts[0]} gates, and {counts[1]} matrices for them"
+                )
+            matrices = (read() for expert in zip(*parts, strict=True) for read in expert)
+            rounding.add_stack(layer_name, matrices, counts[0], each=len(parts))
+        context["loading_info"].missing_keys.discard(layer_name)
+        trim_heap()
         return {}
+
+
+def stack_while_reading(conversions: list[Any]) -> None:
+    for conversion in filter(stacks_single_experts, conversions):
+        conversion.__class__ = _Stacking
 
 
 def _spared(model: Any, config: LowgemmConfig) -> set[nn.Module]:
