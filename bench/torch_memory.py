@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM
+import transformers
+from transformers import AutoConfig
 
 from lowgemm.transformers import LowgemmConfig
 
+_AUTO_MODEL: Any = transformers.AutoModelForCausalLM
 _SAMPLE_SECONDS = 0.0005
 
 
@@ -25,20 +27,18 @@ class Memory(NamedTuple):
 
 def save_random(model_type: str, folder: Path, **settings: Any) -> None:
     config = AutoConfig.for_model(model_type, **settings)
-    model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+    model = _AUTO_MODEL.from_config(config, dtype=torch.bfloat16)
     model.save_pretrained(folder)
 
 
 def _load(folder: Path, dtype: str, parent: Connection) -> None:
     with torch.device("meta"):  # which also imports the model's code
-        plain = AutoModelForCausalLM.from_config(
+        plain = _AUTO_MODEL.from_config(
             AutoConfig.from_pretrained(folder), dtype=getattr(torch, dtype)
         )
     parent.send(max(each.nbytes for each in plain.parameters()))
     parent.recv()
-    model = AutoModelForCausalLM.from_pretrained(
-        folder, dtype=dtype, quantization_config=LowgemmConfig()
-    )
+    model = _AUTO_MODEL.from_pretrained(folder, dtype=dtype, quantization_config=LowgemmConfig())
     parent.send(model.get_memory_footprint())
     parent.recv()
 

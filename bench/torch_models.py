@@ -116,7 +116,7 @@ def call_times() -> str:
     layers = {"`nn.Linear`": plain, "ours": lowgemm.torch.Linear(plain)}
     best = race([Contender(arm, arm, [partial(f, x)]) for arm, f in layers.items()], 50)
     theirs, ours = (1e6 * best[arm].best for arm in layers)
-    return f"One row through a 32 by 32 layer takes {ours:.1f} µs, and through `nn.Linear` {theirs:.1f} µs."
+    return f"A call of a 32 by 32 layer takes {ours:.1f} µs, and of `nn.Linear` {theirs:.1f} µs."
 
 
 def main() -> None:

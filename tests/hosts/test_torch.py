@@ -329,6 +329,24 @@ def test_copies_give_the_same_bits(travel, symmetric):
     assert torch.equal(twin(inputs(5)), expected)
 
 
+def test_opens_the_pickle_and_the_state_dict_of_the_first_format():
+    """For a layer whose code for [n, k] is n + k."""
+    codes = (torch.arange(3)[:, None] + torch.arange(16)) % 16
+    packed = (codes[:, ::2] | codes[:, 1::2] << 4).to(torch.uint8)[:, None]
+    tensors = {"qweight": packed, "scales": torch.full((3, 1), 0.5)}
+    state = vars(nn.Module()) | {"in_features": 16, "out_features": 3, "compute": "fp32"}
+    state |= {"_bits": 4, "_block_size": 16, "_weights": tensors, "_key": None}
+    state |= {"_parameters": {"bias": None}, "_buffers": {"_typed": torch.empty(0)}}
+    state |= {"_non_persistent_buffers_set": {"_typed"}}
+    unpickled = Linear.__new__(pickle.loads(b"clowgemm.torch\nLinear\n."))
+    unpickled.__setstate__(state)
+    loaded = Linear(nn.Linear(16, 3, bias=False), block_size=16, compute="fp32")
+    loaded.load_state_dict(tensors)
+    for layer in unpickled, copy.deepcopy(unpickled), loaded:
+        assert torch.equal(layer(torch.eye(16)).T, (codes - 8) * 0.5)
+        assert layer.state_dict().keys() == tensors.keys()
+
+
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_modules_travel_to_workers(method):

@@ -5,6 +5,7 @@ import json
 import pickle
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import pytest
@@ -308,6 +309,13 @@ def test_tying_changes_nothing_until_the_embedding_does(family, saved):
         assert not logits(model)[..., -1].any()
 
 
+def test_a_head_that_could_not_be_tied_again_stays_float(saved, said):
+    model = load(saved("bert"), head="auto")
+    model.tie_weights()
+    assert model.get_output_embeddings().weight is model.get_input_embeddings().weight
+    assert "could no longer tie it" in said()
+
+
 @each_family
 def test_resizing_gives_a_float_head(family, saved, tmp_path):
     model = load(saved(family))
@@ -374,6 +382,27 @@ def test_a_swapped_part_comes_back(parts, tmp_path):
     for bits, part in zip([8, 4], parts(model), strict=False):
         quantize_(part, bits, experts=True)
     assert torch.equal(logits(reload(model, tmp_path)), logits(model))
+
+
+@pytest.mark.parametrize("family", ["bert", "falcon_mamba"])
+def test_models_that_look_for_their_weights_come_back(family, tmp_path):
+    warnings.filterwarnings("ignore", ".*weights stay float|the model multiplies")
+    model = quantize_(tiny_model(family), bits=8)
+    assert torch.equal(logits(reload(model, tmp_path)), logits(model))
+
+
+def test_the_docs_ways_to_save_layers_that_the_config_does_not_name(tmp_path):
+    model = tiny_model("gpt2")
+    model.transformer.h[0].mlp.c_fc = Linear(model.transformer.h[0].mlp.c_fc)
+    model.save_pretrained(tmp_path / "unnamed")
+    with pytest.warns(UserWarning, match="found no float"):
+        quantize_(model, filter=lambda *_: False)
+    assert torch.equal(logits(reload(model, tmp_path / "named")), logits(model))
+
+    converted = AutoModelForCausalLM.from_pretrained(tmp_path / "unnamed")
+    quantize_(converted, filter=lambda layer, name: name.endswith("0.mlp.c_fc"))
+    converted.load_state_dict(load_file(tmp_path / "unnamed/model.safetensors"), strict=False)
+    assert torch.equal(logits(reload(converted, tmp_path / "converted")), logits(model))
 
 
 def test_a_float_model_with_the_same_config_stays_float(tmp_path):

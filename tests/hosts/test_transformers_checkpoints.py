@@ -70,6 +70,22 @@ def test_options_reach_the_model(tmp_path):
     assert model.config.use_cache is False
 
 
+def test_a_repository_in_the_hubs_cache(tmp_path):
+    """Its files are links to blobs that are named by their hashes."""
+    write_checkpoint(tiny_model("llama"), tmp_path / "plain", "awq", shards=2)
+    repository, commit = tmp_path / "models--maker--tiny", "1" * 40
+    for folder in "blobs", "refs", f"snapshots/{commit}":
+        (repository / folder).mkdir(parents=True)
+    (repository / "refs/main").write_text(commit)
+    for index, file in enumerate((tmp_path / "plain").iterdir()):
+        (repository / f"blobs/{index}").write_bytes(file.read_bytes())
+        (repository / "snapshots" / commit / file.name).symlink_to(f"../../blobs/{index}")
+    expected = logits(from_pretrained(tmp_path / "plain"))
+    for name in "maker/tiny", repository / "snapshots" / commit:
+        model = from_pretrained(name, cache_dir=tmp_path, local_files_only=True)
+        assert torch.equal(logits(model), expected)
+
+
 def test_autogptqs_file_names_and_biases(tmp_path):
     write_checkpoint(tiny_model("llama"), tmp_path, "gptq")
     plain = logits(from_pretrained(tmp_path))

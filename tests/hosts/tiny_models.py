@@ -23,6 +23,8 @@ SETTINGS = {
     "mixtral": _EXPERTS,
     "qwen2": _LLAMA,
     "qwen3": _LLAMA | {"head_dim": 32},
+    "bert": _SIZES | {"intermediate_size": 128, "is_decoder": True},
+    "falcon_mamba": _SIZES,
     "phi3": _LLAMA | {"pad_token_id": 0},
     "gemma3_text": _LLAMA | _GEMMA3,
     "gpt_oss": _EXPERTS | {"head_dim": 16, "sliding_window": 8},

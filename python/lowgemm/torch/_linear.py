@@ -75,7 +75,7 @@ class Linear(PackedMatrix, nn.Linear):  # type: ignore[override]
         return f"{nn.Linear.extra_repr(self)}, {super().extra_repr()}, compute={self.compute!r}"
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if "_form" not in state:  # as lowgemm 0.1.0 wrote it
+        if "_form" not in state:  # the first stored format
             state = dict(state)
             shape = state["out_features"], state["in_features"]
             state["_form"] = vars(Form(*shape, state.pop("_bits"), state.pop("_block_size")))

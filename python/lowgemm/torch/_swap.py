@@ -11,6 +11,7 @@ from .._arguments import brief
 from .._matmul import mode_code
 from ._experts import FusedExperts, is_fused_experts
 from ._linear import Linear, is_linear
+from ._packed import PackedModule
 
 _Model = TypeVar("_Model", bound=nn.Module)
 
@@ -75,7 +76,8 @@ def quantize_(
     for name, layer in places.items():
         parent, _, attribute = name.rpartition(".")
         setattr(model.get_submodule(parent), attribute, converted[layer])
-    if places and _is_from_transformers(model):
+    has_packed = any(isinstance(module, PackedModule) for module in model.modules())
+    if has_packed and _is_from_transformers(model):
         from ..transformers import LowgemmConfig
         from ..transformers._quantizer import attach
 

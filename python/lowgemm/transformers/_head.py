@@ -9,6 +9,7 @@ from transformers.utils import logging
 
 from ..torch._linear import Linear, is_linear
 from ._config import LowgemmConfig
+from ._modules import find_ties
 
 _logger = logging.get_logger("transformers.quantizers.lowgemm")
 
@@ -52,6 +53,8 @@ def _try_out(model: Any, head: nn.Module, packed: Linear) -> str | None:
     try:
         exact = _predict(model)
         _replace(model, head, packed)
+        if find_ties(model) is None:
+            return "this kind of model could no longer tie it"
         rounded = _predict(model)
     except Exception as error:  # the model's own code, given input that it may not expect
         return f"a trial failed with {error!r}"

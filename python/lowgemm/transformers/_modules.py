@@ -74,6 +74,14 @@ def declare_footprint(model: nn.Module) -> None:
             module.register_buffer("_footprint", claim, persistent=False)
 
 
+def find_ties(model: Any) -> dict[str, str] | None:
+    """None where a model such as BERT looks for them among parameters, and a layer is packed."""
+    try:
+        return dict(model.get_expanded_tied_weights_keys(all_submodels=True))
+    except ValueError:
+        return None
+
+
 def swap_out(model: Any, dtype: torch.dtype) -> None:
     floats: dict[nn.Module, nn.Module] = {}  # a shared layer stays shared
     for name, module in list(model.named_modules(remove_duplicate=False)):
@@ -85,7 +93,7 @@ def swap_out(model: Any, dtype: torch.dtype) -> None:
             parent = model.get_submodule(name.rpartition(".")[0])
             if is_transposed(floats[module]) and hasattr(parent, "fan_in_fan_out"):
                 parent.fan_in_fan_out = True
-    for target, source in model.get_expanded_tied_weights_keys(all_submodels=True).items():
+    for target, source in (find_ties(model) or {}).items():
         name, _, parameter = target.rpartition(".")
         if parameter == "weight" and (layer := model.get_submodule(name)) in floats.values():
             layer.weight = model.get_parameter(source)

@@ -44,7 +44,9 @@ class Placing:
         self, model: Any, layers: Mapping[str, StoredLayer], keys: Collection[str], conversions: Any
     ) -> None:
         """`keys` are the names of all the tensors in the files."""
-        self._model, self._conversions = model, copy.deepcopy(conversions)
+        self._model, conversions = model, copy.deepcopy(conversions)
+        self._renamings = [c for c in conversions if isinstance(c, loading.WeightRenaming)]
+        self._converters = [c for c in conversions if isinstance(c, loading.WeightConverter)]
         self._parameters = dict.fromkeys(model.state_dict(), True)
         for name, module in model.named_modules():
             if is_fused_experts(module):  # a saved stack is named like a layer within it
@@ -80,15 +82,13 @@ class Placing:
 
     def _rename(self, key: str) -> tuple[str, Any, int]:
         """As transformers does. Also the conversion that would apply, and which of its inputs."""
-        renamings = [c for c in self._conversions if isinstance(c, loading.WeightRenaming)]
-        converters = [c for c in self._conversions if isinstance(c, loading.WeightConverter)]
         model = self._model.base_model_prefix, self._parameters
-        renamed, pattern = loading.rename_source_key(key, renamings, converters, *model)
+        renamed, pattern = loading.rename_source_key(key, self._renamings, self._converters, *model)
         if renamed not in self._parameters and key in self._parameters:
             return key, None, 0
         if pattern is None:
             return renamed, None, 0
-        converter = next(c for c in converters if pattern in c.source_patterns)
+        converter = next(c for c in self._converters if pattern in c.source_patterns)
         return renamed, converter, converter.source_patterns.index(pattern)
 
     def _place(self, name: str, layer: StoredLayer, has_bias: bool) -> bool:
@@ -121,7 +121,8 @@ class Placing:
 
     def _refuse_scaled_activations(self, keys: Collection[str]) -> None:
         for key in keys:
-            if key.endswith(".scales") and f"{key.removesuffix('scales')}qweight" not in keys:
+            alone = key.endswith(".scales") and f"{key.removesuffix('scales')}qweight" not in keys
+            if alone and self._rename(key)[0] not in self._parameters:
                 raise ValueError(f"AWQ's scaled activations, such as {key}, are not supported")
 
     def _untie(self, keys: Collection[str]) -> None:
@@ -146,7 +147,8 @@ class Placing:
     def _ignore(self, keys: Collection[str]) -> None:
         """One pattern for the keys that differ only in their numbers, or there would be 100,000."""
         samples = {re.sub(r"\.\d+\.", ".0.", key): key for key in keys}
-        renamed = (re.escape(self._rename(key)[0]) for key in samples.values())
+        rules = self._renamings, self._converters
+        renamed = (re.escape(loading.rename_source_key(key, *rules)[0]) for key in samples.values())
         patterns = {"^" + re.sub(r"\d+", r"\\d+", key) + "$" for key in renamed}
         patterns.update(self._model._keys_to_ignore_on_load_unexpected or ())
         self._model._keys_to_ignore_on_load_unexpected = patterns

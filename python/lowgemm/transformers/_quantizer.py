@@ -149,6 +149,7 @@ def _equip(model: nn.Module, quantizer: LowgemmQuantizer) -> None:
         has_packed = (isinstance(each, PackedModule) for each in module.modules())
         if isinstance(module, transformers.PreTrainedModel) and any(has_packed):
             vars(module)["hf_quantizer"] = quantizer
+            module.config._is_quantized = True  # some models then take another path
 
 
 def attach(model: nn.Module, config: LowgemmConfig) -> None:

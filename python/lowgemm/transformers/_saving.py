@@ -13,6 +13,7 @@ from .._stored import TENSORS, TRIPWIRES
 from ..torch._experts import Stack
 from ..torch._linear import Linear
 from ..torch._packed import PackedModule
+from ._modules import find_ties
 
 
 def describe_layers(model: nn.Module, known: Iterable[dict[str, Any]] = ()) -> list[dict[str, Any]]:
@@ -23,14 +24,10 @@ def describe_layers(model: nn.Module, known: Iterable[dict[str, Any]] = ()) -> l
     modules = dict(model.named_modules(remove_duplicate=False))
     for name, module in modules.items():
         if isinstance(module, PackedModule):
-            is_stack = isinstance(module, Stack)
-            compute = getattr(
-                modules[name.rpartition(".")[0]] if is_stack else module, "compute", None
-            )
-            entry = vars(module._form) | {
-                "count": module.count if is_stack else None,
-                "compute": compute,
-            }
+            count, owner = None, modules[name]
+            if isinstance(module, Stack):
+                count, owner = module.count, modules[name.rpartition(".")[0]]
+            entry = vars(module._form) | {"count": count, "compute": vars(owner).get("compute")}
             names[tuple(sorted(entry.items()))].append(name)
     return [dict(entry, names=list(dict.fromkeys(each))) for entry, each in names.items()]
 
@@ -55,7 +52,7 @@ def tensors_to_save(model: Any) -> dict[str, Tensor]:
         for name, module in model.named_modules(remove_duplicate=False)
         if isinstance(module, PackedModule)
     }
-    for pair in model.get_expanded_tied_weights_keys(all_submodels=True).items():
+    for pair in (find_ties(model) or {}).items():
         target, source = (name.removesuffix(".weight") for name in pair)
         if {target, source} <= packed.keys() and packed[target]._weights is packed[source]._weights:
             for part in TENSORS:
@@ -66,9 +63,7 @@ def tensors_to_save(model: Any) -> dict[str, Tensor]:
     layers = [name for name, module in packed.items() if isinstance(module, Linear)]
     for prefix, module in model.named_modules():
         if isinstance(module, PreTrainedModel):
-            within = [
-                name for name in layers if f".{name}".startswith(f".{prefix}." if prefix else "")
-            ]
+            within = [name for name in layers if not prefix or name.startswith(f"{prefix}.")]
             for name in within[-1:]:
                 tensors |= {f"{name}.{part}": torch.zeros(1, device="cpu") for part in TRIPWIRES}
     return tensors
