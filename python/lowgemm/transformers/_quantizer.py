@@ -46,7 +46,7 @@ class LowgemmQuantizer(HfQuantizer):
             raise ValueError(f"device_map: lowgemm runs on the CPU alone, got {min(others)}")
 
     def update_device_map(self, device_map: Any) -> None:
-        """Also for "auto", which would count packed layers as float, or choose a GPU."""
+        """No map means the CPU. "auto" would count packed layers as float, or choose a GPU."""
 
     def _process_model_before_weight_loading(self, model: Any, **kwargs: Any) -> None:
         self._files = kwargs.get("checkpoint_files") or []
@@ -78,7 +78,7 @@ class LowgemmQuantizer(HfQuantizer):
 
     def _process_model_after_weight_loading(self, model: Any, **_: Any) -> None:
         config, rounding, placing = self.quantization_config, self._rounding, self._placing
-        self._rounding = self._placing = None
+        self._files, self._rounding, self._placing = [], None, None
         if rounding:
             swap_in(model, rounding.packed)
             quantize_head(model, config, config.compute)
