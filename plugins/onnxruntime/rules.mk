@@ -36,10 +36,16 @@ onnx-host-models: python
 	@PYTHONPATH=build/python:. flock $(CACHE)/models/onnx-hosts.lock \
 	    $(PYTHON) tests/hosts/make_models.py $(CACHE)/models
 
+# $(call host_tests,MORE_PYTHONPATH)
+host_tests = PYTHONPATH=$(CURDIR)/build/python$(1) LOWGEMM_MODELS=$(CACHE)/models \
+    LLAMA_SOURCE=$(LLAMA_SOURCE) $(PYTHON) -m pytest -q
+
+# transformers' tests keep one core busy, so they run beside the rest. Their output comes last.
 test-hosts: python $(ORT_OLDEST_WHEEL) onnx-host-models gguf-models packers
-	PYTHONPATH=$(CURDIR)/build/python LOWGEMM_MODELS=$(CACHE)/models LLAMA_SOURCE=$(LLAMA_SOURCE) \
-	    $(PYTHON) -m pytest -q tests/hosts
-	PYTHONPATH=$(CURDIR)/build/python:$(ORT_OLDEST_WHEEL) $(PYTHON) -m pytest -q tests/hosts/test_onnxruntime_*
+	OMP_NUM_THREADS=1 $(host_tests) tests/hosts/test_transformers* >build/transformers.log 2>&1 & \
+	    side=$$!; $(host_tests) tests/hosts --ignore-glob='*/test_transformers*'; main=$$?; \
+	    wait $$side; side=$$?; cat build/transformers.log; test $$main = 0 && test $$side = 0
+	$(call host_tests,:$(ORT_OLDEST_WHEEL)) tests/hosts/test_onnxruntime_*
 
 bench-onnxruntime: python
 	PYTHONPATH=$(CURDIR)/build/python $(PYTHON) -m bench.onnx_models
