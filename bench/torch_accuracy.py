@@ -53,13 +53,13 @@ class Score(NamedTuple):
 
 
 @torch.inference_mode()
-def scores(name: str, windows: int = WINDOWS, tokens: int = WINDOW_TOKENS) -> list[Score]:
+def scores(name: str, windows: int = WINDOWS) -> list[Score]:
     """The float model's, and then those of QUANTIZED."""
     models = [load(name), *(loader(name) for loader in QUANTIZED.values())]
     tokenizer: Any = AutoTokenizer.from_pretrained(name)
-    text = tokenizer.encode(english(), truncation=True, max_length=windows * tokens)
+    text = tokenizer.encode(english(), truncation=True, max_length=windows * WINDOW_TOKENS)
     sums = torch.zeros(len(models), 2)
-    for ids in torch.tensor(text).view(windows, tokens):
+    for ids in torch.tensor(text).view(windows, WINDOW_TOKENS):
         predictions = [model(ids[None]).logits[0, :-1].log_softmax(-1) for model in models]
         exact = predictions[0]
         for total, each in zip(sums, predictions, strict=True):

@@ -29,7 +29,7 @@ def read(folder: Path) -> Contents:
         config = read_config(path if path.is_dir() else path.parent)
         check_method(config)
         tensors = open_tensors(path)
-        layers = find_layers(config, tensors)
+        layers = read_layers(config, tensors)
     contents = Contents(hints=_hints(tensors, layers))
     for name, layer in layers.items():
         if isinstance(layer, SavedStack):
@@ -44,7 +44,7 @@ def check_method(config: Config) -> None:
         raise ValueError(f"quant_method {method} is not supported, only {', '.join(_READERS)}")
 
 
-def find_layers(config: Config, tensors: dict[str, Tensor]) -> Mapping[str, FoundLayer]:
+def read_layers(config: Config, tensors: dict[str, Tensor]) -> Mapping[str, FoundLayer]:
     method = config["quant_method"]
     if not (layers := _READERS[method](config, tensors)):
         raise ValueError(f"the config says {method}, but no layer is stored in that form")

@@ -11,11 +11,12 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 from tiny_models import (
     FAMILIES,
     IDS,
     VOCABULARY,
+    edit_tensors,
     error,
     float_matrices,
     logits,
@@ -286,9 +287,7 @@ for folder in "loaded", "swapped":
 )
 def test_damaged_files_are_refused(spoil, message, saved, tmp_path):
     load(saved("llama")).save_pretrained(tmp_path)
-    tensors = load_file(tmp_path / "model.safetensors", backend="pread")
-    spoil(tensors, "model.layers.0.mlp.up_proj")
-    save_file(tensors, tmp_path / "model.safetensors")
+    edit_tensors(tmp_path, lambda tensors: spoil(tensors, "model.layers.0.mlp.up_proj"))
     with pytest.raises(ValueError, match=message):
         lowgemm.transformers.from_pretrained(tmp_path)
 

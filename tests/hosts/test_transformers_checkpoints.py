@@ -5,8 +5,15 @@ import re
 
 import pytest
 import torch
-from safetensors.torch import load_file, save_file
-from tiny_models import FAMILIES, error, float_matrices, logits, packed_names, tiny_model
+from tiny_models import (
+    FAMILIES,
+    edit_tensors,
+    error,
+    float_matrices,
+    logits,
+    packed_names,
+    tiny_model,
+)
 from transformers import AutoModelForCausalLM
 
 import lowgemm
@@ -17,18 +24,14 @@ from lowgemm.transformers import from_pretrained
 def with_values(family, values, folder):
     """A float model that transformers loads from those values, under the checkpoint's names."""
     tiny_model(family).save_pretrained(folder)
-    tensors = load_file(folder / "model.safetensors", backend="pread")
+    matrices = {}
     for name, matrix in values.items():
         is_conv1d = family == "gpt2" and name != "lm_head"
-        tensors[f"{name}.weight"] = torch.from_numpy(matrix.T if is_conv1d else matrix).contiguous()
-    save_file(tensors, folder / "model.safetensors")
+        matrices[f"{name}.weight"] = torch.from_numpy(
+            matrix.T if is_conv1d else matrix
+        ).contiguous()
+    edit_tensors(folder, lambda tensors: tensors.update(matrices))
     return AutoModelForCausalLM.from_pretrained(folder)
-
-
-def edit_tensors(folder, edit):
-    tensors = load_file(folder / "model.safetensors", backend="pread")
-    edit(tensors)
-    save_file(tensors, folder / "model.safetensors")
 
 
 @pytest.mark.parametrize(

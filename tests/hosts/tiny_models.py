@@ -2,6 +2,7 @@
 
 import torch
 import transformers
+from safetensors.torch import load_file, save_file
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from lowgemm.torch._packed import PackedModule
@@ -41,6 +42,12 @@ def tiny_model(family, **settings):
     for parameter in model.parameters():
         parameter.data += torch.randn_like(parameter) * 0.1
     return model
+
+
+def edit_tensors(folder, edit):
+    tensors = load_file(folder / "model.safetensors", backend="pread")
+    edit(tensors)
+    save_file(tensors, folder / "model.safetensors")
 
 
 @torch.no_grad()

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from .._weights import Weights
 from ._operators import rows_of
 from ._packed import PackedMatrix
+from ._tensors import unpack
 
 
 class Embedding(PackedMatrix, nn.Embedding):  # type: ignore[override]
@@ -29,7 +30,7 @@ class Embedding(PackedMatrix, nn.Embedding):  # type: ignore[override]
         return rows if self.embed_scale is None else rows * self.embed_scale.to(rows.dtype)
 
     def _dequantized(self, dtype: torch.dtype) -> nn.Module:
-        table = nn.Parameter(torch.from_numpy(self._weights.dequantize()).to(dtype), False)
+        table = nn.Parameter(unpack(self._weights, dtype), False)
         return _with_parameters(self._float, weight=table).train(self.training)
 
     def extra_repr(self) -> str:

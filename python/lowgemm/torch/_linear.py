@@ -10,7 +10,7 @@ from .._stored import Form
 from .._weights import Weights
 from . import _operators
 from ._packed import PackedMatrix, refuse_hooks
-from ._tensors import quantize
+from ._tensors import quantize, unpack
 
 
 class Linear(PackedMatrix, nn.Linear):  # type: ignore[override]
@@ -66,7 +66,7 @@ class Linear(PackedMatrix, nn.Linear):  # type: ignore[override]
         (n, k), transposed = self._weights.shape, self._float_class.__name__ == "Conv1D"
         with torch.device("meta"):
             layer = self._float_class(n, k) if transposed else self._float_class(k, n)
-        values = torch.from_numpy(self._weights.dequantize()).to(dtype)
+        values = unpack(self._weights, dtype)
         layer.weight = nn.Parameter(values.T.contiguous() if transposed else values, False)
         layer.bias = self.bias
         return layer.train(self.training)

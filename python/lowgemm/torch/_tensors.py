@@ -30,6 +30,10 @@ def to_tensor(array: Array) -> Tensor:
     return torch.from_numpy(array)
 
 
+def unpack(weights: Weights, dtype: torch.dtype) -> Tensor:
+    return torch.from_numpy(weights.dequantize()).to(dtype)
+
+
 def quantize(matrix: Tensor, bits: int, block_size: int, symmetric: bool) -> Weights:
     """`lowgemm.quantize` on PyTorch's threads. A dense matrix is read in place."""
     if matrix.device.type != "cpu":

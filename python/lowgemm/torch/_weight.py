@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_any_only, tree_map_only
 
 from .._weights import Weights
+from ._tensors import unpack
 
 _PRODUCTS = {"addmm", "addmv", "baddbmm", "bmm", "einsum", "linear", "matmul", "mm", "mv"}
 
@@ -31,10 +32,8 @@ class PackedWeight(Tensor):
 
     @classmethod
     def of(cls, weights: Weights, dtype: torch.dtype) -> Self:
-        def read() -> Tensor:
-            return torch.from_numpy(weights.dequantize()).to(dtype)
-
-        self = cls._like(torch.empty(weights.shape, dtype=dtype, device="meta"), read)
+        meta = torch.empty(weights.shape, dtype=dtype, device="meta")
+        self = cls._like(meta, lambda: unpack(weights, dtype))
         self.weights = weights
         # It passes for a parameter that has been loaded.
         self._is_param = self._is_hf_initialized = True  # type: ignore[attr-defined]

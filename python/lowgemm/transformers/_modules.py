@@ -13,6 +13,7 @@ from ..torch._embedding import Embedding, is_embedding
 from ..torch._experts import STACKS, FusedExperts, Stack, matrices_of
 from ..torch._linear import Linear, is_linear, is_transposed, matrix_of
 from ..torch._packed import PackedModule
+from ..torch._tensors import unpack
 
 
 class Packed(NamedTuple):
@@ -46,7 +47,7 @@ def _with_weights(module: Any, weights: Weights, compute: str) -> Any:
     if is_embedding(module):
         return Embedding(module, weights)
     # Such as a router, whose own code multiplies by its weight.
-    module.weight = nn.Parameter(torch.from_numpy(weights.dequantize()).to(expected.dtype))
+    module.weight = nn.Parameter(unpack(weights, expected.dtype))
     return module
 
 

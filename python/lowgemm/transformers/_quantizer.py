@@ -12,7 +12,7 @@ from transformers.quantizers.auto import register_quantizer
 from transformers.quantizers.base import HfQuantizer
 
 from .. import _saved
-from .._checkpoint import find_layers
+from .._checkpoint import read_layers
 from .._safetensors import open_file
 from ..torch._packed import PackedModule
 from ..torch._swap import warn_of_float_weights
@@ -67,7 +67,7 @@ class LowgemmQuantizer(HfQuantizer):
         config, origin = self.quantization_config, self.quantization_config._origin
         tensors = {key: each for file in self._files for key, each in open_file(Path(file)).items()}
         if origin:
-            layers = find_layers(origin.config, tensors) if origin.config else origin.layers
+            layers = read_layers(origin.config, tensors) if origin.config else origin.layers
         elif not tensors:
             raise ValueError("state_dict: a lowgemm model loads only from its folder")
         elif not (layers := _saved.read(config.to_dict(), tensors)):
