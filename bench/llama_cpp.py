@@ -11,7 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -43,11 +43,20 @@ class Run:
     anonymous_bytes: int
 
 
-def run(tool: str, model: Path, options: str, plugin: bool, watch_memory: bool = False) -> Run:
+def run(
+    tool: str,
+    model: Path,
+    options: str,
+    plugin: bool,
+    watch_memory: bool = False,
+    cache: Path | None = None,
+    before: Sequence[str] = (),
+) -> Run:
     """Runs one of the host's programs. Watching its peak memory takes some CPU time from it."""
     environment = os.environ | {"LD_PRELOAD": str(PLUGIN) if plugin else "", "LOWGEMM_LOG": "1"}
+    environment["LOWGEMM_CACHE"] = str(cache or "")
     options += f" -t {THREADS} {'-v' if tool == 'llama-bench' else '-lv 4'}"
-    command = [str(HOST / tool), "-m", str(model), *shlex.split(options)]
+    command = [*before, str(HOST / tool), "-m", str(model), *shlex.split(options)]
     with tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+") as stderr:
         peak, start = 0, time.perf_counter()
         process = subprocess.Popen(
@@ -64,6 +73,7 @@ def run(tool: str, model: Path, options: str, plugin: bool, watch_memory: bool =
         result = Run(stdout.read(), stderr.read(), seconds, 1024 * peak)
     signs = ["% of the weights)"] * (model.stem != ATTENTION_ONLY)
     signs += ["100% of attention"] * ("-fa on" in options)
+    signs += [f"mapped from {cache}"] * (cache is not None)
     if process.returncode != 0 or any((sign in result.stderr) != plugin for sign in signs):
         sys.exit(f"{result.stderr[-2000:]}\n{tool} failed, or the plug-in did not take its work")
     return result

@@ -81,8 +81,14 @@ def add_tokenizer(writer: gguf.GGUFWriter, vocabulary: int) -> None:
     writer.add_add_bos_token(False)
 
 
-def write_model(path: Path, shape: Shape, matrices: Iterable[Tensor], tokens: bool = False) -> None:
-    writer = gguf.GGUFWriter(path, "llama")
+def write_model(
+    path: Path,
+    shape: Shape,
+    matrices: Iterable[Tensor],
+    tokens: bool = False,
+    shard_tensors: int = 0,
+) -> None:
+    writer = gguf.GGUFWriter(path, "llama", split_max_tensors=shard_tensors)
     writer.add_block_count(shape.layers)
     writer.add_context_length(32768)
     writer.add_embedding_length(shape.width)

@@ -1,8 +1,9 @@
-"""Starts llama-server or Ollama on a free port of the loopback address."""
+"""Starts llama-server, an RPC worker or Ollama on a free port of the loopback address."""
 
 import contextlib
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -40,11 +41,19 @@ class Server:
     def log(self) -> str:
         return self.log_file.read_text(errors="replace")
 
-    def wait_until_it_answers(self, path: str) -> None:
+    def peak_memory(self) -> int:
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", status)[0])
+
+    def wait_until_it_answers(self, path: str | None) -> None:
+        """Without a path, until it takes a connection."""
         deadline = time.monotonic() + _SECONDS_TO_START
         while self.process.poll() is None and time.monotonic() < deadline:
             with contextlib.suppress(OSError):
-                self.ask(path)
+                if path:
+                    self.ask(path)
+                else:
+                    socket.create_connection(("127.0.0.1", self.port)).close()
                 return
             time.sleep(0.05)
         raise RuntimeError(f"the server did not start:\n{self.log()[-2000:]}")
@@ -52,15 +61,16 @@ class Server:
 
 @contextlib.contextmanager
 def serving(
-    command: Command, port: int, ready: str, folder: Path, variables: Mapping[str, str]
+    command: Command, port: int, ready: str | None, folder: Path, variables: Mapping[str, str]
 ) -> Iterator[Server]:
     """Ends the server as Ctrl-C would, and then whatever it leaves running."""
-    with (folder / "server.log").open("wb") as log:
+    log_file = folder / f"server-{port}.log"
+    with log_file.open("wb") as log:
         process = subprocess.Popen(
             command, env=variables, cwd=folder, stdout=log, stderr=log, start_new_session=True
         )
     try:
-        server = Server(process, port, folder / "server.log")
+        server = Server(process, port, log_file)
         server.wait_until_it_answers(ready)
         yield server
     finally:
@@ -70,6 +80,19 @@ def serving(
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
+
+
+def rpc_worker(
+    command: Command, folder: Path, **variables: str
+) -> contextlib.AbstractContextManager[Server]:
+    port = free_port()
+    command = [*command, "--host", "127.0.0.1", "--port", str(port)]
+    return serving(command, port, None, folder, variables)
+
+
+def addresses(workers: Sequence[Server]) -> str:
+    """For --rpc."""
+    return ",".join(f"127.0.0.1:{worker.port}" for worker in workers)
 
 
 @contextlib.contextmanager

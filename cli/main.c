@@ -7,8 +7,11 @@
 static const char usage[] =
     "Usage: lowgemm COMMAND [OPTION...]\n"
     "\n"
-    "run -- PROGRAM [ARGUMENT...]\n"
+    "run [--cache[=FOLDER]] -- PROGRAM [ARGUMENT...]\n"
     "        run llama.cpp, Ollama, whisper.cpp or a program built on them with the plug-in\n"
+    "  --cache          pack a model once into a file, and map that at later starts\n"
+    "cache [list|clear] [FOLDER]\n"
+    "        list or delete those files; default LOWGEMM_CACHE, or ~/.cache/lowgemm/packed\n"
     "info    the CPU, the plug-ins, the kernel tiers, the formats, and which kernel serves what\n"
     "check   test every tier that this CPU runs against the scalar reference\n"
     "  --quick          a short run that still enters every kernel\n"
@@ -41,9 +44,12 @@ static const char usage[] =
 
 static int use_plug_in(Options *options) {
 #ifdef __linux__
+    if (!options->program) return run_cache(options);
     return options->compare ? compare_program(options) : run_program(options);
 #else
-    die("the llama.cpp plug-in needs Linux, so it cannot serve %s", *options->program);
+    die("the llama.cpp plug-in needs Linux, so it %s%s",
+        options->program ? "cannot serve " : "has no cache here",
+        options->program ? *options->program : "");
 #endif
 }
 
@@ -54,7 +60,11 @@ static int bench(Options *options) {
 static const struct {
     const char *name;
     int (*run)(Options *);
-} commands[] = {{"info", run_info}, {"check", run_check}, {"bench", bench}, {"run", use_plug_in}};
+} commands[] = {{"info", run_info},
+                {"check", run_check},
+                {"bench", bench},
+                {"run", use_plug_in},
+                {"cache", use_plug_in}};
 
 static int run(int count, char **arguments) {
     char **program = program_among(*arguments, arguments + 1);
@@ -68,7 +78,7 @@ static int run(int count, char **arguments) {
             parse_options(*arguments, arguments + 1, &options);
             return commands[i].run(&options);
         }
-    die("the commands are info, check, bench and run, not \"%s\"", *arguments);
+    die("the commands are info, check, bench, run and cache, not \"%s\"", *arguments);
 }
 
 int main(int argc, char **argv) {

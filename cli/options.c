@@ -60,6 +60,10 @@ static bool spells(const char *text, size_t length, const char *word) {
     return true;
 }
 
+static bool is_option(const char *argument, const char *name) {
+    return spells(argument, strcspn(argument, "="), name);
+}
+
 static size_t parse_number(const Option *option, const char *text, size_t length) {
     unsigned long long number = strtoull(text, NULL, 10);
     if (strspn(text, "0123456789") != length || number < 1 || number > option->most)
@@ -101,8 +105,7 @@ static void parse_list(const Option *option, const char *text, List *list) {
 
 static const Option *find_option(const char *command, const char *argument) {
     for (size_t i = 0; i < COUNT(known); i++)
-        if (spells(argument, strcspn(argument, "="), known[i].name) &&
-            strstr(known[i].commands, command))
+        if (is_option(argument, known[i].name) && strstr(known[i].commands, command))
             return &known[i];
     die("%s has no option \"%s\"; see `lowgemm --help`", command, argument);
 }
@@ -128,16 +131,53 @@ static void check_program(const char *command, const Options *options) {
     if (options->program && !wanted) die("only `run` and `bench --compare` take a program");
 }
 
+/* A word after `run --cache` is its folder if -- comes next, and otherwise the program. */
+static bool starts_cache_and_folder(char **arguments) {
+    return spells(*arguments, strlen(*arguments), "--cache") && arguments[1] &&
+           *arguments[1] != '-' && arguments[2] && !strcmp(arguments[2], "--");
+}
+
 char **program_among(const char *command, char **arguments) {
-    for (; *arguments; arguments++)
-        if (!strcmp(*arguments, "--") || (!strcmp(command, "run") && **arguments != '-'))
-            return arguments;
+    const bool is_run = !strcmp(command, "run");
+    for (; *arguments; arguments++) {
+        if (is_run && starts_cache_and_folder(arguments)) return arguments + 2;
+        if (!strcmp(*arguments, "--") || (is_run && **arguments != '-')) return arguments;
+    }
     return NULL;
 }
 
+/* Returns the last argument that it used. */
+static char **parse_run_cache(char **arguments, Options *options) {
+    const char *equals = strchr(*arguments, '=');
+    options->use_cache = true;
+    if (equals)
+        options->folder = equals + 1;
+    else if (starts_cache_and_folder(arguments))
+        options->folder = *++arguments;
+    if (options->folder && !*options->folder) die("--cache needs a folder's name, or none");
+    return arguments;
+}
+
+static void parse_cache_command(char **arguments, Options *options) {
+    const char *action = *arguments ? *arguments + strspn(*arguments, "-") : "";
+    options->clear = spells(action, strlen(action), "clear");
+    if (options->clear || spells(action, strlen(action), "list")) arguments++;
+    options->folder = *arguments;
+    if (*arguments && (!**arguments || **arguments == '-' || arguments[1]))
+        die("the command is `lowgemm cache [list|clear] [FOLDER]`");
+}
+
 void parse_options(const char *command, char **arguments, Options *options) {
+    if (!strcmp(command, "cache")) {
+        parse_cache_command(arguments, options);
+        return;
+    }
     char **program = program_among(command, arguments);
     for (; *arguments && arguments != program; arguments++) {
+        if (!strcmp(command, "run") && is_option(*arguments, "--cache")) {
+            arguments = parse_run_cache(arguments, options);
+            continue;
+        }
         if (options->compare && **arguments != '-')
             die("put -- before a program, as in `lowgemm bench --compare -- %s`", *arguments);
         const Option *option = find_option(command, *arguments);

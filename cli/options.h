@@ -15,7 +15,9 @@ typedef struct {
     List tiers, formats, modes, types, outputs;
     List m, n, k, threads, rounds;
     List caches, queries, keys, heads, kv_heads, head_size;
-    char **program; /* with its arguments, for `run` and `bench --compare` */
+    bool use_cache, clear; /* for `run` and `cache` */
+    const char *folder;    /* the cache's, or NULL */
+    char **program;        /* with its arguments, for `run` and `bench --compare` */
 } Options;
 
 /* Reads the null-terminated `arguments` of a command, or dies saying what is wrong. */
@@ -34,8 +36,9 @@ int run_info(Options *options);
 int run_check(Options *options);
 int run_bench(Options *options);
 
-/* `run` and `bench --compare`, which exist on Linux alone. */
+/* `run`, `cache` and `bench --compare`, which exist on Linux alone. */
 int run_program(Options *options);
+int run_cache(Options *options);
 int compare_program(Options *options);
 
 /* The part of run_bench() for --attention, once the threads and the rounds are set. */

@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "cache_file.h"
 #include "launch.h"
 #include "system.h"
 
@@ -94,6 +95,30 @@ void offer_plug_in(void) {
         append_to_variable("LD_PRELOAD", path);
     }
     free(path);
+}
+
+static char *usual_cache(void) {
+    const char *caches = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
+    if (caches && *caches == '/') return joined(caches, "/", "lowgemm/packed");
+    if (!home || !*home) die("HOME is not set, so name the cache's folder");
+    return joined(home, "/.cache/", "lowgemm/packed");
+}
+
+char *find_cache(const char *given) {
+    const char *folder = given ? given : getenv(CACHE_VARIABLE);
+    if (!folder || !*folder) return usual_cache();
+    const char *doubt = doubt_about_folder(folder);
+    if (doubt) die("the cache cannot be in \"%s\": %s", folder, doubt);
+    if (*folder == '/') return joined(folder, "", "");
+    char here[PATH_MAX];
+    if (!getcwd(here, sizeof here)) die("cannot find the current folder: %s", strerror(errno));
+    return joined(here, "/", folder);
+}
+
+void offer_cache(const char *given) {
+    char *folder = find_cache(given);
+    set_variable(CACHE_VARIABLE, folder);
+    free(folder);
 }
 
 /* With OMP_PROC_BIND, our OpenMP runtime ties this thread to one core before main() starts, and the

@@ -8,6 +8,7 @@
 
 int run_program(Options *options) {
     const char *path = find_program(*options->program);
+    if (options->use_cache) offer_cache(options->folder);
     if (!is_static_build(path))
         offer_plug_in();
     else if (!is_silenced())

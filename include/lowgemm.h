@@ -159,8 +159,9 @@ typedef struct lowgemm_source {
  *   1. lowgemm_packed_bytes() gives the size. It reads no tensor and needs none: it only sees
  *      whether `zero_points` and `g_idx`, or their lengths, are set.
  *   2. lowgemm_pack() for every part in [0, parts), in any order and on any threads. A part is a
- *      run of rows, and any count of parts gives the same bytes. The memory needs at least that
- *      size and a float's alignment, though 64 bytes are faster, and must not overlap the source.
+ *      run of rows that starts no lower than n * part / parts, and any count of parts gives the
+ *      same bytes. The memory needs at least that size and a float's alignment, though 64 bytes
+ *      are faster, and must not overlap the source.
  *   3. Once all of those have returned, lowgemm_adopt() gives weights that read the memory in
  *      place. It must outlive them, and lowgemm_free() leaves it alone.
  *

@@ -11,13 +11,14 @@ extern BufferType *const our_buffer_type;
 /* Fills it in, once the host's layout is known. */
 void lay_out_buffer_type(const Extension *extension);
 
+/* Gives one of the host's buffers our type, these methods and no others. */
+void take_over(Buffer *buffer, const Function methods[BUFFER_METHODS]);
+
 static inline bool is_in_our_buffer(const Tensor *tensor) {
     return tensor && tensor->buffer && type_of_buffer(tensor->buffer) == our_buffer_type;
 }
 
-/* NULL unless the tensor is in our buffer, or is a view of one that is. */
-static inline Weight *weight_of(const Tensor *tensor) {
-    return tensor && is_in_our_buffer(owner_of(tensor)) ? owner_of(tensor)->extra : NULL;
-}
+/* NULL unless the tensor is one of our weights, or is a view of one. */
+Weight *weight_of(const Tensor *tensor);
 
 #endif

@@ -89,7 +89,8 @@ EXPORT Function ggml_backend_reg_get_proc_address(Registration *registration, co
 /* Reading a program's whole file is too much to do to every process. */
 static bool is_named_like_a_host(void) {
     const char *name = program_invocation_short_name;
-    return !strncmp(name, "llama", strlen("llama")) || !strncmp(name, "whisper", strlen("whisper"));
+    return !strncmp(name, "llama", strlen("llama")) ||
+           !strncmp(name, "whisper", strlen("whisper")) || strstr(name, RPC_SERVER_NAME);
 }
 
 /* For programs that are linked with ggml, and may never look a function up. */

@@ -1,15 +1,10 @@
 #include "hooks.h"
 
 #include "buffer.h"
+#include "first_use.h"
 #include "loader.h"
 #include "operations.h"
 #include "summary.h"
-
-/* The host plans empty operations too, such as the head's in a batch that wants no logits. */
-static bool reads_nothing(const Tensor *op) {
-    return !element_count(op) || op->op == host.op.none || op->op == host.op.view ||
-           op->op == host.op.reshape || op->op == host.op.permute || op->op == host.op.transpose;
-}
 
 /* The loader asks with a weight that has no data yet, to choose its buffer. A model that is only
  * being measured has none either, but its buffers are marked as weights by then. */
@@ -34,7 +29,9 @@ static const Matrices *matrices_for(const Tensor *op) {
 
 /* NULL if we run it. */
 static const char *reason_to_leave(const Tensor *attention) {
-    return uses_our_buffer(attention) ? "it reads a weight" : reason_to_leave_attention(attention);
+    for (size_t i = 0; i < SOURCES; i++)
+        if (weight_of(attention->src[i])) return "it reads a weight";
+    return reason_to_leave_attention(attention);
 }
 
 static void lend(const Tensor *use, const Tensor *op) {
@@ -45,6 +42,7 @@ static void lend(const Tensor *use, const Tensor *op) {
 /* One thread asks this of every node before a graph runs, which is the time to lend. */
 static bool work_size(const Kernel *self, int threads, const Tensor *op, size_t *bytes) {
     (void)self;
+    first_use_planned(op);
     if (reads_nothing(op)) {
         summary_planned(op, weight_of(op->src[0]) != NULL);
         return false;

@@ -24,7 +24,7 @@ typedef struct {
 
 typedef void (*CustomKernel)(Tensor *, const Tensor *, int thread, int threads, void *argument);
 
-enum { STATUS_SUCCESS = 0, STATUS_NO_MEMORY = -2, USAGE_WEIGHTS = 1 };
+enum { STATUS_SUCCESS = 0, STATUS_NO_MEMORY = -2, USAGE_WEIGHTS = 1, USAGE_COMPUTE = 2 };
 enum { ALL_THREADS = -1, MOST_THREADS = 512 };
 
 /* The result, the name without "ggml_", and the parameters. */
@@ -133,6 +133,10 @@ bool run_on_host(Context *context, Tensor *node, int threads, ThreadPool *pool);
 
 static inline BufferType *type_of_buffer(const Buffer *buffer) {
     return words_of(buffer)[host.layout.outline.buffer_methods].pointer;
+}
+
+static inline Function method_of(const Buffer *buffer, int method) {
+    return words_of(buffer)[host.layout.buffer_slots[method]].function;
 }
 
 static inline void *context_of_buffer(const Buffer *buffer) {

@@ -7,6 +7,7 @@
 
 #include "buffer.h"
 #include "child.h"
+#include "first_use.h"
 #include "hooks.h"
 #include "identify.h"
 #include "launch.h"
@@ -60,7 +61,10 @@ static const char *enlist_and_prove(void) {
     lay_out_buffer_type(&our_extension);
     if (!enlist()) return "there is no memory";
     const char *reason = prove_enlisted(&hosts);
-    if (reason) withdraw();
+    if (reason)
+        withdraw();
+    else
+        first_use_begin();
     return reason;
 }
 

@@ -12,21 +12,20 @@ bool is_silenced(void) {
     return value && !strcmp(value, "0");
 }
 
-static bool holds(const char *bytes, size_t size, const char *text) {
-    return memmem(bytes, size, text, strlen(text)) != NULL;
-}
-
-/* Symbols may be stripped, but the name of a buffer type stays. Ollama has a ggml inside too, yet
- * computes in a shared one. */
-bool is_static_build(const char *path) {
+bool program_holds(const char *path, const char *text) {
     const int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (file < 0) return false;
     const off_t size = lseek(file, 0, SEEK_END);
     char *bytes = size > SELFMAG ? mmap(NULL, size, PROT_READ, MAP_PRIVATE, file, 0) : MAP_FAILED;
     close(file);
     if (bytes == MAP_FAILED) return false;
-    const bool is_static = !memcmp(bytes, ELFMAG, SELFMAG) && holds(bytes, size, "CPU_Mapped") &&
-                           !holds(bytes, size, "OLLAMA_");
+    const bool found = !memcmp(bytes, ELFMAG, SELFMAG) && memmem(bytes, size, text, strlen(text));
     munmap(bytes, size);
-    return is_static;
+    return found;
+}
+
+/* Symbols may be stripped, but the name of a buffer type stays. Ollama has a ggml inside too, yet
+ * computes in a shared one. */
+bool is_static_build(const char *path) {
+    return program_holds(path, "CPU_Mapped") && !program_holds(path, "OLLAMA_");
 }

@@ -7,12 +7,18 @@
 /* Set by `lowgemm run`. It lets the plug-in test an unknown host in a child process. */
 #define RUN_VARIABLE "LOWGEMM_RUN"
 
+/* How the name of llama.cpp's RPC worker ends, in every version. */
+#define RPC_SERVER_NAME "rpc-server"
+
 #define STATIC_BUILD_REASON                                                                        \
     "the program has ggml linked in statically; use a build with shared libraries "                \
     "(-DBUILD_SHARED_LIBS=ON)"
 
 /* Whether LOWGEMM_LOG=0. */
 bool is_silenced(void);
+
+/* Whether the file is a program, and has this text in it. */
+bool program_holds(const char *path, const char *text);
 
 /* Whether the file is a program with ggml inside, where no plug-in can reach it. */
 bool is_static_build(const char *path);

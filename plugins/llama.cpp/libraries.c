@@ -57,6 +57,23 @@ Function function_anywhere(const char *name) {
     return found;
 }
 
+static const char *file_name(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+bool has_backend_beside_cpu(void) {
+    bool found = false;
+    char *path;
+    for (size_t i = 0; !found && (path = path_at(i)); i++) {
+        const char *name = file_name(path);
+        found = strstr(name, "ggml-") && !strstr(name, "ggml-base") && !strstr(name, "ggml-cpu") &&
+                !strstr(name, "ggml-lowgemm");
+        free(path);
+    }
+    return found;
+}
+
 /* A host with a backend for each kind of CPU loads them all to ask their scores, and C++ can keep
  * the losers from being unloaded. */
 void *cpu_library(void) {
@@ -64,8 +81,7 @@ void *cpu_library(void) {
     int best_score = 0;
     char *path;
     for (size_t i = 0; (path = path_at(i)); i++) {
-        const char *slash = strrchr(path, '/');
-        void *library = strstr(slash ? slash : path, "ggml-cpu") ? open_loaded(path) : NULL;
+        void *library = strstr(file_name(path), "ggml-cpu") ? open_loaded(path) : NULL;
         free(path);
         if (!library) continue;
         int (*ask_score)(void) = (int (*)(void))function_in(library, "ggml_backend_score");

@@ -19,6 +19,9 @@ Function function_in(void *library, const char *name);
 /* The same from any library. */
 Function function_anywhere(const char *name);
 
+/* Whether ggml has loaded a backend for anything but the CPU. */
+bool has_backend_beside_cpu(void);
+
 /* The bytes of a library's variable, or 0 if that cannot be told. */
 size_t size_of_symbol(void *library, const char *name);
 

@@ -1,10 +1,10 @@
 #include "loader.h"
 
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "operations.h"
+#include "origin.h"
+#include "process.h"
 #include "summary.h"
 
 static _Thread_local bool embedding_is_only_looked_up;
@@ -21,16 +21,20 @@ static bool is_unnamed(const Tensor *tensor) {
     return !*tensor->name;
 }
 
-static size_t locked_kilobytes(void) {
-    static const char field[] = "VmLck:";
-    FILE *status = fopen("/proc/self/status", "re");
-    if (!status) return 0;
-    size_t kilobytes = 0;
-    for (char line[128]; fgets(line, sizeof line, status);)
-        if (!strncmp(line, field, strlen(field)))
-            kilobytes = strtoull(line + strlen(field), NULL, 10);
-    fclose(status);
-    return kilobytes;
+/* Wherever we put a model, it takes addresses beside those of the host's own mapping. */
+static bool has_addresses_for_model(void) {
+    const Room room = room_for_addresses();
+    if (room.bytes == SIZE_MAX) return true;
+    OpenModels open;
+    find_open_models(&open);
+    const size_t needed = open.bytes + with_host_share(once_packed(open.bytes));
+    if (needed <= room.bytes) return true;
+    Remark remark = {.explains_what_is_left = true};
+    set_remark(&remark,
+               "the weights stay with the host, since we would need %.0f MiB and %s leaves %.0f",
+               mebibytes(needed), room.limit, mebibytes(room.bytes));
+    summary_declined(&remark);
+    return false;
 }
 
 bool answer_loader(const Tensor *op) {
@@ -38,10 +42,14 @@ bool answer_loader(const Tensor *op) {
     if (is_product(op)) summary_offered(weight);
     if (weight->view_src || !ggml.is_contiguous(weight) || !is_packable(weight)) return false;
     const bool looked_up = (is_embedding(weight) || is_unnamed(weight)) && is_lookup_we_run(op);
-    if (!looked_up && !is_product_we_run(op)) return false;
+    if ((!looked_up && !is_product_we_run(op)) || !has_addresses_for_model()) return false;
     if (is_embedding(weight)) embedding_is_only_looked_up = looked_up;
-    locked_before_loading = locked_kilobytes();
+    locked_before_loading = locked_bytes();
     return true;
+}
+
+bool is_loading_a_model(void) {
+    return locked_before_loading != SIZE_MAX;
 }
 
 bool is_only_looked_up(const Tensor *tensor) {
@@ -50,5 +58,5 @@ bool is_only_looked_up(const Tensor *tensor) {
 
 /* The host locks only buffers that it can read itself, and does so before it fills ours. */
 bool host_locks_memory(void) {
-    return locked_kilobytes() > locked_before_loading;
+    return locked_bytes() > locked_before_loading;
 }

@@ -8,6 +8,9 @@
 /* Whether to take the weight of a trial operation. */
 bool answer_loader(const Tensor *op);
 
+/* Whether this thread's buffers are a loader's, and not a program's own or our proof's. */
+bool is_loading_a_model(void);
+
 bool is_only_looked_up(const Tensor *tensor);
 bool host_locks_memory(void);
 

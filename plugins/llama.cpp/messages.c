@@ -41,6 +41,13 @@ void complain(const char *format, ...) {
     va_end(arguments);
 }
 
+void set_remark(Remark *remark, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(remark->text, sizeof remark->text, format, arguments);
+    va_end(arguments);
+}
+
 bool is_unheard(void) {
     struct stat errors, nowhere;
     return !fstat(STDERR_FILENO, &errors) && !stat("/dev/null", &nowhere) &&

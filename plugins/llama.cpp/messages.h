@@ -6,7 +6,7 @@
 
 #define PRINTS(format_at) __attribute__((format(printf, format_at, (format_at) + 1)))
 
-enum { MESSAGE_BYTES = 640 };
+enum { MESSAGE_BYTES = 1024 };
 
 /* On standard error, unless LOWGEMM_LOG=0. Hosts hide their own logs by default. */
 PRINTS(1) void say(const char *format, ...);
@@ -16,6 +16,19 @@ PRINTS(1) void note(const char *format, ...);
 
 /* A result that is wrong. Nothing silences this. */
 PRINTS(1) void complain(const char *format, ...);
+
+/* Where a model's weights went. It waits for the model's line, since some hosts hide standard error
+ * while they load. */
+typedef struct {
+    char text[MESSAGE_BYTES];
+    bool explains_what_is_left;
+} Remark;
+
+PRINTS(2) void set_remark(Remark *remark, const char *format, ...);
+
+static inline double mebibytes(size_t bytes) {
+    return (double)bytes / (1 << 20);
+}
 
 /* Whether standard error leads nowhere just now. */
 bool is_unheard(void);

@@ -1,9 +1,10 @@
 #include "packed.h"
 
 #include "messages.h"
+#include "pages.h"
 #include "types.h"
 
-enum { FEWEST_BYTES_FOR_THREADS = 256 << 10 };
+enum { FEWEST_BYTES_FOR_THREADS = 256 << 10, BYTES_A_ROUND = 8 << 20 };
 
 static lowgemm_ggml all_rows(const Tensor *tensor, const char *blocks) {
     const size_t n = row_count(tensor), k = tensor->ne[0];
@@ -28,6 +29,7 @@ typedef struct {
     const Tensor *tensor;
     const char *blocks;
     char *memory;
+    size_t round, rounds; /* each is the next run of rows */
 } Job;
 
 /* With --numa, a thread packs the rows of each matrix that it will multiply, so their pages land on
@@ -41,7 +43,8 @@ static void pack_share(Tensor *result, const Tensor *input, int thread, int thre
     const size_t bytes = stack_bytes(job->tensor);
     const size_t parts = threads * (host.is_numa() ? matrix_count(job->tensor) : 1);
     for (size_t part = thread; part < parts; part += threads)
-        expect(lowgemm_pack(&source, job->memory, bytes, part, parts));
+        expect(lowgemm_pack(&source, job->memory, bytes, job->round * parts + part,
+                            job->rounds * parts));
 }
 
 /* As a graph of one node, so that the host starts and places the threads. */
@@ -59,23 +62,42 @@ bool is_packable(const Tensor *tensor) {
     return element_count(tensor) > 0 && has_dense_rows(tensor) && is_weight_type(tensor->type);
 }
 
+bool can_pack_whole(const Tensor *tensor) {
+    return is_packable(tensor) && ggml.is_contiguous(tensor) && stack_bytes(tensor);
+}
+
 size_t packed_bytes(const Tensor *tensor) {
     const size_t bytes = stack_bytes(tensor);
     return bytes ? CACHE_LINE + bytes : 0;
 }
 
-void pack(const Tensor *tensor, const char *blocks, char *memory, size_t threads) {
-    Job job = {tensor, blocks, next_line(memory)};
+static void pack_round(Job job, size_t threads) {
     threads = least(threads, MOST_THREADS);
-    if (threads == 1 || ggml.nbytes(tensor) < FEWEST_BYTES_FOR_THREADS ||
+    if (threads == 1 || ggml.nbytes(job.tensor) < FEWEST_BYTES_FOR_THREADS ||
         !pack_on_host_threads(&job, threads))
         pack_share(NULL, NULL, 0, 1, &job);
 }
 
+void pack(const Tensor *tensor, const char *blocks, char *memory, size_t threads) {
+    pack_round((Job){tensor, blocks, next_line(memory), 0, 1}, threads);
+}
+
+void pack_and_drop(const Tensor *tensor, char *blocks, char *memory, size_t threads) {
+    const size_t rounds = ggml.nbytes(tensor) / BYTES_A_ROUND + 1;
+    for (size_t round = 0; round < rounds; round++) {
+        pack_round((Job){tensor, blocks, next_line(memory), round, rounds}, threads);
+        drop_pages(blocks, row_count(tensor) * (round + 1) / rounds * tensor->nb[1]);
+    }
+}
+
 Matrices adopt(const Tensor *tensor, char *memory) {
-    Matrices matrices = {0};
-    if (lowgemm_adopt(next_line(memory), stack_bytes(tensor), &matrices.stack) == LOWGEMM_OK)
-        matrices.count = matrix_count(tensor);
+    Matrices matrices = {.count = matrix_count(tensor)};
+    lowgemm_info info = {.struct_size = sizeof info};
+    const size_t bytes = stack_bytes(tensor);
+    if (lowgemm_adopt(next_line(memory), bytes, &matrices.stack) != LOWGEMM_OK ||
+        lowgemm_describe(matrices.stack, &info) != LOWGEMM_OK || info.bytes != bytes ||
+        info.n != (size_t)row_count(tensor) || info.k != (size_t)tensor->ne[0])
+        release(&matrices);
     return matrices;
 }
 

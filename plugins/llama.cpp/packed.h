@@ -13,13 +13,24 @@ typedef struct {
 /* Whether the tensor's type and rows are of a kind that lowgemm takes. */
 bool is_packable(const Tensor *tensor);
 
+/* Whether it is packable, has no gaps, and has a shape that lowgemm takes. */
+bool can_pack_whole(const Tensor *tensor);
+
 /* With room to start on a cache line. 0 if lowgemm refuses the shape: see lowgemm_last_error(). */
 size_t packed_bytes(const Tensor *tensor);
+
+/* At most, for a usual model with so many bytes of weights. */
+static inline size_t once_packed(size_t bytes) {
+    return bytes + bytes / 16;
+}
 
 /* `blocks` are the tensor's rows, without gaps. Packing again keeps earlier Matrices valid. */
 void pack(const Tensor *tensor, const char *blocks, char *memory, size_t threads);
 
-/* None if that fails: see lowgemm_last_error(). */
+/* The same, but it drops the blocks' pages as it goes, so the two forms never both take memory. */
+void pack_and_drop(const Tensor *tensor, char *blocks, char *memory, size_t threads);
+
+/* None unless the memory holds this tensor, packed. */
 Matrices adopt(const Tensor *tensor, char *memory);
 void release(Matrices *matrices);
 

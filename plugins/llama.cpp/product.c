@@ -5,6 +5,7 @@
 #include "messages.h"
 #include "operations.h"
 #include "types.h"
+#include "watch.h"
 
 enum { NO_MATRIX = -1 };
 
@@ -75,8 +76,8 @@ bool is_product_we_run(const Tensor *op) {
     if (!is_product(op) || has_sources_from(op, op->op == host.op.mul_mat ? 2 : 3)) return false;
     const Tensor *x = op->src[1];
     lowgemm_type type;
-    return is_float_type(x->type, &type) && has_dense_rows(x) &&
-           (!x->buffer || ggml.backend_buffer_is_host(x->buffer)) && op->type == host.type.f32;
+    return is_float_type(x->type, &type) && has_dense_rows(x) && op->type == host.type.f32 &&
+           (!x->buffer || ggml.backend_buffer_is_host(x->buffer) || is_watched(x->buffer));
 }
 
 size_t product_work_bytes(const Tensor *op, const Matrices *matrices, int threads) {

@@ -10,9 +10,9 @@ LLAMA_BUILD = $(LLAMA_PACKAGE)-build-$(LLAMA_CPU)
 
 PACKAGES += g++ python3-venv
 TESTS += test-llama
-BENCHES += bench-llama bench-llama-depth bench-llama-experts
+BENCHES += bench-llama bench-llama-depth bench-llama-experts bench-llama-large
 .PHONY: llama-source llama-host gguf-models llama-plugin test-llama tidy-llama
-.PHONY: bench-llama bench-llama-depth bench-llama-experts
+.PHONY: bench-llama bench-llama-depth bench-llama-experts bench-llama-large
 
 BUILD_HOST = mkdir -p $(CACHE) && flock $(LLAMA_PACKAGE).lock plugins/llama.cpp/build-host \
     $(LLAMA_PACKAGE_VERSION) $(LLAMA_PACKAGE_SHA256) $(LLAMA_PACKAGE)
@@ -48,13 +48,16 @@ LLAMA_CXXFLAGS = -std=c++17 -O2 -Wall -Wextra -Wpedantic -Wshadow \
 
 build/llama/logits: tests/llama/logits.cpp llama-host
 	@$(CMAKE_CXX_COMPILER_LAUNCHER) $(CXX) $(LLAMA_CXXFLAGS) -Werror -c $< -o $@.o
-	@$(CXX) $@.o -pthread -Lbuild/llama/bin -lllama -lggml -Wl,-rpath,'$$ORIGIN/bin' -o $@
+	@$(CXX) $@.o -pthread -Lbuild/llama/bin -lllama -lggml -lggml-rpc -Wl,-rpath,'$$ORIGIN/bin' -o $@
 
 build/llama/hardware.so: tests/llama/hardware.cpp llama-host
 	@$(CMAKE_CXX_COMPILER_LAUNCHER) $(CXX) $(LLAMA_CXXFLAGS) -Werror -fPIC -c $< -o $@.o
 	@$(CXX) -shared $@.o -Lbuild/llama/bin -lggml -lggml-cpu -lggml-base -Wl,-rpath,'$$ORIGIN/bin' -o $@
 
-test-llama: llama-plugin build/llama/logits build/llama/hardware.so python gguf-models
+build/llama/bad_disk.so: tests/llama/bad_disk.cpp llama-host
+	@$(CXX) $(LLAMA_CXXFLAGS) -Werror -fPIC -shared $< -o $@
+
+test-llama: llama-plugin $(addprefix build/llama/,logits hardware.so bad_disk.so) python gguf-models
 	GGUF_MODELS=$(GGUF_MODELS) LLAMA_SOURCE=$(LLAMA_SOURCE) PYTHONPATH=build/python \
 	    $(PYTHON) -m pytest -q tests/llama
 
@@ -70,3 +73,6 @@ bench-llama-depth: llama-plugin gguf-models
 
 bench-llama-experts: llama-plugin gguf-models
 	$(PYTHON) -m bench.llama_experts $(GGUF_MODELS) $(LLAMA_BENCH)
+
+bench-llama-large: llama-plugin gguf-models
+	$(PYTHON) -m bench.llama_large $(GGUF_MODELS) $(LLAMA_BENCH)

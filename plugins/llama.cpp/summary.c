@@ -5,6 +5,7 @@
 
 #include "buffer.h"
 #include "tally.h"
+#include "watch.h"
 
 /* A Weight's `counted_in` is one of these, or the number of the last pass that counted it. */
 enum { NEVER, AWAITED, FIRST_PASS };
@@ -13,13 +14,13 @@ enum { ATTENTION_TAKEN = 1, ATTENTION_LEFT = 2, MOST_REMEMBERED = 2048 };
 
 typedef struct {
     Tally tally;
-    const Tensor *first_weight;
+    const void *first_weight;
     int first_op;
     bool has_run;     /* one of its graphs */
     bool is_complete; /* all of its nodes have been planned */
 
     /* The host's own matrices, which several contexts may plan at once. */
-    const Tensor *counted[MOST_REMEMBERED];
+    const void *counted[MOST_REMEMBERED];
     size_t counted_count;
 } Pass;
 
@@ -43,6 +44,12 @@ static void end_pass(void) {
     counting = false;
 }
 
+/* A worker makes its tensors anew for each graph. */
+static const void *identity_of(const Tensor *matrix) {
+    const Weight *weight = weight_of(matrix);
+    return weight ? (const void *)weight : matrix->data;
+}
+
 static bool is_first_use(const Tensor *matrix) {
     Weight *weight = weight_of(matrix);
     if (weight) {
@@ -51,8 +58,8 @@ static bool is_first_use(const Tensor *matrix) {
         return last != pass_number;
     }
     for (size_t i = 0; i < pass.counted_count; i++)
-        if (pass.counted[i] == matrix) return false;
-    if (pass.counted_count < MOST_REMEMBERED) pass.counted[pass.counted_count++] = matrix;
+        if (pass.counted[i] == matrix->data) return false;
+    if (pass.counted_count < MOST_REMEMBERED) pass.counted[pass.counted_count++] = matrix->data;
     return true;
 }
 
@@ -64,20 +71,25 @@ static void note_other_type(const Tensor *matrix) {
 
 static void count_product(const Tensor *matrix, bool taken) {
     if (!is_first_use(matrix)) return;
+    const Weight *weight = weight_of(matrix);
+    if (weight && weight->remark) pass.tally.remark = *weight->remark;
     if (taken) {
         pass.tally.tensors++;
         pass.tally.taken_bytes += ggml.nbytes(matrix);
-    } else if (!weight_of(matrix) && is_packable(matrix)) {
+    } else if ((!weight || !weight->slot) && is_packable(matrix)) {
         pass.tally.unoffered_bytes += ggml.nbytes(matrix);
+        pass.tally.has_other_uses |= is_watched(matrix->buffer);
     } else {
         pass.tally.other_bytes += ggml.nbytes(matrix);
         note_other_type(matrix);
     }
 }
 
-static bool is_weight(const Tensor *tensor) {
-    Buffer *buffer = tensor->buffer;
-    return buffer && (weight_of(tensor) || ggml.backend_buffer_get_usage(buffer) == USAGE_WEIGHTS);
+/* A worker does not know what a buffer is for, but a cache is only read through views. */
+static bool is_weight(const Tensor *use) {
+    Buffer *buffer = owner_of(use)->buffer;
+    return buffer && (weight_of(use) || ggml.backend_buffer_get_usage(buffer) == USAGE_WEIGHTS ||
+                      (is_watched(buffer) && !use->view_src));
 }
 
 /* A pass ends with our last weight, with llama.cpp's logits, or when its first node comes again. */
@@ -85,13 +97,13 @@ static void count_node(const Tensor *op, bool taken) {
     if (!strcmp(op->name, "result_output")) pass.is_complete = true;
     if (!is_product(op) && op->op != host.op.get_rows) return;
     const Tensor *weight = owner_of(op->src[0]);
-    if (!is_weight(weight) || (!taken && op->op_params[PRODUCT_HINT])) return;
-    if (pass.has_run && weight == pass.first_weight && op->op == pass.first_op) {
+    if (!is_weight(op->src[0]) || (!taken && op->op_params[PRODUCT_HINT])) return;
+    if (pass.has_run && identity_of(weight) == pass.first_weight && op->op == pass.first_op) {
         end_pass();
         return;
     }
     if (!pass.first_weight) {
-        pass.first_weight = weight;
+        pass.first_weight = identity_of(weight);
         pass.first_op = op->op;
     }
     if (is_product(op)) count_product(weight, taken);
@@ -149,8 +161,19 @@ void summary_offered(const Tensor *matrix) {
     pthread_mutex_unlock(&mutex);
 }
 
+void summary_declined(const Remark *remark) {
+    pthread_mutex_lock(&mutex);
+    pass.tally.remark = *remark;
+    pthread_mutex_unlock(&mutex);
+}
+
+void summary_found_weight(void) {
+    pthread_mutex_lock(&mutex);
+    if (!counting) start_pass();
+    pthread_mutex_unlock(&mutex);
+}
+
 void summary_await(Weight *weight) {
-    if (!weight->slot) return;
     pthread_mutex_lock(&mutex);
     weight->counted_in = AWAITED;
     weights_awaited++;

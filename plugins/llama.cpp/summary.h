@@ -8,6 +8,12 @@
 /* The loader offers a matrix, so a model is on its way. */
 void summary_offered(const Tensor *matrix);
 
+/* It is offered in vain, for this reason. */
+void summary_declined(const Remark *remark);
+
+/* In a host that offers nothing, a graph has shown a new matrix. */
+void summary_found_weight(void);
+
 /* A weight has been made, or is about to be freed. */
 void summary_await(Weight *weight);
 void summary_forget(Weight *weight);

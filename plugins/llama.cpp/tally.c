@@ -5,7 +5,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "messages.h"
 #include "precedence.h"
 
 /* Below this share, the line explains the rest. A few small matrices in fp32 need no words. */
@@ -31,13 +30,17 @@ static void explain_weights(Line *line, const Tally *tally, const char *gpu) {
     if (tally->other_type && tally->other_bytes >= tally->unoffered_bytes && !gpu)
         append(line, "; %s weights stay with the host: use a file of a type in `lowgemm info`",
                tally->other_type);
+    else if (tally->has_other_uses)
+        append(line, "; the model uses the rest in ways that only the host has");
+    else if (gpu && !strncmp(gpu, "RPC", strlen("RPC")))
+        append(line, "; start the RPC workers with `lowgemm run` for the layers that they have");
     else if (gpu)
         append(line, "; with %s in use, only --no-host gives us the layers that stay on the CPU",
                gpu);
     else if (!tally->unoffered_bytes)
         append(line, "; the model's layers run on a GPU, or on another backend than the CPU's");
     else if (!strcmp(program_invocation_short_name, "ollama"))
-        append(line, "; Ollama offers weights only in its llama.cpp engine, and without a GPU");
+        append(line, "; in Ollama we get the weights only without a GPU");
     else
         append(line, "; the host did not offer the weights: drop --no-repack, --repack 0 and -ot");
 }
@@ -49,7 +52,7 @@ void say_tally(const Tally *tally) {
     Line line = {""};
     if (tally->tensors)
         append(&line, "%zu tensors, %.2f MiB (%d%% of the weights%s)", tally->tensors,
-               (double)tally->taken_bytes / (1 << 20), share,
+               mebibytes(tally->taken_bytes), share,
                matrix_unit ? " left to us"
                : gpu       ? " on the CPU"
                            : "");
@@ -63,7 +66,9 @@ void say_tally(const Tally *tally) {
 
     if (matrix_unit)
         append(&line, "; the host's %s kernels choose first, unless LOWGEMM_FIRST=1", matrix_unit);
-    if (share < USUAL_PERCENT && (!matrix_unit || tally->unoffered_bytes || tally->other_type))
+    if (*tally->remark.text) append(&line, "; %s", tally->remark.text);
+    if (share < USUAL_PERCENT && !tally->remark.explains_what_is_left &&
+        (!matrix_unit || tally->unoffered_bytes || tally->other_type))
         explain_weights(&line, tally, gpu);
     if (tally->attention_left)
         append(&line, "; attention stays with the host: %s", tally->attention_reason);

@@ -2,14 +2,16 @@
 #ifndef LOWGEMM_LLAMA_TALLY_H
 #define LOWGEMM_LLAMA_TALLY_H
 
-#include <stddef.h>
+#include "messages.h"
 
 typedef struct {
     size_t tensors, taken_bytes;
     size_t unoffered_bytes; /* matrices that we could have run, but were never given */
+    bool has_other_uses;    /* some of which we did see, but the host needs their bytes */
     size_t other_bytes;     /* those of a type or form that we lack */
     const char *other_type; /* of the largest of these, whether planned or only offered */
     size_t largest_other;
+    Remark remark;
 
     size_t attention_taken, attention_left;
     char attention_reason[200];

@@ -57,6 +57,12 @@ static inline bool has_sources_from(const Tensor *op, size_t first) {
     return false;
 }
 
+/* The host plans empty operations too, such as the head's in a batch that wants no logits. */
+static inline bool reads_nothing(const Tensor *op) {
+    return !element_count(op) || op->op == host.op.none || op->op == host.op.view ||
+           op->op == host.op.reshape || op->op == host.op.permute || op->op == host.op.transpose;
+}
+
 static inline bool is_product(const Tensor *op) {
     return op->op == host.op.mul_mat || op->op == host.op.mul_mat_id;
 }

@@ -5,8 +5,6 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "messages.h"
-
 /* Views beyond this many times their tensor's size are left to the host. */
 enum { VIEW_BUDGET = 2 };
 
@@ -22,10 +20,6 @@ static void *allocate(size_t bytes) {
     void *memory = malloc(most(bytes, 1));
     if (!memory) give_up("there is no memory for a second copy of a weight");
     return memory;
-}
-
-static bool can_pack_whole(const Tensor *tensor) {
-    return is_packable(tensor) && ggml.is_contiguous(tensor);
 }
 
 size_t weight_slot_bytes(const Tensor *tensor) {
@@ -46,7 +40,7 @@ static void drop_copy(Weight *weight) {
 
 /* Maps a file's pages again, so that they outlive the loader's mapping and take no memory of their
  * own. The kernel refuses this for private memory, such as a read buffer that will be reused. */
-static bool map_again(Weight *weight, const char *from) {
+bool weight_stay_in_file(Weight *weight, const char *from) {
     const size_t lead = (uintptr_t)from % sysconf(_SC_PAGESIZE);
     const size_t bytes = lead + weight_source_bytes(weight);
     char *pages = mremap((char *)from - lead, 0, bytes, MREMAP_MAYMOVE);
@@ -75,22 +69,31 @@ static void read_packed(const Weight *weight, char *to, size_t offset, size_t si
 static void read_source(const Weight *weight, char *to, size_t offset, size_t size) {
     if (weight->plain)
         memcpy(to, weight->plain + offset, size);
-    else
+    else if (weight_is_packed(weight))
         read_packed(weight, to, offset, size);
 }
 
 static char *writable(Weight *weight) {
     if (weight->plain && !weight->mapping) return weight->plain;
-    weight->copy = allocate(weight_source_bytes(weight));
-    read_source(weight, weight->copy, 0, weight_source_bytes(weight));
+    if (!weight->home) weight->copy = allocate(weight_source_bytes(weight));
+    char *bytes = weight->home ? weight->home : weight->copy;
+    read_source(weight, bytes, 0, weight_source_bytes(weight));
     drop_mapping(weight);
-    return weight->plain = weight->copy;
+    return weight->plain = bytes;
 }
 
 /* ---- The packed matrices ---- */
 
+/* Its pages are copied as they are written, and the cache's file stays as it is. */
+static char *writable_slot(Weight *weight) {
+    if (weight->slot_is_read_only &&
+        mprotect(weight->slot, weight_slot_bytes(&weight->shape), PROT_READ | PROT_WRITE))
+        give_up("there is no memory to change a weight in");
+    weight->slot_is_read_only = false;
+    return weight->slot;
+}
+
 static void pack_whole(Weight *weight, const char *from) {
-    if (!packed_bytes(&weight->shape)) return;
     pack(&weight->shape, from, weight->slot, host.packing_threads);
     weight->packed = adopt(&weight->shape, weight->slot);
     if (!weight_is_packed(weight)) return;
@@ -112,7 +115,7 @@ static void pack_view(const Weight *weight, View *view, size_t threads) {
 }
 
 static void pack_again(Weight *weight, const char *from, size_t threads) {
-    pack(&weight->shape, from, weight->slot, threads);
+    pack(&weight->shape, from, writable_slot(weight), threads);
     for (View *view = weight->views; view; view = view->next) pack_view(weight, view, threads);
 }
 
@@ -126,7 +129,6 @@ static void drop_packed(Weight *weight) {
     }
     weight->view_bytes = 0;
     drop_copy(weight);
-    weight->plain = weight->slot;
 }
 
 static bool have_one_shape(const Tensor *a, const Tensor *b) {
@@ -140,7 +142,7 @@ static View *find_or_pack_view(Weight *weight, const Tensor *use) {
             return view;
     const size_t bytes = packed_bytes(use);
     if (!bytes || weight->view_bytes > VIEW_BUDGET * weight_slot_bytes(&weight->shape)) return NULL;
-    note("packing a view of %s as well, %.2f MiB", weight->shape.name, (double)bytes / (1 << 20));
+    note("packing a view of %s as well, %.2f MiB", weight->shape.name, mebibytes(bytes));
     View *view = allocate(sizeof *view + bytes);
     view->next = weight->views;
     view->shape = *use;
@@ -152,14 +154,12 @@ static View *find_or_pack_view(Weight *weight, const Tensor *use) {
 
 /* ---- What the host asks for ---- */
 
-Weight *weight_new(const Tensor *tensor, char *slot) {
+Weight *weight_new(const Tensor *tensor) {
     Weight *weight = calloc(1, sizeof *weight);
     if (!weight) return NULL;
+    weight->tensor = tensor;
     weight->shape = *tensor;
-    weight->plain = weight->slot = slot;
-    if (!slot) weight->plain = weight->copy = malloc(most(ggml.nbytes(tensor), 1));
-    if (weight->plain && !pthread_mutex_init(&weight->mutex, NULL)) return weight;
-    free(weight->copy);
+    if (!pthread_mutex_init(&weight->mutex, NULL)) return weight;
     free(weight);
     return NULL;
 }
@@ -171,17 +171,33 @@ void weight_free(Weight *weight) {
     free(weight);
 }
 
+bool weight_adopt(Weight *weight, char *slot) {
+    weight->packed = adopt(&weight->shape, slot);
+    if (!weight_is_packed(weight)) return false;
+    weight->slot = slot;
+    weight->slot_is_read_only = true;
+    return true;
+}
+
+void weight_move_from_home(Weight *weight, char *slot) {
+    weight->home = weight->shape.data;
+    weight->slot = slot;
+    pack_and_drop(&weight->shape, weight->home, slot, host.packing_threads);
+    weight->packed = adopt(&weight->shape, slot);
+    if (!weight_is_packed(weight)) give_up(lowgemm_last_error());
+}
+
 static void write_source(Weight *weight, const char *from, size_t offset, size_t size) {
     const bool whole = size == weight_source_bytes(weight);
-    if (whole && !weight->slot && map_again(weight, from)) return;
-    if (weight->slot && !weight_is_packed(weight) && can_pack_whole(&weight->shape)) {
-        if (whole) pack_whole(weight, from);
+    if (whole && !weight->slot && weight_stay_in_file(weight, from)) return;
+    if (weight->slot && !weight_is_packed(weight) && is_packable(&weight->shape)) {
+        if (whole && can_pack_whole(&weight->shape)) pack_whole(weight, from);
         if (weight_is_packed(weight)) return;
         if (offset == 0)
             note("leaving %s to the host: %s", weight->shape.name,
                  whole ? lowgemm_last_error() : "it comes in pieces");
     }
-    if (whole && !weight->plain) {
+    if (whole && !weight->plain && weight_is_packed(weight)) {
         pack_again(weight, from, host.packing_threads);
         return;
     }
@@ -203,20 +219,28 @@ void weight_read(Weight *weight, char *to, size_t offset, size_t size) {
 
 void weight_clear(Weight *weight, uint8_t value) {
     pthread_mutex_lock(&weight->mutex);
-    if (weight_is_packed(weight)) drop_packed(weight);
+    if (weight_is_packed(weight)) {
+        drop_packed(weight);
+        weight->plain = writable_slot(weight);
+    }
     memset(writable(weight), value, weight_source_bytes(weight));
     pthread_mutex_unlock(&weight->mutex);
 }
 
-void weight_lend(Weight *weight, Tensor *use, const Tensor *op) {
+char *weight_restore(Weight *weight, const Tensor *op, bool writes) {
     pthread_mutex_lock(&weight->mutex);
-    if (!weight->plain)
+    if (op && !weight->plain && weight_is_packed(weight))
         note("%s needs a second, unpacked copy of %s", ggml.op_desc(op), weight->shape.name);
-    const bool writes = use == op;
     char *bytes = writes || !weight->plain ? writable(weight) : weight->plain;
-    bytes += offset_of_row(use, 0, 0, 0);
-    if (use->data != bytes) use->data = bytes; /* another context may be reading it */
     if (writes) weight->stale = weight->written_by_graphs = true;
+    pthread_mutex_unlock(&weight->mutex);
+    return bytes;
+}
+
+void weight_lend(Weight *weight, Tensor *use, const Tensor *op) {
+    char *bytes = weight_restore(weight, op, use == op) + offset_of_row(use, 0, 0, 0);
+    pthread_mutex_lock(&weight->mutex);
+    if (use->data != bytes) use->data = bytes; /* another context may be reading it */
     pthread_mutex_unlock(&weight->mutex);
 }
 

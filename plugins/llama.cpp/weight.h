@@ -1,42 +1,59 @@
-/* A tensor in our buffer. It is packed where it can be, yet looks to the host like its own bytes.
- */
+/* A tensor of ours. It is packed where it can be, yet looks to the host like its own bytes. */
 #ifndef LOWGEMM_LLAMA_WEIGHT_H
 #define LOWGEMM_LLAMA_WEIGHT_H
 
 #include <pthread.h>
 #include <stdatomic.h>
 
+#include "messages.h"
 #include "packed.h"
 
 typedef struct View View;
 
 typedef struct Weight {
-    struct Weight *next; /* in its buffer */
+    struct Weight *next;  /* in its buffer */
+    const Tensor *tensor; /* only to compare with: it may be gone */
     Tensor shape;
-    char
-        *slot; /* without one it is never packed, and stays in the model's file if that is mapped */
+    bool is_only_looked_up;
+
+    /* Without a slot it is never packed, and stays in the model's file if that is mapped. */
+    char *slot;
+    bool slot_is_read_only;
     Matrices packed;
     View *views;
     size_t view_bytes;
 
-    /* The source's bytes, where they exist: in the slot while it is not packed, else in the copy or
-     * the mapping. */
-    char *plain, *copy, *mapping;
+    /* The source's bytes, where they exist: in the slot while it is not packed, else in the copy,
+     * the mapping, or the home that the host gave it. */
+    char *plain, *copy, *mapping, *home;
     size_t mapping_bytes;
 
     atomic_bool stale;      /* `plain` is newer than what is packed */
     bool written_by_graphs; /* and may become so at any time */
     pthread_mutex_t mutex;  /* several contexts may plan their graphs at once */
 
-    atomic_size_t counted_in; /* for summary.c */
+    /* For summary.c. */
+    atomic_size_t counted_in;
+    const Remark *remark;
 } Weight;
 
 /* The room that a tensor needs in its buffer, packed or not. */
 size_t weight_slot_bytes(const Tensor *tensor);
 
-/* NULL if there is no memory. */
-Weight *weight_new(const Tensor *tensor, char *slot);
+/* It has no slot and no bytes. NULL if there is no memory. */
+Weight *weight_new(const Tensor *tensor);
 void weight_free(Weight *weight);
+
+/* Three more ways for a new weight to get its bytes. */
+
+/* From whole pages of a private, read-only mapping. False unless they hold it, packed. */
+bool weight_adopt(Weight *weight, char *slot);
+
+/* Where they are. False unless that is in a shared mapping. */
+bool weight_stay_in_file(Weight *weight, const char *from);
+
+/* From the tensor's own memory, whose pages are given up until the bytes are needed there again. */
+void weight_move_from_home(Weight *weight, char *slot);
 
 /* Offsets count the source's bytes. */
 void weight_write(Weight *weight, const char *from, size_t offset, size_t size);
@@ -46,6 +63,9 @@ void weight_clear(Weight *weight, uint8_t value);
 /* Those of the tensor or of a view of it, which is packed at first use. NULL if the host must do
  * the product. */
 const Matrices *weight_matrices(Weight *weight, const Tensor *use);
+
+/* Brings back the source's bytes and returns them. `op`, if any, is named as the cause. */
+char *weight_restore(Weight *weight, const Tensor *op, bool writes);
 
 /* Points the tensor, or a view of it, at the source's bytes, so that the host can run `op`. */
 void weight_lend(Weight *weight, Tensor *use, const Tensor *op);

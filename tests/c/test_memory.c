@@ -94,6 +94,22 @@ TEST(floats_are_quantized_in_parts_and_each_part_checks_its_own) {
     assert_untouched(memory, block.bytes);
 }
 
+/* A caller may give up a source's rows as it goes. */
+TEST(a_part_reads_no_row_before_its_share) {
+    for (size_t parts = 2; parts <= 23; parts += 3) {
+        const lowgemm_matrix matrix = matrix_of(200, 32);
+        const lowgemm_source source = {.struct_size = sizeof source, .matrix = &matrix};
+        const Block whole = packed_in_parts(&source, 1, POISON);
+        void *memory = buffer(whole.bytes);
+        for (size_t part = 0; part < parts; part++) {
+            for (size_t row = 0; row < matrix.n * part / parts; row++)
+                ((float *)matrix.data)[row * matrix.k] = NAN;
+            assert_ok(lowgemm_pack(&source, memory, whole.bytes, part, parts));
+        }
+        assert_same_bytes(memory, whole.data, whole.bytes);
+    }
+}
+
 TEST(the_size_is_known_before_any_tensor_is) {
     for (size_t i = 0; typical_format(i); i++) {
         const Case c = case_of(typical_format(i), 17, 300, FILL_RANDOM);

@@ -67,6 +67,14 @@ class Graph:
             ggml.backend_buffer_free(buffer)
         ggml.free(self.context)
 
+    def plain_type(self):
+        return ggml.backend_cpu_buffer_type()
+
+    def start_backend(self, threads):
+        backend = ggml.backend_cpu_init()
+        ggml.backend_cpu_set_n_threads(backend, threads)
+        return backend
+
     def op(self, name, *arguments):
         return getattr(ggml, name)(self.context, *arguments)
 
@@ -89,7 +97,7 @@ class Graph:
         """A tensor with the array's values and strides: a view, if the array is one."""
         owner = array if array.base is None else array.base
         whole = self.tensor(owner.dtype.name, (owner.size,))
-        self.place(whole, ggml.backend_cpu_buffer_type(), owner)
+        self.place(whole, self.plain_type(), owner)
         array = array[(None,) * (4 - array.ndim)]
         offset = array.ctypes.data - owner.ctypes.data
         return self.view("view_4d", whole, *array.shape[::-1], *array.strides[2::-1], offset)
@@ -111,7 +119,7 @@ class Graph:
         """The node's rows, computed into memory that starts out as NaN."""
         assert self.supports(node)
         rows = np.full(ggml.nelements(node), np.nan, np.float32).reshape(ggml.nrows(node), -1)
-        self.place(node, ggml.backend_cpu_buffer_type(), rows)
+        self.place(node, self.plain_type(), rows)
         self.run(node, threads=threads)
         ggml.backend_tensor_get(node, rows, 0, rows.nbytes)
         return rows
@@ -120,8 +128,7 @@ class Graph:
         graph = self.op("new_graph_custom", 64, 0)
         for node in nodes:
             ggml.build_forward_expand(graph, node)
-        backend = ggml.backend_cpu_init()
-        ggml.backend_cpu_set_n_threads(backend, threads)
+        backend = self.start_backend(threads)
         status = ggml.backend_graph_compute(backend, graph)
         ggml.backend_free(backend)
         assert not (status or 0) & 0xFFFFFFFF

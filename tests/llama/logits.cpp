@@ -4,7 +4,8 @@
 // Then prints its own status and mappings, with the model still loaded.
 // $PROMPT_TOKENS and $ALL_TOKENS set the lengths, and $CACHE a ggml_type for K and V. With
 // $UNIFIED=1 sequences share the cache, as in llama-server. $FLASH, $REPACK and $NO_HOST are the
-// options of those names.
+// options of those names. $WORKERS lists RPC workers, which get all of the layers.
+#include "ggml-rpc.h"
 #include "llama-cpp.h"
 
 #include <cstdio>
@@ -12,6 +13,7 @@
 #include <fstream>
 #include <future>
 #include <iostream>
+#include <sstream>
 #include <string>
 #include <vector>
 
@@ -63,6 +65,17 @@ std::vector<float> evaluate(llama_model *model, llama_adapter_lora *lora, int th
     return rows;
 }
 
+bool add_workers() {
+    const char *list = std::getenv("WORKERS");
+    std::istringstream addresses(list ? list : "");
+    for (std::string address; std::getline(addresses, address, ',');) {
+        ggml_backend_reg_t worker = ggml_backend_rpc_add_server(address.c_str());
+        require(worker != nullptr, "reach a worker");
+        ggml_backend_register(worker);
+    }
+    return list != nullptr;
+}
+
 } // namespace
 
 int main(int argc, char **argv) {
@@ -70,7 +83,7 @@ int main(int argc, char **argv) {
     ggml_backend_load_all();
     llama_model_params params = llama_model_default_params();
     params.load_mode = llama_load_mode_from_str(argv[3]);
-    params.n_gpu_layers = 0;
+    params.n_gpu_layers = add_workers() ? -1 : 0;
     params.use_extra_bufts = setting("REPACK", 1);
     params.no_host = setting("NO_HOST", 0);
     const llama_model_ptr model(llama_model_load_from_file(argv[1], params));

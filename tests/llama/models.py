@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+import threading
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -42,7 +43,7 @@ class Result:
 def evaluate(
     model, plugin=PLUGIN, load_mode="mmap", threads=2, contexts=1, lora=None, before=(), **variables
 ):
-    output = model.with_suffix(".logits")
+    output = model.with_suffix(f".{threading.get_ident()}.logits")
     arguments = [model, output, load_mode, str(threads), str(contexts), *([lora] if lora else [])]
     variables |= {"GGML_BACKEND_PATH": str(plugin)} if plugin else {}
     process = subprocess.run(
@@ -51,7 +52,7 @@ def evaluate(
         capture_output=True,
         text=True,
     )
-    assert process.returncode == 0, process.stderr[-2000:]
+    assert process.returncode == 0, f"status {process.returncode}: {process.stderr[-2000:]}"
     rows = np.fromfile(output, np.float32).reshape(-1, DENSE.vocabulary + DENSE.width)
     return Result(
         rows[:, : DENSE.vocabulary], rows[:, DENSE.vocabulary :], process.stderr, process.stdout

@@ -6,22 +6,10 @@ import numpy as np
 import pytest
 from graphs import ggml, our_buffer_type
 from tensors import K, N, assert_product, blocks, map_file, normal
+from uses import as_floats, assert_holds, is_taken, look_up, product, without_data
 
 import lowgemm
 from bench.peers import ggml as reference
-
-
-def product(graph, weights, x):
-    return graph.compute(graph.op("mul_mat", weights, graph.input(x)))
-
-
-def look_up(graph, weights, ids):
-    return graph.compute(graph.op("get_rows", weights, graph.input(np.array(ids, np.int32))), 3)
-
-
-def as_floats(graph, weights):
-    """By an operation that only the host has."""
-    return graph.compute(graph.op("cast", weights, 0))
 
 
 def test_a_weight_of_ones(graph):
@@ -159,14 +147,6 @@ def test_copies_to_and_from_the_host(graph):
     assert_product(product(graph, other, x), x, data, "Q5_K")
 
 
-def assert_holds(graph, weights, data, type_name):
-    x, values = normal(3, K), reference.dequantize(data, type_name, K)
-    np.testing.assert_array_equal(look_up(graph, weights, range(N)), values)
-    assert_product(product(graph, weights, x), x, data, type_name)
-    np.testing.assert_array_equal(graph.read(weights), data.ravel())
-    np.testing.assert_array_equal(as_floats(graph, weights), values)
-
-
 def test_a_packed_weight_can_be_changed_in_part_or_whole(graph):
     data, other = blocks("Q4_0", 2)
     weights = graph.weights("Q4_0", (N, K), data)
@@ -201,19 +181,6 @@ def test_a_graph_can_write_a_weight_between_two_products(graph):
     graph.run(before, graph.view("cpy", graph.input(new), weights), after)
     assert_product(graph.read(before).view(np.float32), x, data, "Q8_0")
     assert_product(graph.read(after).view(np.float32), x, data[::-1].copy(), "Q8_0")
-
-
-def without_data(graph, type_name, name=b"other"):
-    """As llama.cpp's loader asks: `buffer`, a tensor's second word, is set and `data` is not."""
-    weights = ggml.set_name(graph.tensor(type_name, (N, K)), name)
-    graph.buffers.append(ggml.backend_buft_alloc_buffer(our_buffer_type(), 0))
-    ctypes.c_void_p.from_address(weights + 8).value = graph.buffers[-1]
-    return weights
-
-
-def is_taken(graph, weights, operation):
-    other = graph.tensor(*(("int32", (3,)) if operation == "get_rows" else ("float32", (N, K))))
-    return graph.supports(graph.op(operation, weights, other))
 
 
 @pytest.mark.parametrize(

@@ -32,7 +32,7 @@ def run(*command, **variables):
 
 
 def the_line(log):
-    [line] = re.findall(r"lowgemm: (.*)", log)
+    [line] = re.findall(r"lowgemm: (?!packing \d)(.*)", log)
     return line
 
 
@@ -78,6 +78,19 @@ def test_llama_server(launcher, llama_server):
     assert server.process.returncode == 0  # it had its own Ctrl-C
 
 
+def test_two_servers_share_one_cached_copy(environment, llama_server, tmp_path):
+    launcher = [environment / "lowgemm", "run", "--cache", tmp_path / "cache", "--"]
+    with llama_server(launcher, MODEL) as first, llama_server(launcher, MODEL) as second:
+        [file] = (tmp_path / "cache").iterdir()
+        for server in first, second:
+            question = {"prompt": PROMPT, "n_predict": 4, "temperature": 0}
+            assert "Paris" in server.ask("/completion", question)["content"]
+        mappings = Path(f"/proc/{second.process.pid}/smaps").read_text()
+    assert "lowgemm: packing" in first.log() and "lowgemm: packing" not in second.log()
+    [own_kilobytes] = re.findall(rf"{file.name}\n.*?\nPss: +(\d+)", mappings, re.DOTALL)
+    assert 0.45 < 1024 * int(own_kilobytes) / file.stat().st_size < 0.55
+
+
 def test_a_mixture_of_experts(launcher, llama_server, tmp_path):
     """The truth is the host's result for the same weights as floats."""
     shape = Shape(layers=2, width=256, hidden=512, heads=4, kv_heads=2, vocabulary=512, experts=6)
@@ -105,17 +118,19 @@ def test_whisper(launcher, tmp_path):
         "espeak-ng", *["-v", "en-us", "-s", "140", "-w"], speech, "Good morning. How are you today?"
     )
     program = PREBUILT / "whisper.cpp-1.8.3/bin/whisper-cli"
-    done = run(*launcher, program, "-m", MODELS / "whisper-tiny-q5_0.bin", "-t", "2", speech)
+    command = [*launcher, program, "-m", MODELS / "whisper-tiny-q5_0.bin", "-t", "2", speech]
+    done = run(*command, LOWGEMM_CACHE=tmp_path / "cache")
     assert "how are you" in done.stdout.lower()
-    assert re.fullmatch(ALL, the_line(done.stderr))
+    assert re.fullmatch(f"{ALL}; the packed weights are mapped from .*", the_line(done.stderr))
 
 
 @pytest.mark.parametrize(
-    ("own_engine", "line"),
-    [("0", ALL), ("1", r".* took 0% of the weights and 100% of attention; Ollama offers .*")],
+    ("own_engine", "remark"),
+    [("0", "the packed weights are mapped from .*"), ("1", "LOWGEMM_CACHE has no effect here.*")],
     ids=["llama.cpp engine", "own engine"],
 )
-def test_ollama(launcher, own_engine, line, tmp_path):
+def test_ollama(environment, own_engine, remark, tmp_path):
+    launcher = [environment / "lowgemm", "run", "--cache", "--"]
     program = PREBUILT / "ollama-0.24.0/bin/ollama"
     settings = {"OLLAMA_NEW_ENGINE": own_engine, "OLLAMA_FLASH_ATTENTION": "1"}
     with servers.ollama(
@@ -123,7 +138,7 @@ def test_ollama(launcher, own_engine, line, tmp_path):
     ) as server:
         answer = servers.generate(server, PROMPT, num_predict=4, temperature=0)
     assert "Paris" in answer["response"]
-    assert re.fullmatch(line, the_line(server.log()))
+    assert re.fullmatch(f"{ALL}; {remark}", the_line(server.log()))
 
 
 ANSWER = f"""

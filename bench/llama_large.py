@@ -1,0 +1,150 @@
+"""The cache, a model larger than memory, and RPC workers. Fills in docs/large-models.md."""
+
+import argparse
+import json
+import re
+import sys
+import tempfile
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from operator import truediv
+from pathlib import Path
+
+from bench import llama_cpp, llama_experts, memory_limit, report, servers
+from bench.llama_cpp import Figures, times
+from bench.llama_models import HOST, PLUGIN, random_model
+from bench.llama_settings import NO_REPACK
+
+PAGE = report.DOCS / "large-models.md"
+ONE_TOKEN = "-p 1 -n 0 -r 1 --no-warmup"
+WORKLOAD = "-p 512 -n 64 -r 1 -o json"
+SPEEDS = {"prompt": "Prompt (pp512), tokens/s", "generation": "Generation (tg64), tokens/s"}
+
+
+def speeds(result: llama_cpp.Run) -> Figures:
+    return {name: t["avg_ts"] for name, t in zip(SPEEDS, json.loads(result.stdout), strict=True)}
+
+
+def best_of(arms: Mapping[str, Callable[[], Figures]], rounds: int) -> dict[str, Figures]:
+    """The arms take turns. Of memory it keeps the most."""
+    samples: dict[str, list[Figures]] = {name: [] for name in arms}
+    for turn in range(rounds):
+        for name in list(arms)[:: -1 if turn % 2 else 1]:
+            samples[name].append(arms[name]())
+            print(name, {key: round(x, 3) for key, x in samples[name][-1].items()}, flush=True)
+    return {
+        name: {key: (min if key == "start" else max)(run[key] for run in runs) for key in runs[0]}
+        for name, runs in samples.items()
+    }
+
+
+def speed_cells(figures: Figures) -> list[str]:
+    return [f"{figures[name]:.1f}" for name in SPEEDS]
+
+
+def cache_table(model: Path, cache: Path, rounds: int) -> str:
+    def measure(options: str, plugin: bool, folder: Path | None = None) -> Figures:
+        bench = partial(llama_cpp.run, "llama-bench", model, plugin=plugin, cache=folder)
+        peak = bench(f"{ONE_TOKEN} {options}", watch_memory=True).anonymous_bytes
+        return speeds(bench(f"{WORKLOAD} {options}")) | {
+            "start": min(bench(f"{ONE_TOKEN} {options}").seconds for _ in range(5)),
+            "memory": peak / model.stat().st_size,
+        }
+
+    first = llama_cpp.run("llama-bench", model, ONE_TOKEN, plugin=True, cache=cache).seconds
+    arms = {
+        "llama.cpp, mapped (`--no-repack`)": partial(measure, NO_REPACK, False),
+        "llama.cpp, repacked": partial(measure, "", False),
+        "Plug-in": partial(measure, "", True),
+        "Plug-in, from the cache": partial(measure, "", True, cache),
+    }
+    rows = [
+        [name, f"{figures['start']:.2f}", times(figures["memory"]), *speed_cells(figures)]
+        for name, figures in best_of(arms, rounds).items()
+    ]
+    table = report.table(["", "Start, s", "Private memory", *SPEEDS.values()], rows)
+    return f"{table}\n\nThe first start, which writes the cache, took {first:.1f} s."
+
+
+def limit_table(model: Path, cache: Path, rounds: int) -> str:
+    def measure(options: str, plugin: bool, folder: Path | None = None) -> Figures:
+        memory_limit.evict(model, *cache.iterdir())
+        with memory_limit.on_all_memory(model.stat().st_size // 2) as before:
+            bench = partial(llama_cpp.run, "llama-bench", model, f"{WORKLOAD} {options}")
+            if plugin and not folder:  # it takes no weights, and so cannot say that it took any
+                result = bench(plugin=False, before=[*before, "env", f"LD_PRELOAD={PLUGIN}"])
+                if "stay in the model's file" not in result.stderr:
+                    sys.exit("the plug-in did not leave the weights in their file")
+                return speeds(result)
+            return speeds(bench(plugin=plugin, cache=folder, before=before))
+
+    arms = {
+        "llama.cpp, mapped (`--no-repack`)": partial(measure, NO_REPACK, False),
+        "Plug-in, with no cache": partial(measure, "", True),
+        "Plug-in, from the cache": partial(measure, "", True, cache),
+    }
+    rows = [[name, *speed_cells(figures)] for name, figures in best_of(arms, rounds).items()]
+    return report.table(["", *SPEEDS.values()], rows)
+
+
+def on_two_workers(model: Path, folder: Path, plugin: bool) -> Figures:
+    command: servers.Command = [HOST / "ggml-rpc-server", "-t", str(llama_cpp.THREADS)]
+    start = partial(servers.rpc_worker, command, folder, LD_PRELOAD=str(PLUGIN) if plugin else "")
+    with start() as first, start() as second:
+        workers = [first, second]
+        bench = partial(llama_cpp.run, "llama-bench", model, plugin=False)
+        bench(f"{ONE_TOKEN} -rpc {servers.addresses(workers)}")
+        loaded = [worker.peak_memory() for worker in workers]
+        result = bench(f"{WORKLOAD} -rpc {servers.addresses(workers)}")
+        # The client would go on alone if it reached no worker.
+        shares = dict(re.findall(r":(\d+)\] model buffer size = *([\d.]+)", result.stderr))
+        if len(shares) != 2 or any(("(100% of the weights)" in w.log()) != plugin for w in workers):
+            sys.exit("the workers did not run the model, or not as they were asked")
+        peaks = {"loaded": loaded, "working": [worker.peak_memory() for worker in workers]}
+    sizes = [2**20 * float(shares[str(worker.port)]) for worker in workers]
+    return speeds(result) | {name: max(map(truediv, peak, sizes)) for name, peak in peaks.items()}
+
+
+def workers_table(model: Path, folder: Path, rounds: int) -> str:
+    arms = {
+        name: partial(on_two_workers, model, folder, plugin)
+        for name, plugin in {"llama.cpp": False, "With the plug-in": True}.items()
+    }
+    rows = [
+        [name, *speed_cells(figures), times(figures["loaded"]), times(figures["working"])]
+        for name, figures in best_of(arms, rounds).items()
+    ]
+    memory = ["Memory, one token", "Memory, 512 tokens"]
+    return report.table(["Workers", *SPEEDS.values(), *memory], rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="where `make gguf-models` keeps its models")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--tables", nargs="+", choices=["cache", "limit", "workers"])
+    args = parser.parse_args()
+    [dense] = llama_cpp.random_models(args.folder, ["Q4_0"]).values()
+    experts = args.folder / "random-experts-six-layers-Q4_K_M.gguf"
+    if not experts.exists():
+        random_model(experts, replace(llama_experts.SHAPE, layers=6), "Q4_K_M")
+    tables = {
+        "cache": partial(cache_table, dense),
+        "limit": partial(limit_table, experts),
+        "workers": partial(workers_table, dense),
+    }
+    setting = llama_cpp.describe(dense, args.rounds)
+    for name in args.tables or tables:
+        with tempfile.TemporaryDirectory(dir=args.folder) as folder:
+            try:
+                text = f"{setting}\n\n{tables[name](Path(folder), args.rounds)}"
+            except PermissionError as error:
+                print(f"The table `{name}` stays as it is, since it needs a control group: {error}")
+                continue
+        print(f"\n{text}")
+        report.replace_section(PAGE, name, text)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,34 @@
+/* The model's file. The host only hands us bytes, so we look at what the process has open. */
+#ifndef LOWGEMM_LLAMA_ORIGIN_H
+#define LOWGEMM_LLAMA_ORIGIN_H
+
+#include <limits.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* A file's shared, read-only mapping. Start with zeros. */
+typedef struct {
+    uintptr_t start, end;
+    uint64_t offset, inode;
+    char path[PATH_MAX];
+} Origin;
+
+/* Moves to the mapping that holds these bytes. False if none does. */
+bool find_origin(Origin *origin, const char *bytes, size_t count);
+
+/* A number that changes whenever those bytes do, though it hardly reads them. 0 if their file has
+ * none. With `wait`, it returns only when the file's clock would show a further change. */
+uint64_t identity_in(const Origin *origin, const char *bytes, size_t count, bool wait);
+
+/* The models that are open, as they are while they load. This is a guess, so no result may depend
+ * on it. */
+typedef struct {
+    char path[PATH_MAX]; /* of the first, or empty */
+    size_t bytes;
+} OpenModels;
+
+void find_open_models(OpenModels *models);
+bool is_mapped(const char *path);
+
+#endif

@@ -1,0 +1,41 @@
+#include "pages.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "host.h"
+
+enum { POPULATE_READ = 22 }; /* MADV_POPULATE_READ, which older headers lack */
+
+size_t whole_pages(size_t bytes) {
+    const size_t page = sysconf(_SC_PAGESIZE);
+    return (bytes + page - 1) / page * page;
+}
+
+static void advise_inside(const char *start, size_t bytes, int advice) {
+    const size_t page = whole_pages(1), gap = -(uintptr_t)start % page;
+    if (bytes >= gap + page) madvise((char *)start + gap, (bytes - gap) / page * page, advice);
+}
+
+char *new_pages(size_t bytes) {
+    char *start = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (start == MAP_FAILED) return NULL;
+    ask_for_huge_pages(start, whole_pages(bytes));
+    return start;
+}
+
+void ask_for_huge_pages(char *start, size_t bytes) {
+    if (!host.is_numa()) advise_inside(start, bytes, MADV_HUGEPAGE);
+}
+
+void refuse_huge_pages(char *start, size_t bytes) {
+    advise_inside(start, bytes, MADV_NOHUGEPAGE);
+}
+
+void drop_pages(const char *start, size_t bytes) {
+    advise_inside(start, bytes, MADV_DONTNEED);
+}
+
+void read_in(char *start, size_t bytes) {
+    if (madvise(start, bytes, POPULATE_READ)) madvise(start, bytes, MADV_WILLNEED);
+}
