@@ -107,7 +107,7 @@ static bool race(const Source *source, Product product, size_t rounds, const cha
         if (round % 16 == 0) raise_limits(&limits, tier, &memory);
     }
     const double work = (double)product.m * (double)source->n * (double)source->k;
-    const PeakKind peak = product.compute == LOWGEMM_COMPUTE_FP32 ? PEAK_FLOAT : PEAK_NARROW;
+    const PeakKind peak = product.compute == LOWGEMM_COMPUTE_FP32 ? PEAK_FLOAT : PEAK_LOW_BIT;
     printf("%-14s %-8s %6zux%-5zu M=%-4zu T=%zu", source->format->name, mode_name(product.compute),
            source->n, source->k, product.m, limits.threads);
     bool same = true;

@@ -19,7 +19,7 @@ typedef struct {
     size_t copies;
     Guarded memory;
     double best, error;
-} Arm;
+} Case;
 
 typedef struct {
     const Options *options;
@@ -28,52 +28,53 @@ typedef struct {
     size_t rows; /* printed so far */
 } Bench;
 
-static void make_arm(Arm *arm, Script script, size_t cache, bool uncached) {
-    *arm = (Arm){.name = cache_name(cache), .best = INFINITY};
+static void make_case(Case *timed, Script script, size_t cache, bool uncached) {
+    *timed = (Case){.name = cache_name(cache), .best = INFINITY};
     script.k_type = script.v_type = cache_type(cache);
-    scene_make(&arm->scene, &script, &(Random){1});
-    const lowgemm_attention *a = &arm->scene.attention;
-    arm->bytes = a->k.byte_strides[0];
-    arm->copies = uncached ? (UNCACHED_BYTES - 1) / (2 * arm->bytes) + 1 : 1;
-    unsigned char *copy = guarded_place(&arm->memory, 2 * arm->copies * arm->bytes, false);
-    for (size_t i = 0; i < 2 * arm->copies; i++)
-        memcpy(copy + i * arm->bytes, i % 2 ? a->v.data : a->k.data, arm->bytes);
+    scene_make(&timed->scene, &script, &(Random){1});
+    const lowgemm_attention *a = &timed->scene.attention;
+    timed->bytes = a->k.byte_strides[0];
+    timed->copies = uncached ? (UNCACHED_BYTES - 1) / (2 * timed->bytes) + 1 : 1;
+    unsigned char *copy = guarded_place(&timed->memory, 2 * timed->copies * timed->bytes, false);
+    for (size_t i = 0; i < 2 * timed->copies; i++)
+        memcpy(copy + i * timed->bytes, i % 2 ? a->v.data : a->k.data, timed->bytes);
 }
 
-static void time_arm(Arm *arm, size_t threads) {
-    lowgemm_attention a = arm->scene.attention;
+static void time_case(Case *timed, size_t threads) {
+    lowgemm_attention a = timed->scene.attention;
     const double start = seconds_now();
-    for (size_t i = 0; i < arm->copies; i++) {
-        a.k.data = arm->memory.start + 2 * i * arm->bytes;
-        a.v.data = arm->memory.start + (2 * i + 1) * arm->bytes;
+    for (size_t i = 0; i < timed->copies; i++) {
+        a.k.data = timed->memory.start + 2 * i * timed->bytes;
+        a.v.data = timed->memory.start + (2 * i + 1) * timed->bytes;
         require(lowgemm_attend(&a, threads));
     }
-    arm->best = fmin(arm->best, (seconds_now() - start) / (double)arm->copies);
+    timed->best = fmin(timed->best, (seconds_now() - start) / (double)timed->copies);
 }
 
-static void print_arm(Bench *bench, const Script *s, const Arm *arm, const Limits *limits) {
+static void print_case(Bench *bench, const Script *s, const Case *timed, const Limits *limits) {
     const double work =
         2.0 * (double)(s->kv_heads * s->group * s->d) * (double)s->queries * (double)s->keys;
-    const double rate = work / arm->best, bytes = 2 * (double)arm->bytes / arm->best;
+    const double rate = work / timed->best, bytes = 2 * (double)timed->bytes / timed->best;
     const double peak = limits->multiply_adds[PEAK_FLOAT];
     const double of_float = peak > 0 ? rate / peak : 0, of_memory = bytes / limits->bytes;
     if (!bench->options->json)
         printf("%7zu %7zu %-5s %7zu %10.1f %8.1f %7.2f %8.1e %7.0f%% %8.0f%%\n", s->queries,
-               s->keys, arm->name, limits->threads, 1e6 * arm->best, 2e-9 * rate, 1e-9 * bytes,
-               arm->error, 100 * of_float, 100 * of_memory);
+               s->keys, timed->name, limits->threads, 1e6 * timed->best, 2e-9 * rate, 1e-9 * bytes,
+               timed->error, 100 * of_float, 100 * of_memory);
     else
         printf("%s\n  {\"queries\": %zu, \"keys\": %zu, \"cache\": \"%s\", \"threads\": %zu, "
                "\"seconds\": %.6g, \"gops\": %.6g, \"gbs\": %.6g, \"error\": %.6g, "
                "\"share_of_float\": %.6g, \"share_of_memory\": %.6g}",
-               bench->rows ? "," : "", s->queries, s->keys, arm->name, limits->threads, arm->best,
-               2e-9 * rate, 1e-9 * bytes, fmin(arm->error, 1e9), of_float, of_memory);
+               bench->rows ? "," : "", s->queries, s->keys, timed->name, limits->threads,
+               timed->best, 2e-9 * rate, 1e-9 * bytes, fmin(timed->error, 1e9), of_float,
+               of_memory);
     bench->rows++;
     fflush(stdout);
 }
 
 static void bench_script(Bench *bench, const Script *script) {
     const Options *options = bench->options;
-    Arm *arms = allocate(options->caches.count, sizeof *arms);
+    Case *cases = allocate(options->caches.count, sizeof *cases);
     size_t count = 0;
     for (size_t i = 0; i < options->caches.count; i++) {
         const size_t cache = options->caches.items[i];
@@ -81,27 +82,27 @@ static void bench_script(Bench *bench, const Script *script) {
             fprintf(stderr, "skipped for %s: %zu is no multiple of 32\n", cache_name(cache),
                     script->d);
         else
-            make_arm(&arms[count++], *script, cache,
-                     !options->cached && script->queries <= MOST_UNCACHED_QUERIES);
+            make_case(&cases[count++], *script, cache,
+                      !options->cached && script->queries <= MOST_UNCACHED_QUERIES);
     }
     for (size_t t = 0; t < options->threads.count; t++) {
         Limits limits = {.threads = options->threads.items[t]};
         for (size_t round = 0; round < options->rounds.items[0]; round++) {
             raise_limits(&limits, bench->tier, &bench->memory);
-            for (size_t i = 0; i < count; i++) time_arm(&arms[i], limits.threads);
+            for (size_t i = 0; i < count; i++) time_case(&cases[i], limits.threads);
         }
         const size_t rows = script->kv_heads * script->group * script->queries;
-        for (Arm *arm = arms; arm < arms + count; arm++) {
-            arm->error = scene_error(&arm->scene, rows / 4 + 1);
-            print_arm(bench, script, arm, &limits);
-            arm->best = INFINITY;
+        for (Case *timed = cases; timed < cases + count; timed++) {
+            timed->error = scene_error(&timed->scene, rows / 4 + 1);
+            print_case(bench, script, timed, &limits);
+            timed->best = INFINITY;
         }
     }
     for (size_t i = 0; i < count; i++) {
-        scene_free(&arms[i].scene);
-        guarded_free(&arms[i].memory);
+        scene_free(&cases[i].scene);
+        guarded_free(&cases[i].memory);
     }
-    free(arms);
+    free(cases);
 }
 
 int bench_attention(Options *options) {

@@ -5,8 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "check_attention.h"
-#include "check_experts.h"
+#include "check.h"
 #include "known_blocks.h"
 #include "trial.h"
 

@@ -1,6 +1,6 @@
 /* Each tier must give the bits of the scalar reference, and that must be near float64. The tiers
  * also get another plan than the reference, so they share a row's keys among tasks. */
-#include "check_attention.h"
+#include "check.h"
 
 #include <inttypes.h>
 #include <stdio.h>

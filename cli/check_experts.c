@@ -1,6 +1,6 @@
 /* Each tier's activations, weighted sums and copies of prepared rows must give the bits of the
  * scalar reference. Its products are checked apart. */
-#include "check_experts.h"
+#include "check.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -14,13 +14,13 @@
 
 static const char PREFIX[] = "lowgemm: ";
 
-/* The best of an arm's runs so far. */
+/* The best of the runs so far, with the plug-in or without. */
 typedef struct {
     bool has_plug_in;
     double seconds;
     Result *results;
     size_t count;
-} Arm;
+} Side;
 
 static bool run_captured(const char *path, char **program, bool has_plug_in, FILE *output,
                          FILE *errors) {
@@ -56,41 +56,41 @@ static bool read_messages(FILE *errors, bool show) {
     return ran;
 }
 
-static void keep_best(Arm *arm, double seconds, FILE *output) {
+static void keep_best(Side *side, double seconds, FILE *output) {
     Result *results;
     const size_t count = read_bench_table(output, &results);
-    if (!arm->seconds) {
-        *arm = (Arm){arm->has_plug_in, seconds, results, count};
+    if (!side->seconds) {
+        *side = (Side){side->has_plug_in, seconds, results, count};
         return;
     }
-    if (count != arm->count)
-        die("the program printed %zu results, and then %zu", arm->count, count);
-    if (seconds < arm->seconds) arm->seconds = seconds;
+    if (count != side->count)
+        die("the program printed %zu results, and then %zu", side->count, count);
+    if (seconds < side->seconds) side->seconds = seconds;
     for (size_t i = 0; i < count; i++)
-        if (results[i].speed > arm->results[i].speed) arm->results[i].speed = results[i].speed;
+        if (results[i].speed > side->results[i].speed) side->results[i].speed = results[i].speed;
     free(results);
 }
 
-static void run_arm(Arm *arm, const char *path, char **program) {
+static void run_side(Side *side, const char *path, char **program) {
     FILE *output = tmpfile(), *errors = tmpfile();
     if (!output || !errors) die("could not make a temporary file: %s", strerror(errno));
     const double start = seconds_now();
-    if (!run_captured(path, program, arm->has_plug_in, output, errors)) {
+    if (!run_captured(path, program, side->has_plug_in, output, errors)) {
         show_all(errors);
-        die("%s failed %s the plug-in", *program, arm->has_plug_in ? "with" : "without");
+        die("%s failed %s the plug-in", *program, side->has_plug_in ? "with" : "without");
     }
     const double seconds = seconds_now() - start;
-    const bool ran = read_messages(errors, !arm->seconds);
-    if (arm->has_plug_in && !ran) die("the plug-in ran no model in %s", *program);
-    if (ran && !arm->has_plug_in)
+    const bool ran = read_messages(errors, !side->seconds);
+    if (side->has_plug_in && !ran) die("the plug-in ran no model in %s", *program);
+    if (ran && !side->has_plug_in)
         die("the plug-in is on without being asked; take it out of LD_PRELOAD, GGML_BACKEND_PATH "
             "and the program");
-    keep_best(arm, seconds, output);
+    keep_best(side, seconds, output);
     fclose(output);
     fclose(errors);
 }
 
-static void print_comparison(const Arm *without, const Arm *with) {
+static void print_comparison(const Side *without, const Side *with) {
     if (with->count != without->count)
         die("the program printed %zu results with the plug-in, and %zu without", with->count,
             without->count);
@@ -113,10 +113,10 @@ int compare_program(Options *options) {
     default_to(options, &options->rounds, "2");
     char *path = find_program(*options->program);
     if (is_static_build(path)) die(STATIC_BUILD_REASON);
-    Arm with = {.has_plug_in = true}, without = {0};
+    Side with = {.has_plug_in = true}, without = {0};
     for (size_t round = 0; round < options->rounds.items[0]; round++) {
-        run_arm(&with, path, options->program);
-        run_arm(&without, path, options->program);
+        run_side(&with, path, options->program);
+        run_side(&without, path, options->program);
     }
     print_comparison(&without, &with);
     free(with.results);

@@ -13,6 +13,8 @@ static const char usage[] =
     "cache [list|clear] [FOLDER]\n"
     "        list or delete those files; default LOWGEMM_CACHE, or ~/.cache/lowgemm/packed\n"
     "info    the CPU, the plug-ins, the kernel tiers, the formats, and which kernel serves what\n"
+    "verify MODEL\n"
+    "        check every quantized layer of a GGUF or ONNX file, or of a checkpoint's folder\n"
     "check   test every tier that this CPU runs against the scalar reference\n"
     "  --quick          a short run that still enters every kernel\n"
     "  --isa LIST       only these tiers; it fails if one cannot run\n"
@@ -57,6 +59,12 @@ static int bench(Options *options) {
     return options->compare ? use_plug_in(options) : run_bench(options);
 }
 
+/* The command that pip installs takes `verify` itself, and passes the others on to this one. */
+static _Noreturn void refuse_verify(void) {
+    die("verify reads model files with Python, so use the `lowgemm` that "
+        "`pip install '.[verify]'` gives, or `make verify MODEL=...`");
+}
+
 static const struct {
     const char *name;
     int (*run)(Options *);
@@ -72,13 +80,14 @@ static int run(int count, char **arguments) {
         if (!strcmp(arguments[i], "--help") || !strcmp(arguments[i], "-h"))
             return fputs(usage, stdout) < 0;
     if (!strcmp(*arguments, "--version")) return printf("lowgemm %s\n", lowgemm_version()) < 0;
+    if (!strcmp(*arguments, "verify")) refuse_verify();
     for (size_t i = 0; i < COUNT(commands); i++)
         if (!strcmp(*arguments, commands[i].name)) {
             static Options options;
             parse_options(*arguments, arguments + 1, &options);
             return commands[i].run(&options);
         }
-    die("the commands are info, check, bench, run and cache, not \"%s\"", *arguments);
+    die("the commands are info, check, bench, run, cache and verify, not \"%s\"", *arguments);
 }
 
 int main(int argc, char **argv) {

@@ -6,8 +6,8 @@
 #include <stddef.h>
 
 typedef enum {
-    PEAK_NARROW, /* int8 activations by codes of up to 6 bits */
-    PEAK_WIDE,   /* by 8-bit codes */
+    PEAK_LOW_BIT, /* int8 activations by codes of up to 6 bits */
+    PEAK_8_BIT,   /* by 8-bit codes */
     PEAK_FLOAT,
     PEAKS
 } PeakKind;

@@ -5,12 +5,15 @@
 
 #include "data.h"
 
-static const char *const peak_names[PEAKS] = {"narrow", "wide", "float"};
+/* The limits: the peaks, and then these. */
+enum { MEMORY = PEAKS, NO_LIMIT, LIMITS };
+static const char *const limit_names[LIMITS] = {"low-bit", "8-bit", "float", "memory", "none"};
+static const char *const json_names[LIMITS] = {"narrow", "wide", "float", "memory", "none"};
 
 typedef struct {
     double gops, gbs, cycles, spread;
-    const char *limit; /* the one that allows the least speed */
-    double share;      /* of that */
+    int limit;    /* the one that allows the least speed */
+    double share; /* of that */
 } Figures;
 
 static Figures figures_of(const Layer *layer, const Product *product) {
@@ -22,19 +25,19 @@ static Figures figures_of(const Layer *layer, const Product *product) {
         .gbs = 1e-9 * bytes / product->best,
         .cycles = product->best * limits->cycles * (double)limits->threads / work,
         .spread = product->median / product->best - 1,
-        .limit = "none",
+        .limit = NO_LIMIT,
     };
     PeakKind kind = product->compute == LOWGEMM_COMPUTE_FP32 ? PEAK_FLOAT
-                    : layer->info.bits > 6                   ? PEAK_WIDE
-                                                             : PEAK_NARROW;
+                    : layer->info.bits > 6                   ? PEAK_8_BIT
+                                                             : PEAK_LOW_BIT;
     double terms = product->compute == LOWGEMM_COMPUTE_INT16 ? 2 : 1;
     if (limits->multiply_adds[kind] > 0) {
-        figures.limit = peak_names[kind];
+        figures.limit = (int)kind;
         figures.share = terms * work / limits->multiply_adds[kind] / product->best;
     }
     double memory_share = bytes / limits->bytes / product->best;
     if (product->uncached && memory_share > figures.share) {
-        figures.limit = "memory";
+        figures.limit = MEMORY;
         figures.share = memory_share;
     }
     return figures;
@@ -55,7 +58,8 @@ static void print_table(const Layer *layer) {
                mode_name(product->compute), float_type_name(product->type),
                product->limits->threads, 1e6 * product->best, figures.gops, figures.gbs,
                figures.cycles, 100 * product->error, 100 * figures.spread);
-        if (figures.share > 0) printf(" %4.0f%% %s", 100 * figures.share, figures.limit);
+        if (figures.share > 0)
+            printf(" %4.0f%% %s", 100 * figures.share, limit_names[figures.limit]);
         putchar('\n');
     }
     for (size_t i = 0; i < layer->limit_count; i++) {
@@ -64,7 +68,7 @@ static void print_table(const Layer *layer) {
                limits->threads == 1 ? "" : "s", 1e-9 * limits->bytes);
         for (int kind = 0; kind < PEAKS; kind++)
             if (limits->multiply_adds[kind] > 0)
-                printf(", %s %.0f GOP/s", peak_names[kind], 2e-9 * limits->multiply_adds[kind]);
+                printf(", %s %.0f GOP/s", limit_names[kind], 2e-9 * limits->multiply_adds[kind]);
         printf(", clock %.2f GHz\n", 1e-9 * limits->cycles);
     }
 }
@@ -82,7 +86,7 @@ static void print_json_limits(const Limits *limits) {
     print_field("memory_gbs", 1e-9 * limits->bytes, true);
     for (int kind = 0; kind < PEAKS; kind++) {
         char name[32];
-        snprintf(name, sizeof name, "%s_gops", peak_names[kind]);
+        snprintf(name, sizeof name, "%s_gops", json_names[kind]);
         print_field(name, 2e-9 * limits->multiply_adds[kind], limits->multiply_adds[kind] > 0);
     }
     print_field("ghz", 1e-9 * limits->cycles, limits->cycles > 0);
@@ -99,7 +103,7 @@ static void print_json_product(const Layer *layer, const Product *product) {
     print_field("error", product->error, true);
     print_field("spread", figures.spread, true);
     print_field("share_of_limit", figures.share, figures.share > 0);
-    printf(", \"limit\": \"%s\", \"kernel\": \"%s\"", figures.limit, product->kernel);
+    printf(", \"limit\": \"%s\", \"kernel\": \"%s\"", json_names[figures.limit], product->kernel);
 }
 
 static void print_json(const Layer *layer) {

@@ -12,6 +12,13 @@ foreach(name ${wanted_tiers})
   endif()
 endforeach()
 
+# They lack __builtin_convertvector, and would fail with pages of errors.
+if(CMAKE_C_COMPILER_ID STREQUAL GNU AND CMAKE_C_COMPILER_VERSION VERSION_LESS 9
+   AND NOT wanted_tiers STREQUAL scalar)
+  message(FATAL_ERROR "lowgemm's vector tiers need GCC 9 or later, not ${CMAKE_C_COMPILER_VERSION}. "
+    "Set CC to a newer compiler.")
+endif()
+
 function(lowgemm_tier_objects target name source)
   lowgemm_objects(${target} src/kernels/${name}/${source})
   target_include_directories(${target} PRIVATE src/kernels/${name})

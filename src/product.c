@@ -114,7 +114,7 @@ static void run_task(const Work *work, size_t row, size_t rows, size_t strip, si
     const size_t terms = terms_of(product->compute);
     const size_t first = larger(strip * STRIP, product->first_column);
     const size_t end = smaller((strip + strips) * STRIP, product->first_column + product->columns);
-    weights->tier->kernels->finish(
+    weights->tier->kernels->run_epilogue(
         &(Epilogue){.totals = totals + first % STRIP,
                     .totals_stride = strips * STRIP,
                     .terms = terms,

@@ -7,7 +7,11 @@
 
 #include <stdatomic.h>
 
-typedef struct Packed Packed;
+typedef struct {
+    lowgemm_weights *weights;
+    float *bias;
+    lowgemm_compute compute;
+} Packed;
 
 /* Starts as zeros. Runs may overlap. */
 typedef struct {
@@ -17,6 +21,12 @@ typedef struct {
     float *addend; /* a folded Add's or a Gemm's, in place of MatMulNBits' own bias */
     _Atomic(Packed *) packed;
 } Layer;
+
+#define FAIL_IN(layer, format, ...) fail("node '%s': " format, (layer)->name, __VA_ARGS__)
+
+static inline OrtStatus *checked_in(const Layer *layer, lowgemm_status status) {
+    return status ? FAIL_IN(layer, "%s", lowgemm_last_error()) : NULL;
+}
 
 void start_layer(Layer *layer, const char *name, const int64_t attributes[ATTRIBUTES],
                  Settings *settings);

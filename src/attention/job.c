@@ -1,8 +1,8 @@
 /* Shares the tasks among threads, and offers that as the public stages. The scratch holds
  *
- *     the Job | a workspace for each thread | a count for each bundle | each row's pieces
+ *     the Job | a workspace for each thread | a count for each bundle | each row's splits
  *
- * and has the last two only where tasks may share a row's pieces. */
+ * and has the last two only where tasks may share a row's splits. */
 #include "attention/job.h"
 
 #include "attention/task.h"
@@ -34,8 +34,9 @@ lowgemm_status lowgemm_job_bytes(const Problem *p, size_t threads, size_t *bytes
     const size_t workers = all_rows(p) ? threads : 0;
     double needed = LINE + sizeof(Job) + (double)workers * (double)lowgemm_workspace_bytes(p);
     if (lowgemm_may_split(p, threads))
-        needed += (double)all_rows(p) * (sizeof(atomic_size_t) + (double)divide_up(p->keys, PIECE) *
-                                                                     (double)partial_bytes(p));
+        needed +=
+            (double)all_rows(p) * (sizeof(atomic_size_t) + (double)divide_up(p->keys, SPLIT_KEYS) *
+                                                               (double)partial_bytes(p));
     if (needed > (double)(PTRDIFF_MAX / 2) || needed > 0x1p52)
         return FAIL(LOWGEMM_INVALID, "k: scratch for %zu keys overflows the address space",
                     p->keys);
@@ -56,7 +57,7 @@ Job *lowgemm_start_job(const Problem *problem, size_t threads, void *scratch) {
     job->workspaces = (uint8_t *)(job + 1);
     job->finished_runs =
         (atomic_size_t *)(job->workspaces + job->plan.workers * job->workspace_bytes);
-    const size_t counts = job->plan.piece_runs > 1 ? job->plan.bundles : 0;
+    const size_t counts = job->plan.split_runs > 1 ? job->plan.bundles : 0;
     for (size_t i = 0; i < counts; i++) atomic_init(&job->finished_runs[i], 0);
     job->partials = (uint8_t *)(job->finished_runs + counts);
     atomic_init(&job->next_worker, 0);
@@ -67,15 +68,15 @@ Job *lowgemm_start_job(const Problem *problem, size_t threads, void *scratch) {
 /* Whoever finishes a bundle's last run merges it, so no thread waits for another. */
 void lowgemm_work_on(Job *job, const Control *control) {
     const Plan *plan = &job->plan;
-    const size_t worker = job->next_worker++, tasks = plan->bundles * plan->piece_runs;
+    const size_t worker = job->next_worker++, tasks = plan->bundles * plan->split_runs;
     if (worker >= plan->workers) return;
     uint8_t *workspace = job->workspaces + worker * job->workspace_bytes;
     for (size_t task; (task = job->next_task++) < tasks;) {
-        const size_t bundle = task / plan->piece_runs;
+        const size_t bundle = task / plan->split_runs;
         FloatState caller = enter_default_float_state();
-        lowgemm_run_task(&job->problem, plan, bundle, task % plan->piece_runs, workspace,
+        lowgemm_run_task(&job->problem, plan, bundle, task % plan->split_runs, workspace,
                          job->partials);
-        if (plan->piece_runs > 1 && ++job->finished_runs[bundle] == plan->piece_runs)
+        if (plan->split_runs > 1 && ++job->finished_runs[bundle] == plan->split_runs)
             lowgemm_merge_bundle(&job->problem, plan, bundle, job->partials);
         restore_float_state(caller);
         if (control && stop_wanted(control)) job->next_task = tasks;

@@ -7,7 +7,7 @@ enum { TASKS_PER_THREAD = 4 };
 /* Every task widens its keys anew, so fewer rows than this are a last resort. */
 enum { ROW_UNIT = 24, GOOD_ROWS = 96 };
 
-/* Beyond this, the pieces' results would take over a quarter of the cache's size. */
+/* Beyond this, the splits' results would take over a quarter of the cache's size. */
 enum { MOST_SPLIT_ROWS = 128 };
 
 double lowgemm_attention_work(const Problem *p) {
@@ -15,7 +15,7 @@ double lowgemm_attention_work(const Problem *p) {
 }
 
 bool lowgemm_may_split(const Problem *p, size_t threads) {
-    return threads > 1 && p->keys > PIECE && p->rows <= MOST_SPLIT_ROWS &&
+    return threads > 1 && p->keys > SPLIT_KEYS && p->rows <= MOST_SPLIT_ROWS &&
            p->batches < threads * TASKS_PER_THREAD;
 }
 
@@ -36,24 +36,24 @@ static size_t rows_per_task(const Problem *p, size_t other_runs, size_t threads,
 /* Keys are cut before heads are: hosts store a key's heads side by side, and a task that has them
  * all reads whole runs of memory. */
 Plan lowgemm_plan_tasks(const Problem *p, size_t threads) {
-    Plan plan = {.pieces = larger(divide_up(p->keys, PIECE), 1), .piece_runs = 1};
+    Plan plan = {.splits = larger(divide_up(p->keys, SPLIT_KEYS), 1), .split_runs = 1};
     if (!p->batches || !p->rows) return plan;
     const size_t wanted = threads > 1 ? threads * TASKS_PER_THREAD : 1;
 
-    plan.task_pieces = plan.pieces;
+    plan.task_splits = plan.splits;
     if (lowgemm_may_split(p, threads))
-        plan.task_pieces = run_for(plan.pieces, divide_up(wanted, p->batches));
-    plan.piece_runs = divide_up(plan.pieces, plan.task_pieces);
+        plan.task_splits = run_for(plan.splits, divide_up(wanted, p->batches));
+    plan.split_runs = divide_up(plan.splits, plan.task_splits);
 
-    plan.task_rows = rows_per_task(p, p->batches * plan.piece_runs * p->kv_heads, threads, wanted);
+    plan.task_rows = rows_per_task(p, p->batches * plan.split_runs * p->kv_heads, threads, wanted);
     plan.row_runs = divide_up(p->rows, plan.task_rows);
 
-    const size_t so_far = p->batches * plan.piece_runs * plan.row_runs;
+    const size_t so_far = p->batches * plan.split_runs * plan.row_runs;
     plan.task_heads = smaller(run_for(p->kv_heads, divide_up(wanted, so_far)),
                               plan.row_runs > 1 ? 1 : p->kernel->most_rows / plan.task_rows);
     plan.head_runs = divide_up(p->kv_heads, plan.task_heads);
 
     plan.bundles = p->batches * plan.head_runs * plan.row_runs;
-    plan.workers = smaller(threads, plan.bundles * plan.piece_runs);
+    plan.workers = smaller(threads, plan.bundles * plan.split_runs);
     return plan;
 }

@@ -1,15 +1,15 @@
 /* Attention's arguments once they are checked, and how the work is cut into tasks.
  *
  * The rows of a kv head are its group's query heads, query after query. A task takes a run of those
- * rows, for some kv heads of one batch, over a run of pieces. A piece is PIECE keys at a fixed
- * position: each has a softmax of its own, and a row's pieces are merged in order. So the bits are
+ * rows, for some kv heads of one batch, over a run of splits. A split is SPLIT_KEYS keys at a fixed
+ * position: each has a softmax of its own, and a row's splits are merged in order. So the bits are
  * the same whether one task takes all of them or several tasks share them. */
 #ifndef LOWGEMM_ATTENTION_PROBLEM_H
 #define LOWGEMM_ATTENTION_PROBLEM_H
 
 #include "kernels/contract.h"
 
-enum { PIECE_BLOCKS = 8, PIECE = PIECE_BLOCKS * KEY_BLOCK, MOST_HEAD_SIZE = 1024 };
+enum { SPLIT_BLOCKS = 8, SPLIT_KEYS = SPLIT_BLOCKS * KEY_BLOCK, MOST_HEAD_SIZE = 1024 };
 
 /* The indexes of a tensor's shape and strides. */
 enum { BATCHES, HEADS, ROWS, COLUMNS };
@@ -24,11 +24,11 @@ typedef struct {
     const Attention *kernel;
 } Problem;
 
-/* A bundle is the tasks that differ only in their pieces. */
+/* A bundle is the tasks that differ only in their splits. */
 typedef struct {
-    size_t task_heads, task_rows, task_pieces; /* at most */
-    size_t head_runs, row_runs, piece_runs;
-    size_t pieces, bundles;
+    size_t task_heads, task_rows, task_splits; /* at most */
+    size_t head_runs, row_runs, split_runs;
+    size_t splits, bundles;
     size_t workers;
 } Plan;
 
@@ -53,7 +53,7 @@ double lowgemm_attention_work(const Problem *problem);
 
 Plan lowgemm_plan_tasks(const Problem *problem, size_t threads);
 
-/* Whether tasks may share a row's pieces on up to so many threads. */
+/* Whether tasks may share a row's splits on up to so many threads. */
 bool lowgemm_may_split(const Problem *problem, size_t threads);
 
 #endif

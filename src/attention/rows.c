@@ -22,32 +22,34 @@ void lowgemm_scale_query(const Problem *p, Row row, float *scaled) {
 
 void lowgemm_clear_partial(const Problem *p, Partial *partial) {
     memset(partial, 0, partial_bytes(p));
-    partial->top = -FLT_MAX;
+    partial->max = -FLT_MAX;
 }
 
-/* Brings two masses under the larger top, and gives what each side's sums must be multiplied by. */
-static void merge_masses(Partial *total, float top, float mass, float *keep, float *weight) {
-    const bool rises = top > total->top;
-    const float lower = exponential(false, rises ? total->top - top : top - total->top);
-    *keep = rises ? lower : 1;
+/* Brings two divisors under the larger max, and gives what each side's sums must be multiplied by.
+ */
+static void merge_divisors(Partial *total, float max, float divisor, float *rescale,
+                           float *weight) {
+    const bool rises = max > total->max;
+    const float lower = exponential(false, rises ? total->max - max : max - total->max);
+    *rescale = rises ? lower : 1;
     *weight = rises ? 1 : lower;
-    if (rises) total->top = top;
-    total->mass = total->mass * *keep + mass * *weight;
+    if (rises) total->max = max;
+    total->divisor = total->divisor * *rescale + divisor * *weight;
 }
 
-void lowgemm_merge_partial(const Problem *p, Partial *total, float top, float mass,
+void lowgemm_merge_partial(const Problem *p, Partial *total, float max, float divisor,
                            const float *restrict sums) {
-    float keep, weight;
-    merge_masses(total, top, mass, &keep, &weight);
+    float rescale, weight;
+    merge_divisors(total, max, divisor, &rescale, &weight);
     for (size_t i = 0, count = p->dv; i < count; i++)
-        total->sums[i] = total->sums[i] * keep + sums[i] * weight;
+        total->sums[i] = total->sums[i] * rescale + sums[i] * weight;
 }
 
 void lowgemm_write_row(const Problem *p, Row row, Partial *total) {
-    float keep = 1, weight;
-    if (p->given.sinks && total->mass != 0)
-        merge_masses(total, p->given.sinks[row.head], 1, &keep, &weight);
-    const float factor = total->mass != 0 ? keep / total->mass : 0;
+    float rescale = 1, weight;
+    if (p->given.sinks && total->divisor != 0)
+        merge_divisors(total, p->given.sinks[row.head], 1, &rescale, &weight);
+    const float factor = total->divisor != 0 ? rescale / total->divisor : 0;
     float *sums = total->sums;
     /* A zero's sign may depend on hidden cells, and a NaN's bits on the tier, so both go. */
     for (size_t i = 0, count = p->dv; i < count; i++) {

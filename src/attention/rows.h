@@ -1,4 +1,4 @@
-/* The two ends of a row's way: its query is scaled, and its pieces are merged into an output. No
+/* The two ends of a row's way: its query is scaled, and its splits are merged into an output. No
  * multiply-add here is fused, so these bits are the same on every tier. */
 #ifndef LOWGEMM_ATTENTION_ROWS_H
 #define LOWGEMM_ATTENTION_ROWS_H
@@ -11,7 +11,7 @@ typedef struct {
 
 /* The softmax of one row over some keys. In memory, dv sums follow it. */
 typedef struct {
-    float top, mass;
+    float max, divisor;
     float sums[];
 } Partial;
 
@@ -25,7 +25,7 @@ void lowgemm_scale_query(const Problem *p, Row row, float *scaled);
 /* Makes it that of no keys. */
 void lowgemm_clear_partial(const Problem *p, Partial *partial);
 
-void lowgemm_merge_partial(const Problem *p, Partial *total, float top, float mass,
+void lowgemm_merge_partial(const Problem *p, Partial *total, float max, float divisor,
                            const float *sums);
 
 /* Adds the sink, and divides. That uses up `total`. */

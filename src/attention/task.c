@@ -1,7 +1,7 @@
 #include "attention/task.h"
 
 #include "attention/cells.h"
-#include "attention/sight.h"
+#include "attention/visibility.h"
 
 #include <float.h>
 
@@ -13,8 +13,8 @@ typedef struct {
 
 typedef struct {
     Row *rows;
-    Sight *sights; /* [PIECE_BLOCKS][slots] */
-    float *q, *slopes, *scores, *keeps, *turned, *slab;
+    Visibility *visibilities; /* [SPLIT_BLOCKS][slots] */
+    float *q, *slopes, *scores, *rescales, *transposed, *slab;
     Running running;
     uint8_t *totals; /* a Partial for each slot */
     uint8_t *padding[CACHES];
@@ -48,15 +48,15 @@ static size_t lay_out(const Problem *p, uint8_t *memory, Workspace *w) {
     const size_t floats = slots * sizeof(float), block_floats = KEY_BLOCK * sizeof(float);
     size_t used = 0;
     w->rows = take(memory, &used, slots * sizeof(Row));
-    w->sights = take(memory, &used, PIECE_BLOCKS * slots * sizeof(Sight));
+    w->visibilities = take(memory, &used, SPLIT_BLOCKS * slots * sizeof(Visibility));
     w->q = take(memory, &used, floats * padded_size(p->d));
     w->slopes = take(memory, &used, floats);
     w->scores = take(memory, &used, floats * KEY_BLOCK);
-    w->keeps = take(memory, &used, floats);
-    w->turned = take(memory, &used, block_floats * larger(padded_size(p->d), KEY_BLOCK));
+    w->rescales = take(memory, &used, floats);
+    w->transposed = take(memory, &used, block_floats * larger(padded_size(p->d), KEY_BLOCK));
     w->slab = take(memory, &used, block_floats * larger(padded_size(p->d), KEY_BLOCK));
-    w->running.tops = take(memory, &used, floats);
-    w->running.masses = take(memory, &used, floats * MASS_LANES);
+    w->running.maxima = take(memory, &used, floats);
+    w->running.divisors = take(memory, &used, floats * DIVISOR_LANES);
     w->running.sums = take(memory, &used, floats * sums_per_row(p));
     w->totals = take(memory, &used, slots * partial_bytes(p));
     for (int cache = KEYS; cache < CACHES; cache++)
@@ -88,9 +88,9 @@ static Row row_in_slot(const Problem *p, const Bundle *bundle, size_t slot) {
 }
 
 static Partial *shared_partial(const Problem *p, const Plan *plan, uint8_t *partials, Row row,
-                               size_t piece) {
+                               size_t split) {
     const size_t index = (row.batch * p->kv_heads * p->group + row.head) * p->queries + row.query;
-    return (Partial *)(partials + (index * plan->pieces + piece) * partial_bytes(p));
+    return (Partial *)(partials + (index * plan->splits + split) * partial_bytes(p));
 }
 
 static Partial *total_in_slot(const Walk *walk, size_t slot) {
@@ -114,35 +114,35 @@ static bool is_plainly_hidden(const Walk *walk, size_t first_key) {
     for (size_t slot = 0; slot < walk->slots && first_key < p->keys; slot++) {
         const Row row = walk->w.rows[slot];
         if (twin_of(walk, slot) || !causal_keys(p, row.query, first_key)) continue;
-        if (!p->has_mask || !hides_piece(p, mask_row_of(p, row), first_key)) return false;
+        if (!p->has_mask || !hides_split(p, mask_row_of(p, row), first_key)) return false;
     }
     return true;
 }
 
-/* Fills in the sights of a piece, and the keys of each block that any row sees. It goes along each
- * row of the mask, and reads it once for all the heads that share it. */
-static bool look_at_piece(const Walk *walk, size_t first_key, uint64_t seen[PIECE_BLOCKS]) {
+/* Fills in the visibilities of a split, and the keys of each block that any row sees. It goes along
+ * each row of the mask, and reads it once for all the heads that share it. */
+static bool look_at_split(const Walk *walk, size_t first_key, uint64_t seen[SPLIT_BLOCKS]) {
     const Problem *p = walk->p;
     const size_t slots = walk->slots;
-    uint64_t present[PIECE_BLOCKS], any = 0;
-    for (size_t b = 0; b < PIECE_BLOCKS; b++) {
+    uint64_t present[SPLIT_BLOCKS], any = 0;
+    for (size_t b = 0; b < SPLIT_BLOCKS; b++) {
         present[b] = present_keys(p, walk->bundle.heads.batch, first_key + b * KEY_BLOCK);
         seen[b] = 0;
     }
     for (size_t slot = 0; slot < slots; slot++) {
         const Row row = walk->w.rows[slot];
-        Sight *sights = walk->w.sights + slot;
+        Visibility *visibilities = walk->w.visibilities + slot;
         const size_t back = twin_of(walk, slot);
         if (back) {
-            for (size_t b = 0; b < PIECE_BLOCKS; b++)
-                sights[b * slots] = (sights - back)[b * slots];
+            for (size_t b = 0; b < SPLIT_BLOCKS; b++)
+                visibilities[b * slots] = (visibilities - back)[b * slots];
             continue;
         }
         const uint8_t *mask_row = mask_row_of(p, row);
-        for (size_t b = 0; b < PIECE_BLOCKS; b++) {
-            sights[b * slots] =
-                sight_of(p, row.query, mask_row, first_key + b * KEY_BLOCK, present[b]);
-            any |= seen[b] |= sights[b * slots].visible;
+        for (size_t b = 0; b < SPLIT_BLOCKS; b++) {
+            visibilities[b * slots] =
+                visibility_of(p, row.query, mask_row, first_key + b * KEY_BLOCK, present[b]);
+            any |= seen[b] |= visibilities[b * slots].visible;
         }
     }
     return any != 0;
@@ -166,41 +166,42 @@ static void attend_heads(const Walk *walk, KeyBlock *block, const Offsets *now,
         lowgemm_find_ahead(p, heads, head, now, next, block->ahead);
         block->q = w->q + slot * padded_size(p->d);
         block->slopes = w->slopes + slot;
-        block->running = (Running){w->running.tops + slot, w->running.masses + slot * MASS_LANES,
-                                   w->running.sums + slot * sums_per_row(p)};
+        block->running =
+            (Running){w->running.maxima + slot, w->running.divisors + slot * DIVISOR_LANES,
+                      w->running.sums + slot * sums_per_row(p)};
         p->kernel->attend(block);
-        block->sights += block->rows;
+        block->visibilities += block->rows;
     }
 }
 
-/* Leaves the piece's softmax in the workspace's running one. False if no row sees any of it. */
-static bool attend_piece(const Walk *walk, size_t first_key) {
+/* Leaves the split's softmax in the workspace's running one. False if no row sees any of it. */
+static bool attend_split(const Walk *walk, size_t first_key) {
     const Problem *p = walk->p;
     const Workspace *w = &walk->w;
-    uint64_t seen[PIECE_BLOCKS];
-    if (is_plainly_hidden(walk, first_key) || !look_at_piece(walk, first_key, seen)) return false;
-    for (size_t slot = 0; slot < walk->slots; slot++) w->running.tops[slot] = -FLT_MAX;
-    memset(w->running.masses, 0, walk->slots * MASS_LANES * sizeof(float));
+    uint64_t seen[SPLIT_BLOCKS];
+    if (is_plainly_hidden(walk, first_key) || !look_at_split(walk, first_key, seen)) return false;
+    for (size_t slot = 0; slot < walk->slots; slot++) w->running.maxima[slot] = -FLT_MAX;
+    memset(w->running.divisors, 0, walk->slots * DIVISOR_LANES * sizeof(float));
     memset(w->running.sums, 0, walk->slots * sums_per_row(p) * sizeof(float));
 
     KeyBlock block = {.rows = walk->bundle.rows,
                       .mask_type = p->given.mask.type,
                       .softcap = p->given.softcap,
                       .scores = w->scores,
-                      .keeps = w->keeps,
-                      .turned = w->turned,
+                      .rescales = w->rescales,
+                      .transposed = w->transposed,
                       .slab = w->slab};
     Offsets offsets[2];
-    for (size_t b = 0, key = first_key; b < PIECE_BLOCKS; b++, key += KEY_BLOCK) {
+    for (size_t b = 0, key = first_key; b < SPLIT_BLOCKS; b++, key += KEY_BLOCK) {
         if (!seen[b]) continue;
         Offsets *now = &offsets[b % 2], *next = &offsets[1 - b % 2];
         const bool goes_on =
-            b + 1 < PIECE_BLOCKS ? seen[b + 1] != 0 : key + KEY_BLOCK < walk->end_key;
+            b + 1 < SPLIT_BLOCKS ? seen[b + 1] != 0 : key + KEY_BLOCK < walk->end_key;
         if (b == 0 || !seen[b - 1]) lowgemm_find_cells(p, walk->bundle.heads.batch, key, now);
         if (goes_on) lowgemm_find_cells(p, walk->bundle.heads.batch, key + KEY_BLOCK, next);
         block.keys = keys_up_to_last(seen[b]);
         block.mask_cells = smaller(KEY_BLOCK, p->keys - key);
-        block.sights = w->sights + b * walk->slots;
+        block.visibilities = w->visibilities + b * walk->slots;
         attend_heads(walk, &block, now, goes_on ? next : NULL);
     }
     return true;
@@ -208,20 +209,20 @@ static bool attend_piece(const Walk *walk, size_t first_key) {
 
 static void merge_running(const Walk *walk, size_t slot, Partial *total) {
     const Running *running = &walk->w.running;
-    const float *lanes = running->masses + slot * MASS_LANES;
+    const float *lanes = running->divisors + slot * DIVISOR_LANES;
     float quarters[4];
     for (size_t i = 0; i < 4; i++)
         quarters[i] = (lanes[i] + lanes[i + 4]) + (lanes[i + 8] + lanes[i + 12]);
-    const float mass = (quarters[0] + quarters[1]) + (quarters[2] + quarters[3]);
-    lowgemm_merge_partial(walk->p, total, running->tops[slot], mass,
+    const float divisor = (quarters[0] + quarters[1]) + (quarters[2] + quarters[3]);
+    lowgemm_merge_partial(walk->p, total, running->maxima[slot], divisor,
                           running->sums + slot * sums_per_row(walk->p));
 }
 
-void lowgemm_run_task(const Problem *p, const Plan *plan, size_t bundle, size_t piece_run,
+void lowgemm_run_task(const Problem *p, const Plan *plan, size_t bundle, size_t split_run,
                       uint8_t *workspace, uint8_t *partials) {
     Walk walk = {.p = p, .bundle = bundle_at(p, plan, bundle)};
     const Workspace *w = &walk.w;
-    const bool shared = plan->piece_runs > 1;
+    const bool shared = plan->split_runs > 1;
     walk.slots = walk.bundle.heads.count * walk.bundle.rows;
     lay_out(p, workspace, &walk.w);
     for (size_t slot = 0; slot < walk.slots; slot++) {
@@ -230,13 +231,13 @@ void lowgemm_run_task(const Problem *p, const Plan *plan, size_t bundle, size_t 
         w->slopes[slot] = p->given.slopes ? p->given.slopes[row.head] : 1;
         if (!shared) lowgemm_clear_partial(p, total_in_slot(&walk, slot));
     }
-    const size_t first = piece_run * plan->task_pieces;
-    const size_t end = smaller(first + plan->task_pieces, plan->pieces);
-    walk.end_key = smaller(end * PIECE, p->keys);
-    for (size_t piece = first; piece < end; piece++) {
-        const bool seen = attend_piece(&walk, piece * PIECE);
+    const size_t first = split_run * plan->task_splits;
+    const size_t end = smaller(first + plan->task_splits, plan->splits);
+    walk.end_key = smaller(end * SPLIT_KEYS, p->keys);
+    for (size_t split = first; split < end; split++) {
+        const bool seen = attend_split(&walk, split * SPLIT_KEYS);
         for (size_t slot = 0; slot < walk.slots && (seen || shared); slot++) {
-            Partial *total = shared ? shared_partial(p, plan, partials, w->rows[slot], piece)
+            Partial *total = shared ? shared_partial(p, plan, partials, w->rows[slot], split)
                                     : total_in_slot(&walk, slot);
             if (shared) lowgemm_clear_partial(p, total);
             if (seen) merge_running(&walk, slot, total);
@@ -251,9 +252,9 @@ void lowgemm_merge_bundle(const Problem *p, const Plan *plan, size_t bundle, uin
     for (size_t slot = 0; slot < rows.heads.count * rows.rows; slot++) {
         const Row row = row_in_slot(p, &rows, slot);
         Partial *total = shared_partial(p, plan, partials, row, 0);
-        for (size_t piece = 1; piece < plan->pieces; piece++) {
-            const Partial *next = shared_partial(p, plan, partials, row, piece);
-            lowgemm_merge_partial(p, total, next->top, next->mass, next->sums);
+        for (size_t split = 1; split < plan->splits; split++) {
+            const Partial *next = shared_partial(p, plan, partials, row, split);
+            lowgemm_merge_partial(p, total, next->max, next->divisor, next->sums);
         }
         lowgemm_write_row(p, row, total);
     }

@@ -1,4 +1,4 @@
-/* One task: walks its pieces block by block, and gives each kv head's rows to the tier. */
+/* One task: walks its splits block by block, and gives each kv head's rows to the tier. */
 #ifndef LOWGEMM_ATTENTION_TASK_H
 #define LOWGEMM_ATTENTION_TASK_H
 
@@ -7,9 +7,9 @@
 /* What one thread needs, for any plan. Its memory must start at a multiple of LINE. */
 size_t lowgemm_workspace_bytes(const Problem *p);
 
-/* With one run of pieces, this writes the bundle's outputs. Otherwise it writes each row's pieces
+/* With one run of splits, this writes the bundle's outputs. Otherwise it writes each row's splits
  * to `partials`, and lowgemm_merge_bundle() follows once all of the bundle's runs have. */
-void lowgemm_run_task(const Problem *p, const Plan *plan, size_t bundle, size_t piece_run,
+void lowgemm_run_task(const Problem *p, const Plan *plan, size_t bundle, size_t split_run,
                       uint8_t *workspace, uint8_t *partials);
 void lowgemm_merge_bundle(const Problem *p, const Plan *plan, size_t bundle, uint8_t *partials);
 

@@ -99,7 +99,7 @@ static void sum_part(const ExpertJob *job, size_t part, size_t parts) {
     for (const Group *group = job->groups; group < job->groups + job->group_count; group++)
         multiply(job, group, matrix, end - first, (lowgemm_output){.row_list = job->outputs},
                  (Target){.first_row = group->first, .first_column = first, .mix = job->mix}, 0, 1);
-    layer->stacks[matrix].weights->tier->kernels->finish(
+    layer->stacks[matrix].weights->tier->kernels->run_epilogue(
         &(Epilogue){.totals = job->sums + first,
                     .totals_stride = job->sums_stride,
                     .terms = 1,

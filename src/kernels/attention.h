@@ -1,22 +1,23 @@
 /* What a tier does for attention: it adds one block of keys to the running softmax of some rows. A
  * row is one query of one head. The cache's elements widen to floats exactly, and then
  *
- *   s     = fma(q[i], k[i], s)                from 0, in order; q is already scaled
- *   s     = softcap * tanh(s)                 if there is a cap
- *   s     = fma(slope, mask, s)               if there is a mask; -infinity for a hidden key
- *   keep  = exp(old top - top)                top is the largest s so far, from -FLT_MAX
- *   p     = exp(s - top)
- *   mass  = fma(mass, keep, (p[j] + p[j + 16]) + (p[j + 32] + p[j + 48]))         for j < 16
- *   sum   = fma(sum, keep, t), where t = fma(p[j], v[j], t) from 0, over the visible keys in order
+ *   s       = fma(q[i], k[i], s)       from 0, in order; q is already scaled
+ *   s       = softcap * tanh(s)        if there is a cap
+ *   s       = fma(slope, mask, s)      if there is a mask; -infinity for a hidden key
+ *   rescale = exp(old max - max)       max is the largest s so far, from -FLT_MAX
+ *   p       = exp(s - max)
+ *   divisor = fma(divisor, rescale, (p[j] + p[j + 16]) + (p[j + 32] + p[j + 48]))     for j < 16
+ *   t       = fma(p[j], v[j], t)       from 0, over the visible keys in order
+ *   sum     = fma(sum, rescale, t)
  *
  * Tiers without a fused multiply-add round the product first. A block that a row does not see has
- * keep = 1 and p = 0, so skipping it changes nothing, and no row's bits depend on another's. */
+ * rescale = 1 and p = 0, so skipping it changes nothing, and no row's bits depend on another's. */
 #ifndef LOWGEMM_KERNELS_ATTENTION_H
 #define LOWGEMM_KERNELS_ATTENTION_H
 
 #include "kernels/layout.h"
 
-enum { KEY_BLOCK = 64, MASS_LANES = 16 };
+enum { KEY_BLOCK = 64, DIVISOR_LANES = 16 };
 
 /* Rows whose queries, scores and sums take half of an L2 cache of 512 KB, with heads of 128. */
 enum { BLOCK_ROWS = 192, MOST_BLOCK_ROWS = 2 * BLOCK_ROWS };
@@ -69,13 +70,13 @@ typedef struct {
 typedef struct {
     uint64_t visible; /* a bit for each key */
     const void *mask; /* the block's cells; NULL if they add nothing to the visible keys */
-} Sight;
+} Visibility;
 
 /* The running softmax of some rows. */
 typedef struct {
-    float *tops;   /* [rows] */
-    float *masses; /* [rows][MASS_LANES] */
-    float *sums;   /* [rows][v's size, rounded up to SUM_STEP] */
+    float *maxima;   /* [rows] */
+    float *divisors; /* [rows][DIVISOR_LANES] */
+    float *sums;     /* [rows][v's size, rounded up to SUM_STEP] */
 } Running;
 
 typedef struct {
@@ -84,15 +85,15 @@ typedef struct {
     size_t rows;
     size_t keys;       /* no row sees any beyond so many */
     size_t mask_cells; /* so many of each mask are readable */
-    const Sight *sights;
+    const Visibility *visibilities;
     const float *q;      /* [rows][k.size] */
     const float *slopes; /* [rows] */
     lowgemm_type mask_type;
     float softcap; /* or 0 */
     Running running;
     /* Room to work in, which starts on cache lines, as `running` does. */
-    float *scores, *keeps; /* [rows][KEY_BLOCK] and [rows] */
-    float *turned, *slab;  /* each KEY_BLOCK times the larger of k.size and KEY_BLOCK */
+    float *scores, *rescales; /* [rows][KEY_BLOCK] and [rows] */
+    float *transposed, *slab; /* each KEY_BLOCK times the larger of k.size and KEY_BLOCK */
 } KeyBlock;
 
 typedef struct {

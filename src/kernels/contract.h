@@ -93,7 +93,7 @@ typedef struct {
     bool fused;
     void (*write_codes)(const Span columns[STRIP], int bits, size_t chunks, uint8_t *lines);
     void (*prepare)(const RowJob *job);
-    void (*finish)(const Epilogue *epilogue);
+    void (*run_epilogue)(const Epilogue *epilogue);
     Activate *activate;
     const Attention *attention;
     const Kernel *list; /* in order of preference, up to one without a name */

@@ -1,10 +1,13 @@
 /* What a tier does between an expert's two products. With g the gate and u the linear part,
  *
- *   g     = min(g, limit)                     NaN stays
- *   tail  = e / (1 + e), e = exp(-|z|)        silu: z = alpha * g; gelu_tanh: z = g * (A + B * g *
- * g) tail  = P(t) * t * exp(-g * g / 2)        gelu: t = 1 / (1 + C * |g|), and z = g g     = g *
- * (z < 0 ? tail : 1 - tail) g     = g * (clamp(u, -limit, limit) + beta)      if there is a linear
- * part
+ *   g    = min(g, limit)                            NaN stays
+ *   z    = alpha * g                                silu
+ *          g * (A + B * g * g)                      gelu_tanh
+ *          g                                        gelu
+ *   tail = e / (1 + e), e = exp(-|z|)               silu and gelu_tanh
+ *          P(t) * t * exp(-g * g / 2)               gelu, with t = 1 / (1 + C * |g|)
+ *   g    = g * (z < 0 ? tail : 1 - tail)
+ *   g    = g * (clamp(u, -limit, limit) + beta)     if there is a linear part
  *
  * exp is attention's. Only it and P use a fused multiply-add, where the tier has one. */
 #ifndef LOWGEMM_KERNELS_GATING_H

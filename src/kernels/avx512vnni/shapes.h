@@ -1,5 +1,4 @@
-/* The registers and tiles of avx512vnni. docs/kernels.md explains each, and how they were chosen.
- */
+/* The registers and tiles of avx512vnni. docs/kernels.md explains each. */
 #ifndef LOWGEMM_AVX512VNNI_SHAPES_H
 #define LOWGEMM_AVX512VNNI_SHAPES_H
 

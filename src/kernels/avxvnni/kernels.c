@@ -1,6 +1,6 @@
 /* The kernels of avxvnni. A lower tier serves lut and fp32. */
 #include "kernels/loops/activate.h"
-#include "kernels/loops/finish.h"
+#include "kernels/loops/epilogue.h"
 #include "kernels/loops/gemm.h"
 #include "kernels/loops/gemv.h"
 #include "kernels/loops/prepare.h"
@@ -13,4 +13,4 @@ static const Kernel LIST[] = {
 };
 
 const Kernels lowgemm_kernels_avxvnni = {
-    FUSED, write_codes, prepare, finish, activate, &lowgemm_attention_avx2, LIST};
+    FUSED, write_codes, prepare, run_epilogue, activate, &lowgemm_attention_avx2, LIST};

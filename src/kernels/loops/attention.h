@@ -4,7 +4,7 @@
 
 #include "kernels/loops/panel_tiles.h"
 #include "kernels/loops/softmax.h"
-#include "kernels/loops/turn.h"
+#include "kernels/loops/transpose.h"
 
 /* The runs of rows that see some of the block. The others are left out. */
 typedef struct {
@@ -20,8 +20,8 @@ static void find_runs(const KeyBlock *block, Runs *runs) {
     runs->seen_by_all = UINT64_MAX;
     for (size_t row = 0; row < block->rows; row++) {
         const size_t first = row;
-        for (; row < block->rows && block->sights[row].visible; row++)
-            runs->seen_by_all &= block->sights[row].visible;
+        for (; row < block->rows && block->visibilities[row].visible; row++)
+            runs->seen_by_all &= block->visibilities[row].visible;
         if (row == first) continue;
         runs->list[runs->count].first = (uint16_t)first;
         runs->list[runs->count++].rows = (uint16_t)(row - first);
@@ -49,7 +49,7 @@ static void score_keys(const KeyBlock *block, const Runs *runs) {
     for (size_t key = 0; key < block->keys; key += CELL_PANEL) {
         product.c = (vfloat *)(block->scores + key);
         product.columns = smaller(CELL_PANEL, block->keys - key);
-        product.panel = turn_keys(&block->k, key, (vint *)block->turned, early);
+        product.panel = transpose_keys(&block->k, key, (vint *)block->transposed, early);
         if (!has_few_rows_tile(product.panel.source, runs->rows))
             product.panel = widen(&product.panel, CELL_PANEL, size, (vfloat *)block->slab, early);
         multiply_runs(&product, runs);
@@ -75,7 +75,7 @@ static void multiply_visible(const PanelProduct *product, size_t row, uint64_t v
             UNROLLED(v, CELL_VECTORS)
                 totals[v] = multiply_add(splat(weights[key]), slab[v], totals[v]);
     for (size_t v = 0; v * LANES < product->columns; v++)
-        c[v] = multiply_add(c[v], splat(product->keeps[row]), totals[v]);
+        c[v] = multiply_add(c[v], splat(product->rescales[row]), totals[v]);
 }
 
 static void add_values(const KeyBlock *block, const Runs *runs) {
@@ -89,7 +89,7 @@ static void add_values(const KeyBlock *block, const Runs *runs) {
                             .a_stride = KEY_BLOCK,
                             .steps = steps,
                             .c_stride = round_up(size, SUM_STEP) / LANES,
-                            .keeps = block->keeps,
+                            .rescales = block->rescales,
                             .ahead = &ahead};
     for (size_t first = 0; first < size; first += CELL_PANEL) {
         product.c = (vfloat *)(block->running.sums + first);
@@ -101,8 +101,8 @@ static void add_values(const KeyBlock *block, const Runs *runs) {
             multiply_runs(&product, runs);
         else
             for (size_t row = 0; row < block->rows; row++)
-                if (block->sights[row].visible)
-                    multiply_visible(&product, row, block->sights[row].visible);
+                if (block->visibilities[row].visible)
+                    multiply_visible(&product, row, block->visibilities[row].visible);
     }
     catch_up(&ahead);
 }

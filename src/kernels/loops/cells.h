@@ -1,14 +1,14 @@
 /* Reads attention's cache, a panel at a time. A panel is four vectors across.
  *
- *     keys are turned      step i = | k0[i] k1[i] k2[i] ... |      a key in each lane
+ *     keys are transposed  step i = | k0[i] k1[i] k2[i] ... |      a key in each lane
  *     values are not       step j = | vj[0] vj[1] vj[2] ... |      an element in each lane
  *
- * So both products are the same loop, and neither needs a horizontal sum. Keys are turned while
- * they are still narrow, which takes fewer shuffles. */
+ * So both products are the same loop, and neither needs a horizontal sum. Keys are transposed while
+ * they are still in the cache's type, which takes fewer shuffles. */
 #ifndef LOWGEMM_CELLS_H
 #define LOWGEMM_CELLS_H
 
-#include "primitives.h"
+#include "kernels/loops/load_numbers.h"
 
 enum { CELL_VECTORS = 4, CELL_PANEL = CELL_VECTORS * LANES, PIECE_BYTES = 16 };
 
@@ -74,13 +74,6 @@ INLINE void keep_ahead(Prefetch *ahead, Source source, int elements) {
 
 /* ---- Floats from a panel ---- */
 
-INLINE vfloat load_floats(lowgemm_type type, const void *row, size_t first) {
-    const uint8_t *at = (const uint8_t *)row + first * size_of_type(type);
-    return type == LOWGEMM_F32   ? load_float(at)
-           : type == LOWGEMM_F16 ? load_f16(at)
-                                 : (vfloat)(load_u16(at) << 16);
-}
-
 INLINE Source source_of_values(lowgemm_type type) {
     return type == LOWGEMM_F16    ? F16_VALUES
            : type == LOWGEMM_Q8_0 ? Q8_0_VALUES
@@ -143,16 +136,16 @@ INLINE vfloat load_cell(Source source, const Cursor *cursor, int vectors, int st
     const vfloat *scale = (const vfloat *)cursor->scale;
     switch (source) {
     case SLAB: return ((const vfloat *)cursor->at)[step * CELL_VECTORS + v];
-    case KEY_HALVES: return load_floats(LOWGEMM_F16, cursor->at, step * CELL_PANEL + first);
+    case KEY_HALVES: return load_numbers(cursor->at, step * CELL_PANEL + first, LOWGEMM_F16);
     case KEY_BYTES:
         return multiply_add(to_float(byte_of_lanes(
                                 ((const vint *)cursor->at)[step / 4 * CELL_VECTORS + v], step % 4)),
                             scale[v], scale[CELL_VECTORS + v]);
     case Q8_0_VALUES: return load_quantized(LOWGEMM_Q8_0, cursor, vectors, v);
     case Q4_0_VALUES: return load_quantized(LOWGEMM_Q4_0, cursor, vectors, v);
-    case F16_VALUES: return load_floats(LOWGEMM_F16, cursor->at, first);
-    case BF16_VALUES: return load_floats(LOWGEMM_BF16, cursor->at, first);
-    default: return load_floats(LOWGEMM_F32, cursor->at, first);
+    case F16_VALUES: return load_numbers(cursor->at, first, LOWGEMM_F16);
+    case BF16_VALUES: return load_numbers(cursor->at, first, LOWGEMM_BF16);
+    default: return load_numbers(cursor->at, first, LOWGEMM_F32);
     }
 }
 

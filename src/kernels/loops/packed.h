@@ -3,6 +3,7 @@
 #define LOWGEMM_PACKED_H
 
 #include "kernels/loops/expand.h"
+#include "kernels/loops/load_numbers.h"
 
 typedef struct {
     const uint8_t *span;
@@ -62,13 +63,6 @@ INLINE vint packed_values(const Class *c, const SpanInfo *info, const uint8_t *l
         codes |=
             load_int(lines + f.at + LINE) << f.width & (field_mask(c->bits) - field_mask(f.width));
     return has_table(c) ? shuffle_bytes(info->table, codes) : codes;
-}
-
-INLINE vfloat load_numbers(const void *numbers, size_t index, lowgemm_type type) {
-    const uint8_t *bytes = numbers;
-    if (type == LOWGEMM_F32) return load_float(bytes + 4 * index);
-    return type == LOWGEMM_F16 ? load_f16(bytes + 2 * index)
-                               : (vfloat)(load_u16(bytes + 2 * index) << 16);
 }
 
 /* One branch for all the vectors: `numbers` gets each one's row `block` of the array at `at`. */

@@ -9,7 +9,7 @@
  */
 enum { TALL_ROWS = FUSED ? 6 : 3, WIDE_ROWS = REGISTERS == 32 ? 6 : 3, FEW_ROWS = FUSED ? 4 : 0 };
 
-/* c = a * panel, or with `keeps`, c = c * keep + a * panel. */
+/* c = a * panel, or with `rescales`, c = c * rescale + a * panel. */
 typedef struct {
     const float *a;
     size_t a_stride, steps; /* a multiple of STEPS */
@@ -17,7 +17,7 @@ typedef struct {
     size_t columns; /* of the panel, that are wanted */
     vfloat *c;
     size_t c_stride;
-    const float *keeps;
+    const float *rescales;
     Prefetch *ahead;
 } PanelProduct;
 
@@ -61,12 +61,12 @@ INLINE void multiply_panel_tile(Source source, Shape shape, const PanelProduct *
     } while (a[0] < end);
 
     const size_t c_stride = product->c_stride;
-    const float *keeps = product->keeps;
+    const float *rescales = product->rescales;
     vfloat *c = product->c + row * c_stride + vector;
-    if (source >= F16_VALUES || (source == SLAB && keeps))
+    if (source >= F16_VALUES || (source == SLAB && rescales))
         UNROLLED(r, shape.rows) {
-            const vfloat keep = splat(keeps[row + (size_t)r]);
-            UNROLLED(v, shape.vectors) c[v] = multiply_add(c[v], keep, totals[r][v]);
+            const vfloat rescale = splat(rescales[row + (size_t)r]);
+            UNROLLED(v, shape.vectors) c[v] = multiply_add(c[v], rescale, totals[r][v]);
             c += c_stride;
             KEEP_POINTER(c);
         }

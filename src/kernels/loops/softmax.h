@@ -5,7 +5,7 @@
 #include "kernels/loops/cells.h"
 #include "kernels/loops/exponential.h"
 
-enum { BLOCK_VECTORS = KEY_BLOCK / LANES, MASS_VECTORS = MASS_LANES / LANES };
+enum { BLOCK_VECTORS = KEY_BLOCK / LANES, DIVISOR_VECTORS = DIVISOR_LANES / LANES };
 
 /* From e^-2|x| - 1, which keeps its precision near 0. */
 INLINE vfloat hyperbolic_tangent(vfloat x) {
@@ -20,7 +20,7 @@ INLINE vfloat hyperbolic_tangent(vfloat x) {
 
 static void add_mask(const KeyBlock *block, size_t row, vfloat *scores) {
     const lowgemm_type type = block->mask_type;
-    const void *mask = block->sights[row].mask;
+    const void *mask = block->visibilities[row].mask;
     float padded[KEY_BLOCK];
     if (block->mask_cells < KEY_BLOCK) {
         memset(padded, 0, sizeof padded);
@@ -28,7 +28,7 @@ static void add_mask(const KeyBlock *block, size_t row, vfloat *scores) {
     }
     const vfloat slope = splat(block->slopes[row]);
     for (size_t v = 0; v < BLOCK_VECTORS; v++)
-        scores[v] = multiply_add(slope, load_floats(type, mask, v * LANES), scores[v]);
+        scores[v] = multiply_add(slope, load_numbers(mask, v * LANES, type), scores[v]);
 }
 
 /* Replaces rather than adds, because a hidden key's score may be NaN. */
@@ -46,8 +46,9 @@ INLINE float finish_scores(const KeyBlock *block, size_t row) {
     if (block->softcap != 0)
         for (size_t v = 0; v < BLOCK_VECTORS; v++)
             scores[v] = block->softcap * hyperbolic_tangent(scores[v]);
-    if (block->sights[row].mask) add_mask(block, row, scores);
-    if (block->sights[row].visible != UINT64_MAX) hide_keys(block->sights[row].visible, scores);
+    if (block->visibilities[row].mask) add_mask(block, row, scores);
+    if (block->visibilities[row].visible != UINT64_MAX)
+        hide_keys(block->visibilities[row].visible, scores);
     vfloat largest = larger_float(scores[0], scores[1]);
     UNROLLED(v, BLOCK_VECTORS / 2 - 1)
         largest = larger_float(largest, larger_float(scores[2 * v + 2], scores[2 * v + 3]));
@@ -56,24 +57,24 @@ INLINE float finish_scores(const KeyBlock *block, size_t row) {
 
 INLINE void weigh_row(const KeyBlock *block, size_t row, float largest) {
     vfloat *scores = (vfloat *)block->scores + row * BLOCK_VECTORS;
-    vfloat *mass = (vfloat *)block->running.masses + row * MASS_VECTORS;
-    const float old_top = block->running.tops[row], top = largest > old_top ? largest : old_top;
-    const vfloat keep = exponential(splat(old_top - top));
-    block->running.tops[row] = top;
-    block->keeps[row] = keep[0];
-    ROLLED for (int v = 0; v < MASS_VECTORS; v++) {
+    vfloat *divisor = (vfloat *)block->running.divisors + row * DIVISOR_VECTORS;
+    const float old_max = block->running.maxima[row], max = largest > old_max ? largest : old_max;
+    const vfloat rescale = exponential(splat(old_max - max));
+    block->running.maxima[row] = max;
+    block->rescales[row] = rescale[0];
+    ROLLED for (int v = 0; v < DIVISOR_VECTORS; v++) {
         vfloat p[4];
-        UNROLLED(i, 4) p[i] = exponential(scores[v + i * MASS_VECTORS] - top);
-        UNROLLED(i, 4) scores[v + i * MASS_VECTORS] = p[i];
-        mass[v] = multiply_add(mass[v], keep, (p[0] + p[1]) + (p[2] + p[3]));
+        UNROLLED(i, 4) p[i] = exponential(scores[v + i * DIVISOR_VECTORS] - max);
+        UNROLLED(i, 4) scores[v + i * DIVISOR_VECTORS] = p[i];
+        divisor[v] = multiply_add(divisor[v], rescale, (p[0] + p[1]) + (p[2] + p[3]));
     }
 }
 
 /* Two passes, so that the rows' long chains of maxima overlap. */
 APART void weigh_rows(const KeyBlock *block, size_t first, size_t rows) {
     for (size_t row = first; row < first + rows; row++)
-        block->keeps[row] = finish_scores(block, row);
-    for (size_t row = first; row < first + rows; row++) weigh_row(block, row, block->keeps[row]);
+        block->rescales[row] = finish_scores(block, row);
+    for (size_t row = first; row < first + rows; row++) weigh_row(block, row, block->rescales[row]);
 }
 
 #endif

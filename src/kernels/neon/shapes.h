@@ -1,4 +1,4 @@
-/* The registers and tiles of neon. docs/kernels.md explains each, and how they were chosen. */
+/* The registers and tiles of neon. docs/kernels.md explains each. */
 #ifndef LOWGEMM_NEON_SHAPES_H
 #define LOWGEMM_NEON_SHAPES_H
 

@@ -21,45 +21,46 @@ static float hyperbolic_tangent(bool fused, float x) {
     return copysignf(less_one / (less_one + 2), x);
 }
 
-static bool sees(const Sight *sight, size_t key) {
-    return sight->visible >> key & 1;
+static bool sees(const Visibility *visibility, size_t key) {
+    return visibility->visible >> key & 1;
 }
 
 static float score_of(bool fused, const KeyBlock *block, size_t row, size_t key) {
-    const Sight *sight = &block->sights[row];
-    if (!sees(sight, key)) return -INFINITY;
+    const Visibility *visibility = &block->visibilities[row];
+    if (!sees(visibility, key)) return -INFINITY;
     const float *q = block->q + row * block->k.size;
     float score = 0;
     for (size_t i = 0; i < block->k.size; i++)
         score = multiply_add(fused, q[i], element_of(&block->k, key, i), score);
     if (block->softcap != 0) score = block->softcap * hyperbolic_tangent(fused, score);
-    if (!sight->mask) return score;
-    return multiply_add(fused, block->slopes[row], load_number(sight->mask, key, block->mask_type),
-                        score);
+    if (!visibility->mask) return score;
+    return multiply_add(fused, block->slopes[row],
+                        load_number(visibility->mask, key, block->mask_type), score);
 }
 
 static void attend_row(bool fused, const KeyBlock *block, size_t row) {
     const Running *running = &block->running;
-    float p[KEY_BLOCK], top = running->tops[row];
+    float p[KEY_BLOCK], max = running->maxima[row];
     for (size_t key = 0; key < KEY_BLOCK; key++) {
         p[key] = score_of(fused, block, row, key);
-        if (p[key] > top) top = p[key];
+        if (p[key] > max) max = p[key];
     }
-    const float keep = exponential(fused, running->tops[row] - top);
-    running->tops[row] = top;
-    for (size_t key = 0; key < KEY_BLOCK; key++) p[key] = exponential(fused, p[key] - top);
+    const float rescale = exponential(fused, running->maxima[row] - max);
+    running->maxima[row] = max;
+    for (size_t key = 0; key < KEY_BLOCK; key++) p[key] = exponential(fused, p[key] - max);
 
-    float *mass = running->masses + row * MASS_LANES;
-    for (size_t j = 0; j < MASS_LANES; j++)
-        mass[j] = multiply_add(fused, mass[j], keep, (p[j] + p[j + 16]) + (p[j + 32] + p[j + 48]));
+    float *divisor = running->divisors + row * DIVISOR_LANES;
+    for (size_t j = 0; j < DIVISOR_LANES; j++)
+        divisor[j] =
+            multiply_add(fused, divisor[j], rescale, (p[j] + p[j + 16]) + (p[j + 32] + p[j + 48]));
 
     float *sums = running->sums + row * round_up(block->v.size, SUM_STEP);
     for (size_t i = 0; i < block->v.size; i++) {
         float total = 0;
         for (size_t key = 0; key < KEY_BLOCK; key++)
-            if (sees(&block->sights[row], key))
+            if (sees(&block->visibilities[row], key))
                 total = multiply_add(fused, p[key], element_of(&block->v, key, i), total);
-        sums[i] = multiply_add(fused, sums[i], keep, total);
+        sums[i] = multiply_add(fused, sums[i], rescale, total);
     }
 }
 

@@ -1,6 +1,6 @@
 /* The kernels of sse41. */
 #include "kernels/loops/activate.h"
-#include "kernels/loops/finish.h"
+#include "kernels/loops/epilogue.h"
 #include "kernels/loops/fp32.h"
 #include "kernels/loops/gemm.h"
 #include "kernels/loops/gemv.h"
@@ -17,4 +17,4 @@ static const Kernel LIST[] = {
 };
 
 const Kernels lowgemm_kernels_sse41 = {
-    FUSED, write_codes, prepare, finish, activate, &lowgemm_attention_sse2, LIST};
+    FUSED, write_codes, prepare, run_epilogue, activate, &lowgemm_attention_sse2, LIST};

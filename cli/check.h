@@ -1,6 +1,6 @@
-/* The attention part of `lowgemm check`. */
-#ifndef LOWGEMM_CLI_CHECK_ATTENTION_H
-#define LOWGEMM_CLI_CHECK_ATTENTION_H
+/* The parts of `lowgemm check` beside the products. */
+#ifndef LOWGEMM_CLI_CHECK_H
+#define LOWGEMM_CLI_CHECK_H
 
 #include "options.h"
 
@@ -12,5 +12,8 @@ typedef struct {
 
 /* Prints its failures and a line for each tier that ran. */
 Tally check_attention(const Options *options);
+
+/* Prints its failures, and one line for all the tiers. */
+Tally check_experts(const Options *options);
 
 #endif

@@ -1,6 +1,6 @@
 /* The one epilogue of every mode: totals become outputs while they are still in cache. */
-#ifndef LOWGEMM_FINISH_H
-#define LOWGEMM_FINISH_H
+#ifndef LOWGEMM_EPILOGUE_H
+#define LOWGEMM_EPILOGUE_H
 
 #include "primitives.h"
 
@@ -11,7 +11,7 @@ INLINE vint bf16_of(vfloat v) {
 }
 
 /* One vector of outputs. `c` counts from the first column; the pointers are this vector's own. */
-INLINE void finish_vector(const Epilogue *e, const lowgemm_output *y, size_t r, size_t c,
+INLINE void store_outputs(const Epilogue *e, const lowgemm_output *y, size_t r, size_t c,
                           const float *sums, const float *bias, void *to) {
     const float *totals = e->totals + r * e->terms * e->totals_stride + c;
     vfloat v = load_float(totals);
@@ -41,7 +41,7 @@ INLINE void prefetch_outputs(const Epilogue *e, const lowgemm_output *y, size_t 
     for (size_t at = 0; at < bytes; at += LINE) __builtin_prefetch(row + at, 1);
 }
 
-static void finish(const Epilogue *epilogue) {
+static void run_epilogue(const Epilogue *epilogue) {
     /* Copies, which the stores below cannot alias. */
     const Epilogue e = *epilogue;
     const lowgemm_output y = *e.y;
@@ -56,10 +56,10 @@ static void finish(const Epilogue *epilogue) {
         uint8_t *row = (uint8_t *)output_row(&y, e.first_row + r) + e.first_column * size;
         if (r + 2 < e.rows) prefetch_outputs(&e, &y, r + 2);
         for (size_t c = 0; c < whole; c += LANES)
-            finish_vector(&e, &y, r, c, sums + c, bias + c, row + c * size);
+            store_outputs(&e, &y, r, c, sums + c, bias + c, row + c * size);
         if (!rest) continue;
         if (e.mix) memcpy(last, row + whole * size, rest * size);
-        finish_vector(&e, &y, r, whole, last_sums, last_bias, last);
+        store_outputs(&e, &y, r, whole, last_sums, last_bias, last);
         memcpy(row + whole * size, last, rest * size);
     }
 }

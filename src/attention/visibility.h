@@ -1,6 +1,6 @@
 /* What each query sees of a block of keys, from the causal rule, the list of cells and the mask. */
-#ifndef LOWGEMM_ATTENTION_SIGHT_H
-#define LOWGEMM_ATTENTION_SIGHT_H
+#ifndef LOWGEMM_ATTENTION_VISIBILITY_H
+#define LOWGEMM_ATTENTION_VISIBILITY_H
 
 #include "attention/problem.h"
 
@@ -28,17 +28,18 @@ INLINE uint32_t hidden_bits(lowgemm_type type) {
     return type == LOWGEMM_F32 ? 0xff800000 : type == LOWGEMM_F16 ? 0xfc00 : 0xff80;
 }
 
-/* Whether the mask hides every key of a piece, which must exist. A window's other pieces then cost
+/* Whether the mask hides every key of a split, which must exist. A window's other splits then cost
  * one comparison each: of their cells with those one further on. */
-static inline bool hides_piece(const Problem *p, const uint8_t *mask_row, size_t first_key) {
+static inline bool hides_split(const Problem *p, const uint8_t *mask_row, size_t first_key) {
     const size_t size = size_of_type(p->given.mask.type);
     const uint8_t *cells = mask_row + first_key * size;
     return load_raw(cells, 0, size) == hidden_bits(p->given.mask.type) &&
-           !memcmp(cells, cells + size, (smaller(PIECE, p->keys - first_key) - 1) * size);
+           !memcmp(cells, cells + size, (smaller(SPLIT_KEYS, p->keys - first_key) - 1) * size);
 }
 
 /* Most blocks of a mask are all 0 or all -infinity, which whole words tell. */
-INLINE Sight read_mask(lowgemm_type type, const uint8_t *cells, size_t count, uint64_t visible) {
+INLINE Visibility read_mask(lowgemm_type type, const uint8_t *cells, size_t count,
+                            uint64_t visible) {
     const size_t size = size_of_type(type);
     const uint32_t hidden = hidden_bits(type);
     if (count == KEY_BLOCK) {
@@ -48,8 +49,8 @@ INLINE Sight read_mask(lowgemm_type type, const uint8_t *cells, size_t count, ui
             memcpy(&word, cells + at, sizeof word);
             any |= word, all &= word;
         }
-        if (!any) return (Sight){visible, NULL};
-        if (any == all_hidden && all == all_hidden) return (Sight){0, NULL};
+        if (!any) return (Visibility){visible, NULL};
+        if (any == all_hidden && all == all_hidden) return (Visibility){0, NULL};
     }
     uint32_t hides = 0, adds = 0;
     for (size_t key = 0; key < count; key++) {
@@ -59,14 +60,14 @@ INLINE Sight read_mask(lowgemm_type type, const uint8_t *cells, size_t count, ui
     }
     for (size_t key = 0; hides && key < count; key++)
         visible &= ~((uint64_t)(load_raw(cells, key, size) == hidden) << key);
-    return (Sight){visible, adds ? cells : NULL};
+    return (Visibility){visible, adds ? cells : NULL};
 }
 
 /* `mask_row` is the query's whole row, or NULL. */
-static inline Sight sight_of(const Problem *p, size_t query, const uint8_t *mask_row,
-                             size_t first_key, uint64_t present) {
+static inline Visibility visibility_of(const Problem *p, size_t query, const uint8_t *mask_row,
+                                       size_t first_key, uint64_t present) {
     const uint64_t visible = present & causal_keys(p, query, first_key);
-    if (!visible || !mask_row) return (Sight){visible, NULL};
+    if (!visible || !mask_row) return (Visibility){visible, NULL};
     const size_t count = smaller(KEY_BLOCK, p->keys - first_key);
     const uint8_t *cells = mask_row + first_key * size_of_type(p->given.mask.type);
     switch (p->given.mask.type) {
