@@ -7,12 +7,13 @@ examples, after `make bench-tools` and with PYTHONPATH=build/python:
 """
 
 import argparse
-import platform
 from pathlib import Path
+
+from support import ROOT
 
 from . import page, plan, report, run
 from .measure import RING_BYTES
-from .results import Arm, Results
+from .results import Case, Results
 
 ROUNDS = 9
 
@@ -44,8 +45,9 @@ def _parser(sections: list[str]) -> argparse.ArgumentParser:
         "steps",
         nargs="+",
         choices=[*sections, "limits", "kernels", "cells", "page"],
-        help="sections; kernels: all of them but the sweep; cells: the cross product of the "
-        "options below, printed only; page: redraw the page from the stored results",
+        help="sections; kernels: all of them but the sweep and the lower tiers; cells: the cross "
+        "product of the options below, printed only; limits: this machine's, printed only; page: "
+        "redraw the page from the stored results",
     )
     add("--formats", type=_names, help="only these, such as Q4_K,nbits4-32-zp,qb4w-256,qc4w")
     add("--shapes", type=_shapes, help="only these NxK")
@@ -56,20 +58,20 @@ def _parser(sections: list[str]) -> argparse.ArgumentParser:
     add("--all", action="store_true", help="also what the default leaves out; takes hours")
     add("--rounds", type=_count, default=ROUNDS, help=f"with under {ROUNDS}, nothing is stored")
     add("--ring-mb", type=_count, default=RING_BYTES >> 20, help="with less, nothing is stored")
-    add("--results", type=Path, default=report.ROOT / "build/bench", help="the results' folder")
+    add("--results", type=Path, default=ROOT / "build/bench", help="the results' folder")
     add("--page", type=Path, default=report.DOCS / "performance.md")
     return parser
 
 
-def _wanted(arm: Arm, options: argparse.Namespace) -> bool:
+def _wanted(case: Case, options: argparse.Namespace) -> bool:
     filters = (
-        (arm.format, options.formats),
-        ((arm.n, arm.k), options.shapes),
-        (arm.m, options.m),
-        (arm.threads, options.threads),
+        (case.format, options.formats),
+        ((case.n, case.k), options.shapes),
+        (case.m, options.m),
+        (case.threads, options.threads),
     )
     chosen = all(allowed is None or value in allowed for value, allowed in filters)
-    return chosen and not (options.no_host and arm.is_peer)
+    return chosen and not (options.no_host and case.is_peer)
 
 
 def _cells(options: argparse.Namespace) -> list[plan.Race]:
@@ -77,7 +79,7 @@ def _cells(options: argparse.Namespace) -> list[plan.Race]:
     rows = options.m or [1, plan.BATCH_ROWS, plan.PREFILL_ROWS]
     races = plan.cells(names, shapes, rows, options.threads or [1], options.mode)
     return [
-        [*race, *(arm.read for arm in race if arm.m == 1 and not arm.is_peer)] for race in races
+        [*race, *(case.read for case in race if case.m == 1 and not case.is_peer)] for race in races
     ]
 
 
@@ -92,7 +94,7 @@ def _run(name: str, planned: list[plan.Race], options: argparse.Namespace) -> bo
         path = options.results / f"{name}.json"
         stored = Results.load(path)
         if races != planned and stored.about == results.about:
-            results.arms = stored.arms | results.arms
+            results.cases = stored.cases | results.cases
         results.save(path)
     return True
 
@@ -105,19 +107,14 @@ def main() -> None:
         sections = plan.sections(options.all) | {"cells": _cells(options)}
     except ValueError as error:
         parser.error(str(error))
-    left_out = {
-        "sweep",
-        "cells",
-        *([] if platform.machine() == "x86_64" else run.TIER_ENVIRONMENTS),
-    }
-    kernels = ["limits", *(name for name in sections if name not in left_out)]
     options.results.mkdir(parents=True, exist_ok=True)
     for step in options.steps:
-        for name in kernels if step == "kernels" else [step]:
+        for name in plan.KERNELS if step == "kernels" else [step]:
             if name == "page":
                 page.write(options.results, options.page)
             elif name == "limits":
-                (options.results / "limits.json").write_bytes(run.limits(ROUNDS))
+                limits = run.limits(options.rounds)
+                print(", ".join(f"{name} {value}" for name, value in limits.items()))
             elif not _run(name, sections[name], options) and name == step:
                 parser.error(f"the options select nothing in {name}")
 

@@ -1,7 +1,6 @@
 """Attention beside ggml's and PyTorch's. Fills in docs/attention.md."""
 
 import functools
-import json
 import math
 import os
 from collections.abc import Iterator
@@ -14,9 +13,9 @@ from numpy.typing import NDArray
 
 import lowgemm
 from bench import measure, report, run
-from bench.exact_attention import exact_attention
-from bench.peers import Floats, Product, aligned, ggml, ggml_attention
 from bench.timing import Contender, race
+from support.exact_attention import exact_attention
+from support.peers import Floats, Product, aligned, ggml, ggml_attention
 
 PAGE = report.DOCS / "attention.md"
 HEADS, KV_HEADS, SIZE, KEYS, PROMPT = 32, 8, 128, 4096, 256
@@ -87,8 +86,8 @@ def paths(q: Floats, cache: Cache, threads: int) -> Iterator[tuple[str, str, Pro
     yield "ggml", "`-fa on`", ggml_attention.bind(q, cache.k, cache.v, cache.name, threads, True)
     if cache.name != "f16":  # the others have no quantized cache
         return
-    turned = _layers(cache.v[0].transpose(1, 2, 0), len(cache.v))
-    yield "ggml", "`-fa off`", ggml_attention.bind(q, cache.k, turned, "f16", threads, False)
+    transposed = _layers(cache.v[0].transpose(1, 2, 0), len(cache.v))
+    yield "ggml", "`-fa off`", ggml_attention.bind(q, cache.k, transposed, "f16", threads, False)
     for name, dtype in {"fp32": torch.float32, "fp16": torch.half, "bf16": torch.bfloat16}.items():
         yield "PyTorch", name, _torch(q, cache, threads, dtype, folded=True)
     yield "PyTorch", "fp32, `enable_gqa`", _torch(q, cache, threads, torch.float32, folded=False)
@@ -110,7 +109,7 @@ def measure_rows(
     read_gbs = 1e-9 * reads[leaders["read"]] / leaders["read"].best
     for cache in caches:
         exact = exact_attention(q[:8].swapaxes(0, 1), cache.floats[0], cache.floats[1])
-        arms = [leaders.get((cache.name, who)) for who in ("lowgemm", *PEERS)]
+        sides = [leaders.get((cache.name, who)) for who in ("lowgemm", *PEERS)]
         ours = leaders[cache.name, "lowgemm"]
         seconds = ours.best / len(cache.k)
         gops, gbs = (
@@ -121,13 +120,15 @@ def measure_rows(
         if queries == 1:
             speed, share = f"{gbs:.1f} GB/s", f"{gbs / read_gbs:.0%} of memory"
         errors = [
-            f"{np.abs(products[arm].y()[:8].swapaxes(0, 1) - exact).max():.0e}"
-            for arm in arms
-            if arm
+            f"{np.abs(products[side].y()[:8].swapaxes(0, 1) - exact).max():.0e}"
+            for side in sides
+            if side
         ]
-        peers = [f"{arm.best / ours.best:.2f}x ({arm.path})" if arm else "" for arm in arms[1:]]
+        peers = [
+            f"{side.best / ours.best:.2f}x ({side.path})" if side else "" for side in sides[1:]
+        ]
         figures = [f"{1e3 * seconds:.2f}", speed, share, *peers, " / ".join(errors)]
-        spread = max(arm.spread for arm in arms if arm)
+        spread = max(side.spread for side in sides if side)
         yield [str(queries), str(threads), cache.name, *figures, f"{spread:.0%}"]
 
 
@@ -135,8 +136,7 @@ def main() -> None:
     rows = []
     for queries in (PROMPT, 1):
         for threads in (1, 2)[: len(os.sched_getaffinity(0))]:
-            limits = json.loads(run.limits(ROUNDS, threads))["layers"][0]["limits"][0]
-            peak = limits["float_gops"] or math.nan
+            peak = run.limits(ROUNDS, threads)["float_gops"] or math.nan
             for row in measure_rows(queries, KEYS, threads, ROUNDS, measure.RING_BYTES, peak):
                 print(*row, sep=" | ", flush=True)
                 rows.append(row)

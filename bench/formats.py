@@ -11,8 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import lowgemm
-
-from .peers import Floats, Product, ggml, openvino, ort, xnnpack
+from support.peers import Floats, Product, ggml, openvino, ort, xnnpack
 
 # Takes x, and gives the product of every copy of the weights that the peer holds.
 Binder = Callable[[Floats], Product]

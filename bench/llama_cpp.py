@@ -7,21 +7,18 @@ import json
 import os
 import re
 import shlex
-import subprocess
 import sys
-import tempfile
-import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 from bench import llama_settings, report
-from bench.llama_models import HOST, PLUGIN, Shape, random_model
 from bench.llama_settings import NO_REPACK, Setting, Winner
+from bench.report import times
+from support.llama_models import LLAMA_1B, random_model
+from support.llama_programs import THREADS, Figures, loading, run
 
 PAGE = report.DOCS / "llama-cpp.md"
-LLAMA_1B = Shape(layers=16, width=2048, hidden=8192, heads=32, kv_heads=8, vocabulary=128256)
 FILE_TYPES = ["Q4_0", "Q4_K_M", "Q8_0", "IQ3_XXS", "IQ2_M"]
 # SmolLM2's Q4_K_M holds few K-quants, since its width is no multiple of 256. GPT-2's is.
 REAL_MODELS = [
@@ -29,54 +26,7 @@ REAL_MODELS = [
     *("gpt2-Q4_K_M", "gpt2-IQ3_XXS", "gpt2-IQ2_M"),
 ]
 ATTENTION_ONLY = "gpt2-F16"  # it has no weight that the plug-in takes
-THREADS = 2
 ATTEMPTS = 5
-
-Figures = dict[str, float]
-
-
-@dataclass
-class Run:
-    stdout: str
-    stderr: str
-    seconds: float
-    anonymous_bytes: int
-
-
-def run(
-    tool: str,
-    model: Path,
-    options: str,
-    plugin: bool,
-    watch_memory: bool = False,
-    cache: Path | None = None,
-    before: Sequence[str] = (),
-) -> Run:
-    """Runs one of the host's programs. Watching its peak memory takes some CPU time from it."""
-    environment = os.environ | {"LD_PRELOAD": str(PLUGIN) if plugin else "", "LOWGEMM_LOG": "1"}
-    environment["LOWGEMM_CACHE"] = str(cache or "")
-    options += f" -t {THREADS} {'-v' if tool == 'llama-bench' else '-lv 4'}"
-    command = [*before, str(HOST / tool), "-m", str(model), *shlex.split(options)]
-    with tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+") as stderr:
-        peak, start = 0, time.perf_counter()
-        process = subprocess.Popen(
-            command, env=environment, stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr
-        )
-        while watch_memory and process.poll() is None:
-            status = Path(f"/proc/{process.pid}/status").read_text()
-            peak = max([peak, *map(int, re.findall(r"RssAnon:\s*(\d+)", status))])
-            time.sleep(0.005)
-        process.wait()
-        seconds = time.perf_counter() - start
-        stdout.seek(0)
-        stderr.seek(0)
-        result = Run(stdout.read(), stderr.read(), seconds, 1024 * peak)
-    signs = ["% of the weights)"] * (model.stem != ATTENTION_ONLY)
-    signs += ["100% of attention"] * ("-fa on" in options)
-    signs += [f"mapped from {cache}"] * (cache is not None)
-    if process.returncode != 0 or any((sign in result.stderr) != plugin for sign in signs):
-        sys.exit(f"{result.stderr[-2000:]}\n{tool} failed, or the plug-in did not take its work")
-    return result
 
 
 def one_sequence(workload: str, model: Path, setting: Setting) -> float:
@@ -118,23 +68,17 @@ SPEED_TESTS = {
 }
 
 
-def loading(model: Path, plugin: bool) -> Figures:
-    """The whole life of a process that loads the model and reads one token."""
-    result = run("llama-bench", model, "-p 1 -n 0 -r 1 --no-warmup", plugin, watch_memory=True)
-    return {"seconds": result.seconds, "memory": result.anonymous_bytes / model.stat().st_size}
-
-
 def perplexity(model: Path, text: Path, cache: str, plugin: bool) -> float:
     options = f"-f {shlex.quote(str(text))} -c 512 -b 512 --no-warmup"
     options += f" -fa on -ctk {cache} -ctv {cache}"
-    result = run("llama-perplexity", model, options, plugin)
+    result = run("llama-perplexity", model, options, plugin, quantized=model.stem != ATTENTION_ONLY)
     return float(re.findall(r"Final estimate: PPL = ([\d.]+)", result.stdout + result.stderr)[0])
 
 
 def alternate(
     measure: Callable[[Path, bool], Figures], model: Path, rounds: int
 ) -> dict[str, tuple[list[float], list[float]]]:
-    """Each figure's samples without and with the plug-in. The arms take turns at going first."""
+    """Each figure's samples without and with the plug-in. The sides take turns at going first."""
     samples: dict[str, tuple[list[float], list[float]]] = {}
     for turn in range(rounds):
         for plugin in (True, False) if turn % 2 else (False, True):
@@ -144,10 +88,6 @@ def alternate(
             for name, value in figures.items():
                 samples.setdefault(name, ([], []))[plugin].append(value)
     return samples
-
-
-def times(ratio: float) -> str:
-    return f"{ratio:.2f}\N{MULTIPLICATION SIGN}"
 
 
 CELL_TITLES = [
@@ -173,8 +113,8 @@ def describe(model: Path, rounds: int) -> str:
 
 def speed_row(test: SpeedTest, name: str, model: Path, rounds: int) -> list[str]:
     def measure(setting: Setting) -> float:
-        speed, arm = test.measure(model, setting), "plug-in" if setting.plugin else "host"
-        print(f"{name}, {test.title}, {arm} {' '.join(setting.options)}: {speed:.1f}", flush=True)
+        speed, side = test.measure(model, setting), "plug-in" if setting.plugin else "host"
+        print(f"{name}, {test.title}, {side} {' '.join(setting.options)}: {speed:.1f}", flush=True)
         return speed
 
     return [test.title, name, *cells(*llama_settings.race(measure, test.extras, rounds))]
@@ -194,9 +134,9 @@ def loading_table(models: dict[str, Path], rounds: int) -> str:
     for name, model in models.items():
         samples = alternate(loading, model, rounds)
         gigabytes = model.stat().st_size / 1e9
-        host, ours = (min(arm) for arm in samples["seconds"])
+        host, ours = (min(side) for side in samples["seconds"])
         figures = [f"{value:.2f}" for value in (gigabytes, host, ours)]
-        memory = [times(max(arm)) for arm in samples["memory"]]
+        memory = [times(max(side)) for side in samples["memory"]]
         rows.append([name, *figures, f"{(ours - host) / gigabytes:+.2f}", *memory])
     header = ["File", "GB", "Host, s", "Plug-in, s", "s per GB", "Host memory", "Plug-in memory"]
     return report.table(header, rows)

@@ -6,8 +6,9 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 from bench import llama_cpp, llama_settings, report
-from bench.llama_models import Shape, random_model
 from bench.llama_settings import Setting
+from support import llama_programs
+from support.llama_models import Shape, random_model
 
 # Two of Llama-3.2-3B's 28 layers, and as large a share of its output head.
 SHAPE = Shape(layers=2, width=3072, hidden=8192, heads=24, kv_heads=8, vocabulary=9216)
@@ -16,10 +17,10 @@ TESTS = ("prompt (pp512)", "generation (tg64)")
 
 def both_speeds(model: Path, depth: int, setting: Setting) -> list[float]:
     options = " ".join([f"-d {depth} -p 512 -n 64 -r 2 -o json", *setting.options])
-    tests = json.loads(llama_cpp.run("llama-bench", model, options, setting.plugin).stdout)
+    tests = json.loads(llama_programs.run("llama-bench", model, options, setting.plugin).stdout)
     speeds = [max(test["samples_ts"]) for test in tests]
-    arm = "plug-in" if setting.plugin else "host"
-    print(f"depth {depth}, {arm} {' '.join(setting.options)}: {speeds}", flush=True)
+    side = "plug-in" if setting.plugin else "host"
+    print(f"depth {depth}, {side} {' '.join(setting.options)}: {speeds}", flush=True)
     return speeds
 
 

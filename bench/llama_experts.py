@@ -6,8 +6,9 @@ import json
 from pathlib import Path
 
 from bench import llama_cpp, report
-from bench.llama_models import Shape, random_model
 from bench.llama_settings import Setting
+from support import llama_programs
+from support.llama_models import Shape, random_model
 
 # Two of Qwen3-30B-A3B's 48 layers of experts, and as large a share of its output head.
 SHAPE = Shape(
@@ -17,7 +18,7 @@ SHAPE = Shape(
 
 def best_of_three(workload: str, model: Path, setting: Setting) -> float:
     options = " ".join([workload, "-r 3 -o json", *setting.options])
-    [test] = json.loads(llama_cpp.run("llama-bench", model, options, setting.plugin).stdout)
+    [test] = json.loads(llama_programs.run("llama-bench", model, options, setting.plugin).stdout)
     return float(max(test["samples_ts"]))
 
 

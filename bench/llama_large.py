@@ -11,10 +11,12 @@ from functools import partial
 from operator import truediv
 from pathlib import Path
 
-from bench import llama_cpp, llama_experts, memory_limit, report, servers
-from bench.llama_cpp import Figures, times
-from bench.llama_models import HOST, PLUGIN, random_model
+from bench import llama_cpp, llama_experts, report
 from bench.llama_settings import NO_REPACK
+from bench.report import times
+from support import llama_programs, memory_limit, servers
+from support.llama_models import HOST, PLUGIN, random_model
+from support.llama_programs import Figures
 
 PAGE = report.DOCS / "large-models.md"
 ONE_TOKEN = "-p 1 -n 0 -r 1 --no-warmup"
@@ -22,16 +24,16 @@ WORKLOAD = "-p 512 -n 64 -r 1 -o json"
 SPEEDS = {"prompt": "Prompt (pp512), tokens/s", "generation": "Generation (tg64), tokens/s"}
 
 
-def speeds(result: llama_cpp.Run) -> Figures:
+def speeds(result: llama_programs.Run) -> Figures:
     return {name: t["avg_ts"] for name, t in zip(SPEEDS, json.loads(result.stdout), strict=True)}
 
 
-def best_of(arms: Mapping[str, Callable[[], Figures]], rounds: int) -> dict[str, Figures]:
-    """The arms take turns. Of memory it keeps the most."""
-    samples: dict[str, list[Figures]] = {name: [] for name in arms}
+def best_of(sides: Mapping[str, Callable[[], Figures]], rounds: int) -> dict[str, Figures]:
+    """The sides take turns. Of memory it keeps the most."""
+    samples: dict[str, list[Figures]] = {name: [] for name in sides}
     for turn in range(rounds):
-        for name in list(arms)[:: -1 if turn % 2 else 1]:
-            samples[name].append(arms[name]())
+        for name in list(sides)[:: -1 if turn % 2 else 1]:
+            samples[name].append(sides[name]())
             print(name, {key: round(x, 3) for key, x in samples[name][-1].items()}, flush=True)
     return {
         name: {key: (min if key == "start" else max)(run[key] for run in runs) for key in runs[0]}
@@ -45,15 +47,15 @@ def speed_cells(figures: Figures) -> list[str]:
 
 def cache_table(model: Path, cache: Path, rounds: int) -> str:
     def measure(options: str, plugin: bool, folder: Path | None = None) -> Figures:
-        bench = partial(llama_cpp.run, "llama-bench", model, plugin=plugin, cache=folder)
+        bench = partial(llama_programs.run, "llama-bench", model, plugin=plugin, cache=folder)
         peak = bench(f"{ONE_TOKEN} {options}", watch_memory=True).anonymous_bytes
         return speeds(bench(f"{WORKLOAD} {options}")) | {
             "start": min(bench(f"{ONE_TOKEN} {options}").seconds for _ in range(5)),
             "memory": peak / model.stat().st_size,
         }
 
-    first = llama_cpp.run("llama-bench", model, ONE_TOKEN, plugin=True, cache=cache).seconds
-    arms = {
+    first = llama_programs.run("llama-bench", model, ONE_TOKEN, plugin=True, cache=cache).seconds
+    sides = {
         "llama.cpp, mapped (`--no-repack`)": partial(measure, NO_REPACK, False),
         "llama.cpp, repacked": partial(measure, "", False),
         "Plug-in": partial(measure, "", True),
@@ -61,7 +63,7 @@ def cache_table(model: Path, cache: Path, rounds: int) -> str:
     }
     rows = [
         [name, f"{figures['start']:.2f}", times(figures["memory"]), *speed_cells(figures)]
-        for name, figures in best_of(arms, rounds).items()
+        for name, figures in best_of(sides, rounds).items()
     ]
     table = report.table(["", "Start, s", "Private memory", *SPEEDS.values()], rows)
     return f"{table}\n\nThe first start, which writes the cache, took {first:.1f} s."
@@ -71,7 +73,7 @@ def limit_table(model: Path, cache: Path, rounds: int) -> str:
     def measure(options: str, plugin: bool, folder: Path | None = None) -> Figures:
         memory_limit.evict(model, *cache.iterdir())
         with memory_limit.on_all_memory(model.stat().st_size // 2) as before:
-            bench = partial(llama_cpp.run, "llama-bench", model, f"{WORKLOAD} {options}")
+            bench = partial(llama_programs.run, "llama-bench", model, f"{WORKLOAD} {options}")
             if plugin and not folder:  # it takes no weights, and so cannot say that it took any
                 result = bench(plugin=False, before=[*before, "env", f"LD_PRELOAD={PLUGIN}"])
                 if "stay in the model's file" not in result.stderr:
@@ -79,21 +81,21 @@ def limit_table(model: Path, cache: Path, rounds: int) -> str:
                 return speeds(result)
             return speeds(bench(plugin=plugin, cache=folder, before=before))
 
-    arms = {
+    sides = {
         "llama.cpp, mapped (`--no-repack`)": partial(measure, NO_REPACK, False),
         "Plug-in, with no cache": partial(measure, "", True),
         "Plug-in, from the cache": partial(measure, "", True, cache),
     }
-    rows = [[name, *speed_cells(figures)] for name, figures in best_of(arms, rounds).items()]
+    rows = [[name, *speed_cells(figures)] for name, figures in best_of(sides, rounds).items()]
     return report.table(["", *SPEEDS.values()], rows)
 
 
 def on_two_workers(model: Path, folder: Path, plugin: bool) -> Figures:
-    command: servers.Command = [HOST / "ggml-rpc-server", "-t", str(llama_cpp.THREADS)]
+    command: servers.Command = [HOST / "ggml-rpc-server", "-t", str(llama_programs.THREADS)]
     start = partial(servers.rpc_worker, command, folder, LD_PRELOAD=str(PLUGIN) if plugin else "")
     with start() as first, start() as second:
         workers = [first, second]
-        bench = partial(llama_cpp.run, "llama-bench", model, plugin=False)
+        bench = partial(llama_programs.run, "llama-bench", model, plugin=False)
         bench(f"{ONE_TOKEN} -rpc {servers.addresses(workers)}")
         loaded = [worker.peak_memory() for worker in workers]
         result = bench(f"{WORKLOAD} -rpc {servers.addresses(workers)}")
@@ -107,13 +109,13 @@ def on_two_workers(model: Path, folder: Path, plugin: bool) -> Figures:
 
 
 def workers_table(model: Path, folder: Path, rounds: int) -> str:
-    arms = {
+    sides = {
         name: partial(on_two_workers, model, folder, plugin)
         for name, plugin in {"llama.cpp": False, "With the plug-in": True}.items()
     }
     rows = [
         [name, *speed_cells(figures), times(figures["loaded"]), times(figures["working"])]
-        for name, figures in best_of(arms, rounds).items()
+        for name, figures in best_of(sides, rounds).items()
     ]
     memory = ["Memory, one token", "Memory, 512 tokens"]
     return report.table(["Workers", *SPEEDS.values(), *memory], rows)

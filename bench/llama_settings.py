@@ -8,7 +8,7 @@ from typing import NamedTuple
 # offers the plug-in no weights.
 ATTENTION = ("-fa on", "-fa off")
 NO_REPACK = "--repack 0"
-# After the first round, each arm keeps this many settings, if they are this near to its best.
+# After the first round, each side keeps this many settings, if they are this near to its best.
 FINALISTS, NEAR = 2, 0.85
 
 
@@ -34,7 +34,7 @@ class Winner(NamedTuple):
 def race(
     measure: Callable[[Setting], float], extras: Sequence[str], rounds: int
 ) -> tuple[Winner, Winner]:
-    """The host's winner and the plug-in's. Each of `extras` is tried on an arm's best so far."""
+    """The host's winner and the plug-in's. Each of `extras` is tried on a side's best so far."""
     speeds: dict[Setting, list[float]] = {}
 
     def sample(setting: Setting) -> None:
@@ -60,8 +60,8 @@ def race(
     for extra, plugin in itertools.product(extras, (True, False)):
         sample(Setting(plugin, (*ranked(plugin)[0].options, extra)))
     for turn in range(1, rounds):
-        arms = map(finalists, (True, False) if turn % 2 else (False, True))
-        for setting in itertools.chain(*itertools.zip_longest(*arms)):
+        sides = map(finalists, (True, False) if turn % 2 else (False, True))
+        for setting in itertools.chain(*itertools.zip_longest(*sides)):
             if setting:
                 sample(setting)
     host, ours = (ranked(plugin)[0] for plugin in (False, True))

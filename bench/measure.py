@@ -1,4 +1,4 @@
-"""Sets up the arms of one race, times them, and checks their outputs against float64."""
+"""Sets up the cases of one race, times them, and checks their outputs against float64."""
 
 import ctypes
 import functools
@@ -15,13 +15,13 @@ import lowgemm
 from lowgemm import _core
 from lowgemm._arguments import type_code
 from lowgemm._matmul import mode_code
+from support import ROOT
+from support.peers import Product, aligned
 
 from . import formats, timing
-from .peers import Product, aligned
-from .report import ROOT
-from .results import Arm, Result
+from .results import Case, Result
 
-# Up to COLD_ROWS rows, an arm rotates through a ring of distinct weights, one part a round.
+# Up to COLD_ROWS rows, a case rotates through a ring of distinct weights, one part a round.
 COLD_ROWS, RING_BYTES, RING_PARTS = 16, 256 << 20, 4
 CHECKED_COLUMNS = 256
 READ_STREAMS = (2, 4, 8, 16)
@@ -29,14 +29,14 @@ TYPES = {"fp32": np.float32, "fp16": np.float16, "bf16": ml_dtypes.bfloat16}
 
 
 class _Ring:
-    """The copies of one matrix that a race's arms multiply."""
+    """The copies of one matrix that a race's cases multiply."""
 
-    def __init__(self, arm: Arm, size: int) -> None:
-        self.source = formats.make(arm.format, arm.n, arm.k)
+    def __init__(self, case: Case, size: int) -> None:
+        self.source = formats.make(case.format, case.n, case.k)
         total = max(2, math.ceil(size / self.source.nbytes)) if size else 1
         self.parts = min(RING_PARTS, total)
         self.copies = math.ceil(total / self.parts)
-        self._columns = np.unique(np.linspace(0, arm.n - 1, CHECKED_COLUMNS).astype(np.intp))
+        self._columns = np.unique(np.linspace(0, case.n - 1, CHECKED_COLUMNS).astype(np.intp))
         self._values = self.source.values(self._columns).astype(np.float64)
 
     @functools.cached_property
@@ -78,27 +78,27 @@ def openmp_waker(threads: int) -> Callable[[], object]:
     return functools.partial(_sum_lines(), 0, 0, 0, threads)
 
 
-def _our_products(arm: Arm, ring: _Ring, x: NDArray[Any]) -> list[Product]:
-    if arm.who == "call":
+def _our_products(case: Case, ring: _Ring, x: NDArray[Any]) -> list[Product]:
+    if case.who == "call":
         call = functools.partial(lowgemm.matmul, x, ring.packed[0][0])
         return [Product(call, call)]
     # Like a host's, the arguments are checked and bound once, so that small products show the
     # kernels and not Python.
-    y = _aligned_as(arm.type, np.full((arm.m, arm.n), np.nan, np.float32))
-    arguments = x, y, arm.m, type_code(x.dtype), None, mode_code(arm.mode), arm.threads
+    y = _aligned_as(case.type, np.full((case.m, case.n), np.nan, np.float32))
+    arguments = x, y, case.m, type_code(x.dtype), None, mode_code(case.mode), case.threads
 
     def run(handles: list[Any]) -> None:
         for handle in handles:
             _core.matmul(handle, *arguments)
 
     runs = (functools.partial(run, [weights._handle for weights in part]) for part in ring.packed)
-    return [Product(each, lambda: y, openmp_waker(arm.threads)) for each in runs]
+    return [Product(each, lambda: y, openmp_waker(case.threads)) for each in runs]
 
 
-def _peer_products(arm: Arm, ring: _Ring, x: NDArray[Any]) -> dict[str, list[Product]]:
+def _peer_products(case: Case, ring: _Ring, x: NDArray[Any]) -> dict[str, list[Product]]:
     source = ring.source
-    binders = source.host if arm.who == "host" else functools.partial(source.openvino, m=arm.m)
-    parts = [binders(p, ring.copies, arm.threads, arm.mode) for p in range(ring.parts)]
+    binders = source.host if case.who == "host" else functools.partial(source.openvino, m=case.m)
+    parts = [binders(p, ring.copies, case.threads, case.mode) for p in range(ring.parts)]
     return {path: [part[path](x) for part in parts] for path in parts[0]}
 
 
@@ -108,7 +108,7 @@ def _read_ring(size: int) -> Iterator[NDArray[Any]]:
     return itertools.cycle(aligned((RING_PARTS, size // RING_PARTS // 4 + 1024), 1))
 
 
-def read_loops(arm: Hashable, threads: int, size: int) -> Iterator[tuple[timing.Contender, int]]:
+def read_loops(case: Hashable, threads: int, size: int) -> Iterator[tuple[timing.Contender, int]]:
     """Each way to read the ring, and the bytes that one of its runs reads."""
     sum_lines, parts = _sum_lines(), _read_ring(size)
     wakes = [openmp_waker(threads)] * RING_PARTS
@@ -120,22 +120,22 @@ def read_loops(arm: Hashable, threads: int, size: int) -> Iterator[tuple[timing.
         total = threads * streams
         length = size // RING_PARTS // 64 // total - 5  # streams a power of two apart collide
         runs = [functools.partial(read, length, streams)] * RING_PARTS
-        yield timing.Contender(arm, f"{streams} streams", runs, wakes), 64 * length * total
+        yield timing.Contender(case, f"{streams} streams", runs, wakes), 64 * length * total
 
 
-def _entries(arm: Arm, ring: _Ring, ring_bytes: int) -> Iterator[_Entry]:
-    if arm.who == "read":
-        for contender, size in read_loops(arm, arm.threads, ring_bytes):
+def _entries(case: Case, ring: _Ring, ring_bytes: int) -> Iterator[_Entry]:
+    if case.who == "read":
+        for contender, size in read_loops(case, case.threads, ring_bytes):
             yield _Entry(contender, size / ring.source.nbytes)
-    elif arm.who == "pack":
-        yield _Entry(timing.Contender(arm, "packing", [ring.source.pack]), 1)
+    elif case.who == "pack":
+        yield _Entry(timing.Contender(case, "packing", [ring.source.pack]), 1)
     else:
-        x = _activations(arm.m, arm.k, arm.type)
-        ours = not arm.is_peer
-        paths = {"lowgemm": _our_products(arm, ring, x)} if ours else _peer_products(arm, ring, x)
+        x = _activations(case.m, case.k, case.type)
+        ours = not case.is_peer
+        paths = {"lowgemm": _our_products(case, ring, x)} if ours else _peer_products(case, ring, x)
         for path, products in paths.items():
             runs, _, wakes = zip(*products, strict=True)
-            contender = timing.Contender(arm, path, runs, wakes if arm.threads > 1 else ())
+            contender = timing.Contender(case, path, runs, wakes if case.threads > 1 else ())
             yield _Entry(contender, ring.copies, functools.partial(_check, ring, x, products[0]))
 
 
@@ -143,24 +143,24 @@ def _check(ring: _Ring, x: NDArray[Any], product: Product) -> float:
     return ring.error(x, product.y())
 
 
-def measure(arms: Sequence[Arm], rounds: int, ring_bytes: int = RING_BYTES) -> dict[Arm, Result]:
+def measure(cases: Sequence[Case], rounds: int, ring_bytes: int = RING_BYTES) -> dict[Case, Result]:
     rings: dict[tuple[object, ...], _Ring] = {}
-    ring_of: dict[Arm, _Ring] = {}
+    ring_of: dict[Case, _Ring] = {}
     entries: list[_Entry] = []
-    for arm in arms:
-        cold = arm.m <= COLD_ROWS and arm.who not in ("pack", "call")
-        key = arm.format, arm.n, arm.k, cold
+    for case in cases:
+        cold = case.m <= COLD_ROWS and case.who not in ("pack", "call")
+        key = case.format, case.n, case.k, cold
         if key not in rings:
-            rings[key] = _Ring(arm, ring_bytes if cold else 0)
-        ring_of[arm] = rings[key]
-        entries += _entries(arm, rings[key], ring_bytes)
+            rings[key] = _Ring(case, ring_bytes if cold else 0)
+        ring_of[case] = rings[key]
+        entries += _entries(case, rings[key], ring_bytes)
 
     leaders = timing.race([entry.contender for entry in entries], rounds)
     results = {}
-    for arm, ring in ring_of.items():
-        best, matrices, check = next(e for e in entries if e.contender is leaders[arm])
-        packed = math.nan if arm.is_peer or arm.who == "read" else ring.packed[0][0].nbytes
-        results[arm] = Result(
+    for case, ring in ring_of.items():
+        best, matrices, check = next(e for e in entries if e.contender is leaders[case])
+        packed = math.nan if case.is_peer or case.who == "read" else ring.packed[0][0].nbytes
+        results[case] = Result(
             best.path, best.best / matrices, best.spread, check(), ring.source.nbytes, packed
         )
     return results

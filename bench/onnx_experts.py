@@ -18,9 +18,9 @@ from onnx import helper, numpy_helper
 import lowgemm
 import lowgemm.onnxruntime
 from bench import report
-from bench.host_models import THREADS
-from bench.peers import ort
 from bench.timing import Contender, race
+from support.host_models import THREADS
+from support.peers import ort
 
 Feed: TypeAlias = dict[str, NDArray[Any]]
 
@@ -178,7 +178,7 @@ def open_on_plugin(model: bytes) -> onnxruntime.InferenceSession:
 
 
 def open_sessions(layer: Layer) -> dict[tuple[str, str], onnxruntime.InferenceSession]:
-    """By arm and setting."""
+    """By side and setting."""
     case = layer.case
     models = {
         level: layer.model(level) for level in {case.level, *(s.level for s in case.settings)}
@@ -208,12 +208,12 @@ def measure(case: Case, batches: Sequence[int] = ROWS) -> list[list[str]]:
     for rows in batches:
         feeds = feeds_of(rows)
         contenders = [
-            Contender(arm, path, [partial(run_all, session, feeds)])
-            for (arm, path), session in sessions.items()
+            Contender(side, path, [partial(run_all, session, feeds)])
+            for (side, path), session in sessions.items()
         ]
         leaders = race(contenders, ROUNDS)
         theirs, ours = leaders["built-in"], leaders["lowgemm"]
-        outputs = [sessions[str(c.arm), c.path].run(None, feeds[0])[0] for c in (theirs, ours)]
+        outputs = [sessions[str(c.case), c.path].run(None, feeds[0])[0] for c in (theirs, ours)]
         exact = layer.exact(feeds[0])
         table.append(
             [

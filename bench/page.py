@@ -1,52 +1,51 @@
-"""Redraws docs/performance.md and its charts from the stored results."""
+"""Rewrites one tier's parts of docs/performance.md from the stored results."""
 
+from itertools import chain
 from pathlib import Path
 
-from . import charts, plan, report, tables
-from .results import Limits, Results
+from . import heat_map, plan, report, tables
+from .results import Results
+
+
+def _whole_sections(folder: Path) -> dict[str, Results]:
+    """Those that have every planned case, from the machine and the peers of the latest."""
+    paths = {name: folder / f"{name}.json" for name in (*plan.KERNELS, "sweep")}
+    written = [path for path in paths.values() if path.exists()]
+    if not written:
+        return {}
+    latest = Results.load(max(written, key=lambda path: path.stat().st_mtime))
+    planned = plan.sections(everything=False)
+    return {
+        name: results
+        for name, path in paths.items()
+        if (results := Results.load(path)).about == latest.about
+        and all(case in results.cases for case in chain(*planned[name]))
+    }
 
 
 def write(folder: Path, page: Path) -> None:
-    """Leaves alone what has no stored results, and prints the rows that miss a target."""
-    stored = {name: Results.load(folder / f"{name}.json") for name in plan.sections(False)}
-    limits = Limits.load(folder / "limits.json")
-    by_tier = {tier: stored[tier] for tier in plan.LOWER_TIERS}
-    # Each part of the page: the section that it rests on, and its text.
-    parts = {
-        "prefill": ("prefill", tables.prefill(stored["prefill"], limits)),
-        "decode": ("decode", tables.decode(stored["decode"])),
-        "batch": ("decode", tables.batch(stored["decode"])),
-        "small": ("small", tables.small_types(stored["small"])),
-        "lut": ("lut", tables.lut(stored["lut"])),
-        "modes": ("modes", tables.modes(stored["modes"], limits)),
-        "fp32": ("fp32", tables.fp32(stored["fp32"])),
-        "packing": ("packing", tables.packing(stored["packing"])),
-        "overhead": ("packing", tables.overhead(stored["packing"], limits)),
-        "xnnpack": ("xnnpack", tables.xnnpack(stored["xnnpack"])),
-        "avx2": ("avx2", tables.prefill(stored["avx2"], limits)),
-        "sse": ("sse2", tables.sse(by_tier)),
-        "worst": ("sweep", tables.worst(stored["sweep"])),
-    }
-    for name, (section, text) in parts.items():
-        if stored[section].arms:
-            report.replace_section(page, name, text)
-            for row in text.splitlines():
-                if tables.MISSED in row:
-                    print(f"{name:8} {row}")
-
-    abouts = (r.about for name, r in stored.items() if r.arms and name not in by_tier)
-    lines = dict.fromkeys("{hardware}; tier `{tier}`; {peers}.".format(**a) for a in abouts)
-    if lines:
-        report.replace_section(page, "machine", "\n\n".join([*lines, tables.machine(limits)]))
-
-    drawings = {}
-    if all(charts.has_headline(stored[name]) for name in ("prefill", "decode")):
-        drawings["headline"] = charts.headline(stored["prefill"], stored["decode"])
-    if stored["sweep"].arms:
-        drawings["heat-map"] = charts.heat_map(stored["sweep"])
-        if limits.measured:
-            drawings["roofline"] = charts.roofline(stored["sweep"], limits)
-    (page.parent / "charts").mkdir(exist_ok=True)
-    for name, drawing in drawings.items():
-        drawing.save(page.parent / "charts" / f"{name}.svg")
-    print(f"Wrote {page}")
+    """Prints the parts too, since the page has them for some tiers only."""
+    stored = _whole_sections(folder)
+    if missing := [name for name in plan.KERNELS if name not in stored]:
+        print(f"{page} stays as it is: this machine has no whole results of {', '.join(missing)}")
+        return
+    tier = stored["prefill"].about["tier"]
+    chart = f"charts/{tier}.svg"
+    speed = Results.joined(stored[name] for name in ("small", "decode", "prefill"))
+    costs = tables.costs(stored["modes"], stored["lut"], stored["packing"])
+    parts = {"formats": f"{tables.formats(speed)}\n\n{costs}"}
+    if "sweep" in stored:
+        # Where sections share a case, the later one's figures for it and its peers count.
+        everything = Results.joined(stored[name] for name in ("sweep", *plan.BESIDE_PEERS))
+        summary = tables.sweep(stored["sweep"], chart)
+        parts["slower"] = f"With `{tier}`, {summary}\n\n{tables.slower(everything)}"
+    print(*parts.values(), sep="\n\n")
+    if f"<!-- begin {tier} formats -->" not in page.read_text(encoding="utf-8"):
+        print(f"\n{page} stays as it is, since it has no part for the tier {tier}")
+        return
+    for name, text in parts.items():
+        report.replace_section(page, f"{tier} {name}", text)
+    if "sweep" in stored:
+        (page.parent / chart).parent.mkdir(exist_ok=True)
+        heat_map.draw(stored["sweep"]).save(page.parent / chart)
+    print(f"\nWrote {page}")

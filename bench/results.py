@@ -2,12 +2,15 @@
 
 import json
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, Self
 
 
-class Arm(NamedTuple):
+class Case(NamedTuple):
+    """One product, and who does it."""
+
     format: str
     n: int
     k: int
@@ -20,15 +23,15 @@ class Arm(NamedTuple):
     type: str = "fp32"  # of x and y
 
     @property
-    def host(self) -> "Arm":
+    def host(self) -> "Case":
         return self._replace(who="host")
 
     @property
-    def openvino(self) -> "Arm":
+    def openvino(self) -> "Case":
         return self._replace(who="openvino")
 
     @property
-    def peers(self) -> tuple["Arm", ...]:
+    def peers(self) -> tuple["Case", ...]:
         return self.host, self.openvino
 
     @property
@@ -36,7 +39,7 @@ class Arm(NamedTuple):
         return self in self.peers
 
     @property
-    def read(self) -> "Arm":
+    def read(self) -> "Case":
         return self._replace(who="read")
 
     @property
@@ -45,7 +48,7 @@ class Arm(NamedTuple):
 
 
 class Result(NamedTuple):
-    """Of one matrix. The defaults stand for an arm that was not measured."""
+    """Of one matrix. The defaults stand for a case that was not measured."""
 
     path: str = ""
     seconds: float = math.nan
@@ -55,77 +58,56 @@ class Result(NamedTuple):
     packed_bytes: float = math.nan
 
 
-class Limits(NamedTuple):
-    """What `lowgemm bench` finds that one thread can do, and the cost of a call from C."""
-
-    tier: str = ""
-    memory_gbs: float = math.nan
-    narrow_gops: float = math.nan
-    wide_gops: float = math.nan
-    float_gops: float = math.nan
-    tiny_call_us: float = math.nan
-
-    @classmethod
-    def load(cls, path: Path) -> Self:
-        """From the output of `lowgemm bench --json`."""
-        if not path.exists():
-            return cls()
-        stored = json.loads(path.read_text())
-        figures = stored | stored["layers"][0]["limits"][0]
-        return cls(figures["tier"], *(figures[name] or math.nan for name in cls._fields[1:]))
-
-    @property
-    def measured(self) -> bool:
-        return not any(map(math.isnan, self[1:]))
-
-    @property
-    def is_vnni(self) -> bool:
-        return self.tier.endswith("vnni")
-
-    @property
-    def dot_gops(self) -> float:
-        """On a VNNI tier, where both integer limits time `vpdpbusd`."""
-        return max(self.narrow_gops, self.wide_gops)
-
-
 @dataclass
 class Results:
     """One section's figures, with the tier, the hardware and the peers that gave them."""
 
     about: dict[str, str] = field(default_factory=dict)
-    arms: dict[Arm, Result] = field(default_factory=dict)
+    cases: dict[Case, Result] = field(default_factory=dict)
 
     @classmethod
     def load(cls, path: Path) -> Self:
         if not path.exists():
             return cls()
         stored = json.loads(path.read_text())
-        arms = {Arm(**row["arm"]): Result(**row["result"]) for row in stored["arms"]}
-        return cls(stored["about"], arms)
+        cases = {Case(**row["case"]): Result(**row["result"]) for row in stored["cases"]}
+        return cls(stored["about"], cases)
+
+    @classmethod
+    def joined(cls, sections: Iterable["Results"]) -> Self:
+        whole = cls()
+        for section in sections:
+            whole.about |= section.about
+            whole.cases |= section.cases
+        return whole
 
     def save(self, path: Path) -> None:
-        rows = [{"arm": a._asdict(), "result": r._asdict()} for a, r in self.arms.items()]
-        path.write_text(json.dumps({"about": self.about, "arms": rows}, indent=1))
+        rows = [{"case": a._asdict(), "result": r._asdict()} for a, r in self.cases.items()]
+        path.write_text(json.dumps({"about": self.about, "cases": rows}, indent=1))
 
-    def __getitem__(self, arm: Arm) -> Result:
-        return self.arms.get(arm, Result())
+    def __getitem__(self, case: Case) -> Result:
+        return self.cases.get(case, Result())
 
-    def gops(self, arm: Arm) -> float:
-        return arm.operations / self[arm].seconds / 1e9
+    def compared(self) -> list[Case]:
+        """Our cases that ran beside a peer."""
+        return [case for case in self.cases if case.who == "lowgemm" and case.host in self.cases]
 
-    def gbs(self, arm: Arm) -> float:
-        """Of the bytes that the arm really reads."""
-        result = self[arm]
-        size = result.packed_bytes if arm.who == "lowgemm" else result.source_bytes
+    def gops(self, case: Case) -> float:
+        return case.operations / self[case].seconds / 1e9
+
+    def gbs(self, case: Case) -> float:
+        """Of the bytes that the case really reads."""
+        result = self[case]
+        size = result.packed_bytes if case.who == "lowgemm" else result.source_bytes
         return size / result.seconds / 1e9
 
-    def fastest_peer(self, arm: Arm) -> Arm:
-        measured = (peer for peer in arm.peers if peer in self.arms)
-        return min(measured, key=lambda peer: self[peer].seconds, default=arm.host)
+    def fastest_peer(self, case: Case) -> Case:
+        measured = (peer for peer in case.peers if peer in self.cases)
+        return min(measured, key=lambda peer: self[peer].seconds, default=case.host)
 
-    def speedup(self, arm: Arm, other: Arm | None = None) -> float:
+    def speedup(self, case: Case, other: Case | None = None) -> float:
         """Over `other`, or else over the fastest peer."""
-        return self[other or self.fastest_peer(arm)].seconds / self[arm].seconds
+        return self[other or self.fastest_peer(case)].seconds / self[case].seconds
 
-    def share_of_bandwidth(self, arm: Arm) -> float:
-        return self.gbs(arm) / self.gbs(arm.read)
+    def share_of_bandwidth(self, case: Case) -> float:
+        return self.gbs(case) / self.gbs(case.read)

@@ -13,11 +13,11 @@ GGML_AVX2 = $(LLAMA_PACKAGE)-ggml-avx2
 # The hosts' rules add their end-to-end benchmarks to BENCHES.
 bench: bench-kernels bench-sweep bench-attention bench-qmoe $(BENCHES)
 
-bench-kernels: bench-tools $(if $(IS_X86),ggml-avx2)
+bench-kernels: bench-tools
 	$(BENCH_COMMAND) kernels page $(BENCH)
 
 bench-sweep: bench-tools
-	$(BENCH_COMMAND) limits sweep page $(BENCH)
+	$(BENCH_COMMAND) sweep page $(BENCH)
 
 # As bench/run.py sets them for the products.
 bench-attention: bench-tools
@@ -26,7 +26,7 @@ bench-attention: bench-tools
 bench-qmoe: python
 	ORT_DISABLE_TELEMETRY=1 OPENBLAS_NUM_THREADS=1 $(BENCH_COMMAND).onnx_experts
 
-bench-run: bench-tools
+bench-run: bench-tools $(if $(filter avx2 sse41 sse2,$(BENCH)),ggml-avx2)
 	$(BENCH_COMMAND) $(BENCH)
 
 bench-tools: all python llama-host $(BENCH_C:bench/%.c=build/bench/lib%.so)

@@ -1,6 +1,7 @@
 """Runs one section in a process of its own, since lowgemm reads LOWGEMM_ISA once."""
 
 import ctypes
+import json
 import multiprocessing
 import os
 import subprocess
@@ -10,44 +11,45 @@ from concurrent.futures import ProcessPoolExecutor
 from unittest import mock
 
 import lowgemm
+from support import ROOT
+from support.peers import ggml, openvino, ort, xnnpack
 
 from . import plan, report
 from .measure import measure
-from .peers import ggml, openvino, ort, xnnpack
-from .results import Arm, Results
+from .results import Case, Results
 
-AVX2_ONLY = report.ROOT / "build/bench/libavx2_only.so"
+AVX2_ONLY = ROOT / "build/bench/libavx2_only.so"
 _AVX2_PEERS = {
     "LD_PRELOAD": str(AVX2_ONLY),
-    "GGML_LIBRARIES": str(report.ROOT / "build/bench/ggml-avx2"),
+    "GGML_LIBRARIES": str(ROOT / "build/bench/ggml-avx2"),
 }
 TIER_ENVIRONMENTS = {tier: {"LOWGEMM_ISA": tier, **_AVX2_PEERS} for tier in plan.LOWER_TIERS}
 # OpenMP's workers (ggml's and lowgemm's) spin about as long as ONNX Runtime's, and then sleep.
 ENVIRONMENT = {"GOMP_SPINCOUNT": "30000", "OPENBLAS_NUM_THREADS": "1"}
 
 
-def _figures(results: Results, arm: Arm) -> str:
-    result = results[arm]
-    return f"{results.gops(arm):6.1f} GOP/s +{result.spread:<4.0%} error {result.error:.1e}"
+def _figures(results: Results, case: Case) -> str:
+    result = results[case]
+    return f"{results.gops(case):6.1f} GOP/s +{result.spread:<4.0%} error {result.error:.1e}"
 
 
 def _lines(results: Results, race: plan.Race) -> Iterator[str]:
-    for arm in race:
-        if arm.is_peer or arm.who == "read":
+    for case in race:
+        if case.is_peer or case.who == "read":
             continue
-        label = f"{arm.format:13} {f'{arm.n}x{arm.k}':>11}"
-        if arm.who == "pack":
-            yield f"{label} packs {results.gbs(arm):.2f} GB/s"
+        label = f"{case.format:13} {f'{case.n}x{case.k}':>11}"
+        if case.who == "pack":
+            yield f"{label} packs {results.gbs(case):.2f} GB/s"
             continue
-        line = f"{label} M={arm.m:<4} T={arm.threads} {arm.mode:8} {arm.type} "
-        line += f"{1e6 * results[arm].seconds:9.1f} us {results.gbs(arm):5.1f} GB/s "
-        line += _figures(results, arm)
-        for peer in arm.peers:
+        line = f"{label} M={case.m:<4} T={case.threads} {case.mode:8} {case.type} "
+        line += f"{1e6 * results[case].seconds:9.1f} us {results.gbs(case):5.1f} GB/s "
+        line += _figures(results, case)
+        for peer in case.peers:
             if peer in race:
-                line += f" | {results.speedup(arm, peer):5.2f}x {results[peer].path:13} "
+                line += f" | {results.speedup(case, peer):5.2f}x {results[peer].path:13} "
                 line += _figures(results, peer)
-        if arm.read in race:
-            line += f" | {results.share_of_bandwidth(arm):.0%} of the read loop"
+        if case.read in race:
+            line += f" | {results.share_of_bandwidth(case):.0%} of the read loop"
         yield line
 
 
@@ -63,11 +65,11 @@ def _measure(name: str, races: Sequence[plan.Race], rounds: int, ring_bytes: int
     if name in plan.LOWER_TIERS and not ctypes.CDLL(str(AVX2_ONLY)).shows_at_most_avx2():
         print(f"{name}: skipped, since this CPU cannot hold the peers to AVX2", flush=True)
         return results
-    if max(arm.threads for race in races for arm in race) > len(os.sched_getaffinity(0)):
+    if max(case.threads for race in races for case in race) > len(os.sched_getaffinity(0)):
         print(f"{name}: more threads than CPUs (is OMP_PROC_BIND set?); distrust the figures")
     start = time.monotonic()
     for done, race in enumerate(races, 1):
-        results.arms.update(measure(race, rounds, ring_bytes))
+        results.cases.update(measure(race, rounds, ring_bytes))
         print(*_lines(results, race), sep="\n")
         seconds = time.monotonic() - start
         print(f"-- {name} on {lowgemm.isa()}: {done} of {len(races)}, {seconds:.0f} s", flush=True)
@@ -82,7 +84,8 @@ def section(name: str, races: Sequence[plan.Race], rounds: int, ring_bytes: int)
         return process.submit(_measure, name, races, rounds, ring_bytes).result()
 
 
-def limits(rounds: int, threads: int = 1) -> bytes:
-    """The command's own benchmark, for the arithmetic limits and the cost of a call from C."""
+def limits(rounds: int, threads: int = 1) -> dict[str, float | None]:
+    """What `lowgemm bench` finds that memory and arithmetic allow."""
     options = f"bench --json --format Q4_0 --m 1,32 --threads {threads} --rounds {rounds}"
-    return subprocess.check_output([report.ROOT / "build/lowgemm", *options.split()])
+    printed = subprocess.check_output([ROOT / "build/lowgemm", *options.split()])
+    return dict(json.loads(printed)["layers"][0]["limits"][0])

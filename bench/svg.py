@@ -1,4 +1,4 @@
-"""Just enough SVG for three charts, in files a tenth the size that a plotting library writes."""
+"""Just enough SVG for one chart, in a file a tenth the size that a plotting library writes."""
 
 from pathlib import Path
 from xml.sax.saxutils import escape
@@ -24,10 +24,6 @@ class Drawing:
 
     def text(self, x: float, y: float, content: str, /, **style: float | str) -> None:
         self.add("text", content, x=x, y=y, **style)
-
-    def line(self, *points: tuple[float, float], **style: str) -> None:
-        path = " ".join(f"{x:.1f},{y:.1f}" for x, y in points)
-        self.add("polyline", "", points=path, fill="none", **style)
 
     def legend(self, x: float, y: float, colours: dict[str, str]) -> None:
         for label, colour in colours.items():

@@ -9,15 +9,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 SAMPLE_SECONDS = 0.01
-# A path that is this much slower than another of the same arm cannot become the arm's best.
+# A path that is this much slower than another of the same case cannot become the case's best.
 HOPELESS, TRIAL_ROUNDS = 1.3, 3
 
 
 @dataclass(eq=False)
 class Contender:
-    """One path of an arm. Of several `runs`, which read different weights, a round takes one."""
+    """One path of a case. Of several `runs`, which read different weights, a round takes one."""
 
-    arm: Hashable
+    case: Hashable
     path: str
     runs: Sequence[Callable[[], object]]
     wakes: Sequence[Callable[[], object]] = ()  # for each run, what starts its threads spinning
@@ -66,13 +66,13 @@ def _settle() -> None:
 
 
 def race(contenders: Sequence[Contender], rounds: int) -> dict[Hashable, Contender]:
-    """Runs the rounds, and returns each arm's fastest path."""
+    """Runs the rounds, and returns each case's fastest path."""
     leaders: dict[Hashable, Contender] = {}
     for done in range(1, rounds + 1):
         for contender in contenders:
             _settle()
             contender.sample()
-        leaders = {c.arm: c for c in sorted(contenders, key=lambda c: -c.best)}
+        leaders = {c.case: c for c in sorted(contenders, key=lambda c: -c.best)}
         if done == TRIAL_ROUNDS:
-            contenders = [c for c in contenders if c.best < HOPELESS * leaders[c.arm].best]
+            contenders = [c for c in contenders if c.best < HOPELESS * leaders[c.case].best]
     return leaders

@@ -14,10 +14,11 @@ from torchao.quantization import Int8DynamicActivationInt8WeightConfig
 
 import lowgemm
 import lowgemm.torch
-from bench import report, torch_accuracy, torch_memory
-from bench.host_models import LLAMA_1B, THREADS
+from bench import report
 from bench.timing import Contender, race
 from lowgemm.transformers import LowgemmConfig
+from support import torch_accuracy, torch_memory
+from support.host_models import LLAMA_1B, THREADS
 
 PAGE, LAYER_PAGE = report.DOCS / "transformers.md", report.DOCS / "pytorch.md"
 NEW_TOKENS, PROMPT_TOKENS, ROUNDS = 16, 512, 5
@@ -49,7 +50,7 @@ def on_torchao(folder: Path, config: Any) -> Any:
     return model
 
 
-def llama_arms(folder: Path) -> dict[str, Any]:
+def llama_sides(folder: Path) -> dict[str, Any]:
     plain = {"set_inductor_config": False}
     return {
         "fp32": load(folder, "float32"),
@@ -58,16 +59,16 @@ def llama_arms(folder: Path) -> dict[str, Any]:
         "torchao, 8 bits dynamic": on_torchao(
             folder, Int8DynamicActivationInt8WeightConfig(**plain)
         ),
-        **our_arms(folder),
+        **our_sides(folder),
     }
 
 
-def experts_arms(folder: Path) -> dict[str, Any]:
+def experts_sides(folder: Path) -> dict[str, Any]:
     """In fp32 it would not fit beside the others."""
-    return {"bf16": load(folder, "bfloat16"), **our_arms(folder)}
+    return {"bf16": load(folder, "bfloat16"), **our_sides(folder)}
 
 
-def our_arms(folder: Path) -> dict[str, Any]:
+def our_sides(folder: Path) -> dict[str, Any]:
     return {
         "lowgemm, 4 bits, bf16": load(folder, "bfloat16", LowgemmConfig(bits=4)),
         "lowgemm, 4 bits, fp32": load(folder, "float32", LowgemmConfig(bits=4)),
@@ -86,14 +87,16 @@ def read_prompt(model: Any) -> None:
 @torch.no_grad()
 def speed_table(models: dict[str, Any]) -> str:
     tasks: dict[Callable[[Any], None], int] = {generate: NEW_TOKENS, read_prompt: PROMPT_TOKENS}
-    rows = {arm: [arm] for arm in models}
+    rows = {side: [side] for side in models}
     for task, tokens in tasks.items():
-        best = race([Contender(arm, arm, [partial(task, m)]) for arm, m in models.items()], ROUNDS)
-        baseline = min(best[arm].best for arm in FLOATS if arm in models)
-        for arm, row in rows.items():
+        best = race(
+            [Contender(side, side, [partial(task, m)]) for side, m in models.items()], ROUNDS
+        )
+        baseline = min(best[side].best for side in FLOATS if side in models)
+        for side, row in rows.items():
             row += [
-                f"{tokens / best[arm].best:.1f} (+{best[arm].spread:.0%})",
-                f"{baseline / best[arm].best:.2f}x",
+                f"{tokens / best[side].best:.1f} (+{best[side].spread:.0%})",
+                f"{baseline / best[side].best:.2f}x",
             ]
             print(*row, sep=" | ", flush=True)
     header = ["", "Generation", "Gain", f"Prompt of {PROMPT_TOKENS}", "Gain"]
@@ -114,9 +117,20 @@ def memory_rows(name: str, folder: Path) -> list[list[str]]:
 def call_times() -> str:
     plain, x = torch.nn.Linear(32, 32), torch.ones(1, 32)
     layers = {"`nn.Linear`": plain, "ours": lowgemm.torch.Linear(plain)}
-    best = race([Contender(arm, arm, [partial(f, x)]) for arm, f in layers.items()], 50)
-    theirs, ours = (1e6 * best[arm].best for arm in layers)
+    best = race([Contender(side, side, [partial(f, x)]) for side, f in layers.items()], 50)
+    theirs, ours = (1e6 * best[side].best for side in layers)
     return f"A call of a 32 by 32 layer takes {ours:.1f} µs, and of `nn.Linear` {theirs:.1f} µs."
+
+
+def accuracy_table() -> str:
+    rows = []
+    for name in torch_accuracy.REAL_MODELS:
+        exact, *others = torch_accuracy.scores(name)
+        changes = (f"{p:.2f} ({p / exact.perplexity - 1:+.2%})" for p, _ in others)
+        rows.append([name, "Perplexity", f"{exact.perplexity:.2f}", *changes])
+        rows.append(["", "Divergence", "", *(f"{each.divergence:.4f}" for each in others)])
+        print(*rows[-2:], sep="\n", flush=True)
+    return report.table(["Model", "", "fp32", *torch_accuracy.QUANTIZED], rows)
 
 
 def main() -> None:
@@ -128,18 +142,18 @@ def main() -> None:
     report.replace_section(LAYER_PAGE, "speed", f"{call_times()}\n{caption}.")
     report.replace_section(PAGE, "caption", f"{caption}, torchao {torchao.__version__}.")
     memory = []
-    for name, model_type, settings, arms in (
-        ("Llama-3.2-1B", "llama", LLAMA_1B | {"tie_word_embeddings": True}, llama_arms),
-        ("Qwen3-30B-A3B, 4 layers", "qwen3_moe", QWEN3_MOE, experts_arms),
+    for name, model_type, settings, sides in (
+        ("Llama-3.2-1B", "llama", LLAMA_1B | {"tie_word_embeddings": True}, llama_sides),
+        ("Qwen3-30B-A3B, 4 layers", "qwen3_moe", QWEN3_MOE, experts_sides),
     ):
         with tempfile.TemporaryDirectory() as temporary:
             folder = Path(temporary)
             torch_memory.save_random(model_type, folder, pad_token_id=0, **settings)
             memory += memory_rows(name, folder)
-            report.replace_section(PAGE, model_type, speed_table(arms(folder)))
+            report.replace_section(PAGE, model_type, speed_table(sides(folder)))
     header = ["Shapes", "`dtype`", "Loaded model", "Largest float tensor", "Peak"]
     report.replace_section(PAGE, "memory", report.table(header, memory))
-    report.replace_section(PAGE, "accuracy", torch_accuracy.table())
+    report.replace_section(PAGE, "accuracy", accuracy_table())
     print(f"Wrote {PAGE} and {LAYER_PAGE}")
 
 

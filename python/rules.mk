@@ -32,11 +32,11 @@ python: venv
 	$(call stage_package,$(PYTHON))
 
 MODEL_PATH = $(patsubst ~/%,$(HOME)/%,$(MODEL))
-MODEL_IS_GGUF = $(and $(MODEL),$(shell head -c 4 "$(MODEL_PATH)" 2>/dev/null | grep -ax GGUF))
 
-verify: python $(if $(MODEL_IS_GGUF),llama-host)
+verify: light-venv
 	@test -n "$(MODEL)" || { echo "Usage: make verify MODEL=model.gguf (or .onnx)" >&2; exit 2; }
-	@PYTHONPATH=build/python:. $(PYTHON) python/tools/verify.py "$(MODEL_PATH)"
+	$(call stage_package,$(LIGHT_PYTHON))
+	@PYTHONPATH=build/python OPENBLAS_NUM_THREADS=1 $(LIGHT_PYTHON) -m lowgemm._verify "$(MODEL_PATH)"
 
 # $(CACHE)/models/minilm-{2,4,8}bit.onnx
 minilm-models: venv

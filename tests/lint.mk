@@ -4,7 +4,7 @@ PACKAGES += clang clang-format clang-tidy libomp-dev gcc-aarch64-linux-gnu libc6
 TESTS += lint
 
 ONLY ?= %
-CODE_FOLDERS = $(wildcard include src cli examples python plugins tests bench)
+CODE_FOLDERS = $(wildcard include src cli examples python plugins support tests bench)
 code = $(filter $(ONLY),$(sort $(shell find $(CODE_FOLDERS) -type f -name '*.$(1)')))
 C_CODE = $(call code,[ch]) $(call code,[ch]pp)
 PYTHON_CODE = $(call code,py) $(call code,pyi)
@@ -33,7 +33,7 @@ lint-format:
 lint-python: venv
 	$(if $(strip $(PYTHON_CODE)),@$(VENV)/bin/ruff check --quiet $(PYTHON_CODE))
 	$(if $(strip $(PYTHON_CODE)),@$(VENV)/bin/ruff format --quiet --diff $(PYTHON_CODE))
-	$(VENV)/bin/mypy --strict --cache-dir $(CACHE)/mypy python/lowgemm $(wildcard python/*.py python/tools/*.py bench/*.py)
+	$(VENV)/bin/mypy --strict --cache-dir $(CACHE)/mypy python/lowgemm $(wildcard python/*.py bench/*.py) support
 
 tidy: tidy-arm venv
 	@$(call compile_commands,build/tidy,-DLOWGEMM_TESTS=ON -DLOWGEMM_PYTHON=ON \

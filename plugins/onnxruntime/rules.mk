@@ -48,7 +48,7 @@ test-hosts: python $(ORT_OLDEST_WHEEL) onnx-host-models gguf-models packers
 	$(call host_tests,:$(ORT_OLDEST_WHEEL)) tests/hosts/test_onnxruntime_*
 
 bench-onnxruntime: python
-	PYTHONPATH=$(CURDIR)/build/python $(PYTHON) -m bench.onnx_models
+	PYTHONPATH=$(CURDIR)/build/python $(PYTHON) -m bench.onnx_runtime
 
 bench-torch: python
 	PYTHONPATH=$(CURDIR)/build/python $(PYTHON) -m bench.torch_models

@@ -39,14 +39,14 @@ class CheckpointLayer:
         """The full names of its tensors, without the bias."""
         return tuple(tensor.name for tensor in self.parts.values())
 
-    def nbits(self) -> NBits:
+    def source(self) -> NBits:
         nbits = self.decode(self.parts)
         if unknown := [part for part in self.parts if part not in self.known]:
             raise ValueError(f"cannot apply its tensor {unknown[0]}")
         return nbits
 
     def pack(self) -> Weights:
-        return self.nbits().pack()
+        return self.source().pack()
 
 
 def find_layers(

@@ -1,6 +1,7 @@
 """A GGUF file's quantized tensors, not yet read."""
 
 from dataclasses import dataclass
+from typing import Self
 
 from ._arguments import Array
 from ._experts import Experts, scaled_experts
@@ -15,6 +16,9 @@ class GgufLayer:
     k: int
     scale: float = 1.0  # of the whole matrix
     rows: Array | None = None  # the order to take them in
+
+    def source(self) -> Self:
+        return self
 
     def pack(self) -> Weights:
         data = self.data if self.rows is None else self.data[self.rows]

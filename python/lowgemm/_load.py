@@ -29,11 +29,11 @@ def load(path: str | os.PathLike[str]) -> "Layers":
     The name of a tensor of experts gives their stack, and the result's `experts` lists those. In a
     GGUF file, expert 3 is also the matrix "tensor[3]".
     """
-    file = _as_path(path)
+    file = as_path(path)
     return Layers(file, read_contents(file))
 
 
-def _as_path(path: str | os.PathLike[str]) -> Path:
+def as_path(path: str | os.PathLike[str]) -> Path:
     if not isinstance(path, str | bytes | os.PathLike):
         raise TypeError(f"path: expected the name of a file, got {type(path).__name__}")
     name = os.fspath(path)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import onnx
 import onnx.inliner
@@ -11,6 +11,7 @@ from google.protobuf.message import DecodeError
 from onnx.external_data_helper import uses_external_data
 
 from ._layer import Contents, aliases, blaming
+from ._nbits import NBits
 from ._onnx_constants import (
     Computed,
     Constant,
@@ -22,7 +23,6 @@ from ._onnx_constants import (
 )
 from ._onnx_qmoe import QmoeStack, matrices
 from ._onnx_tensors import external_file, locate
-from ._pack import from_nbits
 from ._weights import Weights
 
 # The inputs after A, named as from_nbits names them. The last one, the bias, is not a weight.
@@ -37,21 +37,17 @@ class OnnxLayer:
     attributes: dict[str, int]
     inputs: Inputs
 
-    def arguments(self) -> dict[str, Any]:
-        """Reads what from_nbits takes."""
+    def source(self) -> NBits:
         if self.attributes.get("weight_prepacked"):
             raise ValueError("the weights are prepacked in a layout of ONNX Runtime's own")
         if missing := {"K", "N", "block_size", "scales"} - {*self.attributes, *self.inputs}:
             raise ValueError(f"the node lacks {', '.join(sorted(missing))}")
-        arguments: dict[str, Any] = {
-            "k": self.attributes["K"],
-            "bits": self.attributes.get("bits", 4),
-            "block_size": self.attributes["block_size"],
-        }
-        return arguments | evaluate_inputs(self.inputs, self.folder)
+        arrays, given = evaluate_inputs(self.inputs, self.folder), self.attributes
+        tensors = arrays["b"], arrays["scales"], arrays.get("zero_points"), arrays.get("g_idx")
+        return NBits(*tensors, given["K"], given.get("bits", 4), given["block_size"])
 
     def pack(self) -> Weights:
-        weights = from_nbits(**self.arguments())
+        weights = self.source().pack()
         n = self.attributes["N"]
         if weights.shape[0] != n:
             raise ValueError(f"the node says N={n}, but b has {weights.shape[0]} rows")

@@ -10,8 +10,9 @@ import onnx
 
 from ._arguments import Array
 from ._experts import Experts
+from ._fields import pack_fields, resized, unpack_fields
+from ._nbits import NBits
 from ._onnx_constants import Inputs, Scope, evaluate_inputs
-from ._pack import from_nbits
 
 # Each matrix's inputs, by position. Its bias is not a weight.
 _INPUTS = {
@@ -57,11 +58,18 @@ class QmoeStack:
     folder: Path
     matrix: QmoeMatrix
 
+    def source(self) -> NBits:
+        return self._read()[0]
+
     def pack(self) -> Experts:
+        source, count = self._read()
+        return Experts(source.pack(), count)
+
+    def _read(self) -> tuple[NBits, int]:
         if self.matrix.refusal:
             raise ValueError(self.matrix.refusal)
         arrays = evaluate_inputs(self.matrix.inputs, self.folder)
-        return _pack(self.matrix.bits, self.matrix.block_size, **arrays)
+        return _as_nbits(self.matrix.bits, self.matrix.block_size, **arrays), len(arrays["weights"])
 
 
 def matrices(node: onnx.NodeProto, scope: Scope) -> Iterator[tuple[str, QmoeMatrix]]:
@@ -96,9 +104,9 @@ def _refusal(
     return None if "scales" in inputs else "the node lacks scales"
 
 
-def _pack(
+def _as_nbits(
     bits: int, block_size: int, weights: Array, scales: Array, zero_points: Array | None = None
-) -> Experts:
+) -> NBits:
     if weights.ndim != 3 or weights.size == 0 or weights.dtype != np.uint8:
         got = f"{weights.dtype} {weights.shape}"
         raise ValueError(f"weights: expected uint8 (experts, N, K * bits / 8), got {got}")
@@ -122,26 +130,8 @@ def _pack(
         if zero_points.shape != packed or zero_points.dtype != np.uint8:
             got = f"{zero_points.dtype} {zero_points.shape}"
             raise ValueError(f"zero_points: expected uint8 {packed} for {context}, got {got}")
-        each = _split_bytes(zero_points, bits)[..., : shape[-1]]
-        zero_points = _join_fields(each.reshape(count * n, -1).repeat(repeats, axis=1), bits)
-    codes = _padded(weights.reshape(count * n, -1), block * bits // 8)
+        each = unpack_fields(zero_points.reshape(-1, packed[-1]), bits, shape[-1])
+        zero_points = pack_fields(each.reshape(count * n, -1).repeat(repeats, axis=1), bits)
     scales = scales.reshape(count * n, -1).repeat(repeats, axis=1)
-    return Experts(from_nbits(codes, scales, zero_points, k=k, bits=bits, block_size=block), count)
-
-
-def _padded(rows: Array, multiple: int) -> Array:
-    missing = -rows.shape[1] % multiple
-    return np.pad(rows, ((0, 0), (0, missing))) if missing else rows
-
-
-def _split_bytes(data: Array, bits: int) -> Array:
-    """Along the last axis, lowest bits first."""
-    fields = (data[..., None] >> np.arange(0, 8, bits, dtype=np.uint8)) & np.uint8(2**bits - 1)
-    return fields.reshape(*data.shape[:-1], -1)
-
-
-def _join_fields(rows: Array, bits: int) -> Array:
-    shifts = np.arange(0, 8, bits, dtype=np.uint8)
-    fields = _padded(rows, len(shifts)).reshape(len(rows), -1, len(shifts))
-    joined: Array = np.bitwise_or.reduce(fields << shifts, axis=2)
-    return joined
+    codes = resized(weights.reshape(count * n, -1), scales.shape[1] * block * bits // 8)
+    return NBits(codes, scales, zero_points, None, k, bits, block)

@@ -10,6 +10,8 @@ from dataclasses import dataclass, fields
 from ._arguments import Array
 from ._checkpoint_layer import Parts, group_parts
 from ._experts import Experts
+from ._gguf_layer import GgufLayer
+from ._nbits import NBits
 from ._safetensors import Tensor
 from ._scheme import Config
 from ._stored import TENSORS, TRIPWIRES, Form, rebuild, rebuild_stack
@@ -28,6 +30,14 @@ class _Saved:
     @property
     def keys(self) -> tuple[str, ...]:
         return tuple(tensor.name for tensor in self.parts.values())
+
+    def source(self) -> GgufLayer | NBits:
+        arrays, form = self._arrays("order"), self.form
+        if form.type:
+            return GgufLayer(form.type, arrays["qweight"], form.k)
+        optional = arrays.get("zero_points"), arrays.get("g_idx")
+        tensors = arrays["qweight"], arrays["scales"], *optional
+        return NBits(*tensors, form.k, form.bits, form.block_size)
 
     def _arrays(self, *others: str) -> dict[str, Array]:
         if unknown := set(self.parts) - {*TENSORS, *TRIPWIRES, *others}:

@@ -1,4 +1,4 @@
-"""Every arm of the attention benchmark computes the same attention."""
+"""Every case of the attention benchmark computes the same attention."""
 
 import numpy as np
 import pytest
@@ -9,7 +9,7 @@ from bench import attention
 
 
 @pytest.mark.parametrize("queries", [1, 9])
-def test_a_small_run_has_every_arm_and_its_error(queries):
+def test_a_small_run_has_every_case_and_its_error(queries):
     rows = list(attention.measure_rows(queries, 64, 1, rounds=1, ring_bytes=2**20, peak_gops=100))
     assert [row[2] for row in rows] == ["f16", "Q8_0", "Q4_0"]
     for row, peers in zip(rows, [2, 1, 1], strict=True):

@@ -14,14 +14,14 @@ def speed(setting):
     return math.prod(factors.get(option, 1) for option in setting.options)
 
 
-def test_each_arm_gets_its_own_best_options():
+def test_each_case_gets_its_own_best_options():
     host, ours = llama_settings.race(speed, EXTRAS, rounds=3)
     assert host.options == ("-fa off", "--repack 0", "-ub 256")
     assert ours.options == ("-fa on", "--load-mode none")
     assert len(host.speeds) == len(ours.speeds) == 3
 
 
-def test_arms_take_turns_and_the_plug_in_keeps_repacking():
+def test_cases_take_turns_and_the_plug_in_keeps_repacking():
     tried = []
     llama_settings.race(lambda setting: tried.append(setting) or 1, (), rounds=2)
     assert [setting.plugin for setting in tried[6:10]] == [True, False, True, False]

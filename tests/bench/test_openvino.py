@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from bench import formats, report, run
-from bench.peers import openvino, ort
+from bench import formats, run
+from support import ROOT
+from support.peers import openvino, ort
 
 pytestmark = pytest.mark.skipif(not openvino.supports(256, 32), reason="it is a peer on x86 only")
 
@@ -29,7 +30,7 @@ def error(y, tensors):
 
 def python(code, environment):
     line = [sys.executable, "-c", code]
-    return subprocess.check_output(line, cwd=report.ROOT, env=environment, text=True).strip()
+    return subprocess.check_output(line, cwd=ROOT, env=environment, text=True).strip()
 
 
 @pytest.mark.parametrize("symmetric", [True, False])
@@ -71,7 +72,7 @@ def test_telemetry_is_off_and_nothing_opens_a_socket(tmp_path):
     code = """
 import os, sys
 sys.addaudithook(lambda event, _: event.startswith(("socket.", "urllib.")) and os._exit(3))
-from bench.peers import openvino
+from support.peers import openvino
 import openvino_telemetry
 print(openvino_telemetry.Telemetry().consent)
 """
@@ -83,7 +84,7 @@ print(openvino_telemetry.Telemetry().consent)
 def test_lower_tiers_hold_it_to_avx2():
     code = """
 import numpy as np
-from bench.peers import openvino, ort
+from support.peers import openvino, ort
 x = openvino.ops.parameter([32, 256], np.float32)
 matrix = openvino._matrix(ort.quantize(np.ones((64, 256), np.float32), 4, 32), copy=0)
 y = openvino.ops.matmul(x, matrix, False, True)

@@ -27,6 +27,7 @@ from transformers import AutoModel, AutoModelForCausalLM
 
 import lowgemm
 import lowgemm.transformers
+from lowgemm import _verify
 from lowgemm.torch import Linear, quantize_
 from lowgemm.transformers import LowgemmConfig
 
@@ -227,6 +228,7 @@ def test_the_files_hold_matmulnbits_tensors_and_a_version(saved, tmp_path):
     layers = lowgemm.load(tmp_path)
     np.testing.assert_array_equal(layers[name].dequantize(), values)
     assert layers.experts["model.layers.1.mlp.experts.gate_up"].shape == (12, 256, 64)
+    assert _verify.main([str(tmp_path)]) == 0
     load(saved("mixtral"), symmetric=True).load_state_dict(tensors)
 
     edit_config(tmp_path, format_version=2, new_option=True)

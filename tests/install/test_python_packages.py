@@ -12,7 +12,7 @@ import onnxruntime
 import pytest
 from outside import ROOT, run
 
-EXAMPLE = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[0]
+EXAMPLE = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)[0]
 PLUG_INS = "libggml-lowgemm.so", "liblowgemm_onnxruntime.so"
 x86_only = pytest.mark.skipif(platform.machine() != "x86_64", reason="not an x86-64 machine")
 

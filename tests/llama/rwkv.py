@@ -3,7 +3,7 @@
 import gguf
 import numpy as np
 
-from bench.llama_models import save
+from support.llama_models import save
 
 
 def write_rwkv(path, width, vocabulary, block_type):

@@ -18,9 +18,9 @@ from tensors import K, N, blocks, map_file
 from uses import assert_holds, is_taken, without_data
 
 import lowgemm
-from bench.llama_models import write_model
-from bench.peers.ggml import TYPES
-from bench.report import ROOT
+from support import ROOT
+from support.llama_models import write_model
+from support.peers.ggml import TYPES
 
 # Root, too, must then heed a folder's mode.
 AS_A_USER = ["/usr/bin/setpriv", "--bounding-set=-dac_override"] * (os.geteuid() == 0)

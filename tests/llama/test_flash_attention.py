@@ -9,8 +9,8 @@ from graphs import ggml, our_buffer_type
 from tensors import normal
 
 import lowgemm
-from bench.exact_attention import exact_attention
-from bench.peers import ggml as reference
+from support.exact_attention import exact_attention
+from support.peers import ggml as reference
 
 FLOATS = {"float32": np.float32, "float16": np.float16, "bfloat16": ml_dtypes.bfloat16}
 HEADS, KV_HEADS, KEYS, D, DV = 6, 2, 768, 96, 64

@@ -10,8 +10,8 @@ import pytest
 from altered_hosts import altered_host
 from models import RUN, evaluate
 
-from bench.llama_models import PLUGIN
-from bench.report import ROOT
+from support import ROOT
+from support.llama_models import PLUGIN
 
 WAYS = {
     "GGML_BACKEND_PATH": {},

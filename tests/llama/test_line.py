@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from models import RUN, evaluate
 
-from bench.llama_models import HOST
+from support.llama_models import HOST
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from models import DENSE, evaluate
 
-from bench import memory_limit
-from bench.llama_models import random_model
+from support import memory_limit
+from support.llama_models import random_model
 
 SHORT = {"PROMPT_TOKENS": "8", "ALL_TOKENS": "12"}
 

@@ -11,8 +11,8 @@ from models import DENSE, NUMA, SHAPES, environment, evaluate
 from rwkv import write_rwkv
 
 import lowgemm
-from bench import llama_cpp
-from bench.llama_models import random_model, save, write_model
+from support import llama_programs
+from support.llama_models import LLAMA_1B, random_model, save, write_model
 
 
 def matrices(model):
@@ -115,19 +115,21 @@ def test_lora(make_model, kind, tmp_path):
 def test_a_real_model_answers(file_type):
     model = environment("GGUF_MODELS") / f"smollm2-{file_type}.gguf"
     options = "-p 'What is the capital of France?' --single-turn -c 256 -n 10 --temp 0 --no-warmup"
-    assert "Paris" in llama_cpp.run("llama-completion", model, options, plugin=True).stdout
+    assert "Paris" in llama_programs.run("llama-completion", model, options, plugin=True).stdout
 
 
 def test_a_prompt_of_several_batches_needs_no_second_copy(make_model):
     """Only its last batch wants logits, so in the others the head multiplies no rows."""
-    result = llama_cpp.run("llama-bench", make_model("tied"), "-p 32 -ub 8 -n 0 -r 1", plugin=True)
+    result = llama_programs.run(
+        "llama-bench", make_model("tied"), "-p 32 -ub 8 -n 0 -r 1", plugin=True
+    )
     assert "unpacked copy" not in result.stderr
 
 
 def test_memory_stays_near_the_file_size(tmp_path):
     model = tmp_path / "model.gguf"
-    random_model(model, replace(llama_cpp.LLAMA_1B, layers=6, vocabulary=32000), "Q4_K_M")
-    assert 0.95 < llama_cpp.loading(model, plugin=True)["memory"] < 1.15
+    random_model(model, replace(LLAMA_1B, layers=6, vocabulary=32000), "Q4_K_M")
+    assert 0.95 < llama_programs.loading(model, plugin=True)["memory"] < 1.15
 
 
 @pytest.mark.parametrize("load_mode", ["mmap", "none"])

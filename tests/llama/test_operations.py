@@ -6,7 +6,7 @@ import pytest
 from graphs import ggml, our_buffer_type
 from tensors import K, N, assert_product, blocks, map_file, normal
 
-from bench.peers import ggml as reference
+from support.peers import ggml as reference
 
 
 def assert_host_product(graph, weights, x, data):

@@ -9,7 +9,7 @@ from tensors import K, N, assert_product, blocks, map_file, normal
 from uses import as_floats, assert_holds, is_taken, look_up, product, without_data
 
 import lowgemm
-from bench.peers import ggml as reference
+from support.peers import ggml as reference
 
 
 def test_a_weight_of_ones(graph):

@@ -7,7 +7,7 @@ import sys
 import pytest
 from models import STAND_IN, evaluate
 
-from bench.report import ROOT
+from support import ROOT
 
 SCRIPT = """
 import ctypes, itertools, graphs

@@ -13,9 +13,9 @@ from models import RUN, evaluate
 from tensors import K, N, assert_product, blocks, normal
 from uses import as_floats, assert_holds, look_up, product
 
-from bench import llama_cpp, servers
-from bench.llama_models import HOST, random_model
-from bench.peers import ggml as reference
+from support import llama_programs, servers
+from support.llama_models import HOST, LLAMA_1B, random_model
+from support.peers import ggml as reference
 
 
 def start_worker(folder, program=HOST / "ggml-rpc-server", **variables):
@@ -64,11 +64,11 @@ def test_a_worker_says_what_it_leaves(make_model, tmp_path):
 def test_a_workers_memory_stays_near_its_share(tmp_path):
     """The head is over a third of it, and is never held in both forms."""
     model = tmp_path / "model.gguf"
-    random_model(model, replace(llama_cpp.LLAMA_1B, layers=5, vocabulary=64000), "Q4_0")
+    random_model(model, replace(LLAMA_1B, layers=5, vocabulary=64000), "Q4_0")
     with start_worker(tmp_path) as worker:
         options = f"-p 1 -n 2 -r 1 -rpc {servers.addresses([worker])}"
         for _ in range(2):
-            llama_cpp.run("llama-bench", model, options, plugin=False)
+            llama_programs.run("llama-bench", model, options, plugin=False)
         assert ["(100% of the weights)" in line for line in lines(worker)] == [True, True]
         assert 1 < worker.peak_memory() / model.stat().st_size < 1.2
     model.unlink()

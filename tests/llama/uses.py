@@ -6,7 +6,7 @@ import numpy as np
 from graphs import ggml, our_buffer_type
 from tensors import K, N, assert_product, normal
 
-from bench.peers import ggml as reference
+from support.peers import ggml as reference
 
 
 def product(graph, weights, x):

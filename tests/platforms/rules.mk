@@ -3,7 +3,7 @@
 PACKAGES += clang g++ libomp-dev gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
 PACKAGES += bochs bochs-term bochsbios vgabios isolinux syslinux-common genisoimage cpio
 LIGHT_TESTS += test-command
-TESTS += test-platforms
+TESTS += platform-tests
 
 GUEST_KERNEL := $(CACHE)/guest/vmlinuz
 STATIC_CROSS := -DLOWGEMM_OPENMP=OFF -DCMAKE_EXE_LINKER_FLAGS=-static
@@ -15,7 +15,7 @@ PLATFORM_arm-clang := $(FOR_ARM) -DCMAKE_C_COMPILER=clang -DCMAKE_C_COMPILER_TAR
 PLATFORM_windows := -DCMAKE_SYSTEM_NAME=Windows -DCMAKE_SYSTEM_PROCESSOR=AMD64 \
     -DCMAKE_C_COMPILER=x86_64-w64-mingw32-gcc
 
-.PHONY: test-command test-platforms test-windows
+.PHONY: test-command test-platforms platform-tests test-windows
 
 platform-%:
 	$(call cmake_build,build/platforms/$*,-DLOWGEMM_WERROR=ON $(PLATFORM_$*))
@@ -23,7 +23,10 @@ platform-%:
 test-command: all light-venv
 	$(LIGHT_PYTHON) -m pytest $(patsubst %,tests/platforms/test_%.py,command run examples)
 
-test-platforms: all platform-clang platform-arm-gcc platform-arm-clang venv $(GUEST_KERNEL)
+test-platforms: all platform-tests
+
+# This only reads build/, so it can run beside the tests that configure that folder.
+platform-tests: platform-clang platform-arm-gcc platform-arm-clang venv $(GUEST_KERNEL)
 	GUEST_KERNEL=$(GUEST_KERNEL) $(PYTHON) -m pytest \
 	    tests/platforms/test_builds.py tests/platforms/test_cpus.py
 

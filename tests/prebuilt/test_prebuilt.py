@@ -11,9 +11,8 @@ import gguf
 import numpy as np
 import pytest
 
-from bench import servers
-from bench.llama_models import HOST, Shape, random_model, write_model
-from bench.report import ROOT
+from support import ROOT, servers
+from support.llama_models import HOST, Shape, random_model, write_model
 
 PREBUILT, MODELS = Path(os.environ["PREBUILT"]), Path(os.environ["GGUF_MODELS"])
 OLD, NEW = PREBUILT / "llama.cpp-6191/bin", PREBUILT / "llama.cpp-9222/bin"

@@ -8,11 +8,11 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import lowgemm
-from bench.peers import ggml, ort
 from bounds import UNIT, assert_within, error_bound, exact_product, group_max, rounding_bound
 from layouts import LAYOUTS
+from references import host_runs, relative_error
 from samples import DTYPES, GGML, NBITS, XNNPACK, modes_of
-from verify import host_runs, relative_error
+from support.peers import ggml, ort
 
 nbits_forms = st.sampled_from(NBITS)
 any_form = st.one_of(

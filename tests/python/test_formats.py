@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import lowgemm
-from bench.peers import ggml, ort
+from references import unpack
 from samples import (
     BITS,
     BLOCKS,
@@ -22,7 +22,7 @@ from samples import (
     modes_of,
     same_bits,
 )
-from verify import unpack
+from support.peers import ggml, ort
 
 STYLES = ["random", "extreme", "any"]
 

@@ -8,7 +8,7 @@ import gguf
 import numpy as np
 import pytest
 
-from bench.peers import ggml
+from support.peers import ggml
 
 SOURCE = Path(__file__).resolve().parents[2] / "cli/known_blocks.c"
 MASK = 2**64 - 1

@@ -16,6 +16,7 @@ from safetensors.torch import load_file
 
 import lowgemm
 from checkpoints import save_shards, write_tensors
+from lowgemm import _verify
 from model_files import as_in_a_download_cache
 
 CT = "compressed-tensors"
@@ -53,6 +54,7 @@ class Sample:
         assert sorted(layers) == ["down", "up"]
         for name, values in self.values.items():
             assert_array_equal(layers[name].dequantize(), values)
+        assert _verify.main([str(path)]) == 0
 
     def assert_refuses_one_layer(self, cause):
         layers = lowgemm.load(self.write())

@@ -10,8 +10,8 @@ from numpy.testing import assert_array_equal
 from onnx import helper, numpy_helper
 
 import lowgemm
-import verify
 from expert_layers import assert_close, exact_layer, make_rows
+from lowgemm import _verify
 from model_files import ONES, write_gguf
 from samples import same_bits
 
@@ -201,8 +201,8 @@ def test_three_qmoe_stacks_with_their_own_widths(block_size, tmp_path, rng, caps
     for name, (_, values) in made.items():
         assert_array_equal(layers[name].dequantize(), values)
 
-    verify.main([str(path)])
-    assert "Not checked: 3 stacks" in capsys.readouterr().out
+    assert _verify.main([str(path)]) == 0
+    assert "3 ok, 0 FAILED, 0 refused" in capsys.readouterr().out
     path.with_name("weights.bin").unlink()
     with pytest.raises(ValueError, match=r"missing: .*weights\.bin"):
         lowgemm.load(path)

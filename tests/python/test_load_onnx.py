@@ -5,7 +5,7 @@ from numpy.testing import assert_array_equal
 from onnx import helper, numpy_helper
 
 import lowgemm
-import verify
+from lowgemm import _verify
 from samples import REORDERED, NBits
 
 
@@ -60,7 +60,7 @@ def test_every_kind_of_node(form, tmp_path, rng):
     node, tensors, values = layer(rng, "w", form, accuracy_level=4)
     path = save(tmp_path, [node], tensors)
     assert_array_equal(lowgemm.load(path)["w"].dequantize(), values)
-    assert verify.main([str(path)]) == 0
+    assert _verify.main([str(path)]) == 0
 
 
 def test_subgraphs_see_their_own_and_outer_constants(tmp_path, rng):
@@ -137,7 +137,7 @@ def test_weights_behind_constant_nodes(route, external, tmp_path, rng):
     options = {"save_as_external_data": external, "size_threshold": 0, "convert_attribute": True}
     path = save(tmp_path, nodes, tensors, **options)
     assert_array_equal(lowgemm.load(path)["w"].dequantize(), values)
-    assert verify.main([str(path)]) == 0
+    assert _verify.main([str(path)]) == 0
 
 
 def test_a_subgraph_sees_outer_nodes_and_the_stored_name_leads_to_the_key(tmp_path, rng):
@@ -233,5 +233,5 @@ def test_truncated_and_foreign_files_are_refused(tmp_path, rng):
 def test_a_float_model_has_no_layers(tmp_path, capsys):
     path = save(tmp_path, [helper.make_node("MatMul", ["a", "b"], ["y"])], [])
     assert len(lowgemm.load(path)) == 0
-    assert verify.main([str(path)]) == 1
-    assert "no block-quantized" in capsys.readouterr().out
+    assert _verify.main([str(path)]) == 2
+    assert "no block-quantized" in capsys.readouterr().err

@@ -40,7 +40,7 @@ def assert_opens(folder, expected):
 def round_trip(folder, method, n=64, k=128, **options):
     expected = write_tensors({"up.weight": matrix(n, k)}, folder, method, **options)
     assert_opens(folder, expected)
-    return read(folder).layers["up"].nbits()
+    return read(folder).layers["up"].source()
 
 
 @pytest.mark.parametrize("sym", [True, False])
@@ -119,7 +119,7 @@ def test_layers_with_settings_of_their_own(method, tmp_path):
     }
     tensors = {f"{name}.weight": matrix(32, 128) for name in "abcde"}
     assert_opens(tmp_path, write_tensors(tensors, tmp_path, method, overrides=overrides))
-    assert [layer.nbits().zero_points is None for layer in read(tmp_path).layers.values()] == [
+    assert [layer.source().zero_points is None for layer in read(tmp_path).layers.values()] == [
         name in "ad" for name in "abcde"
     ]
 

@@ -7,8 +7,8 @@ import pytest
 
 import lowgemm
 from bounds import assert_within, error_bound, exact_product, rounded_to_int8, rounding_bound
+from references import relative_error
 from samples import CODEBOOKS, DTYPES, EVERY_KIND, GGML, MODES, NBits, modes_of, same_bits
-from verify import relative_error
 
 N, K = 136, 768
 SUB_SCALED = [*CODEBOOKS, *(form for form in GGML if form.name.endswith(("_K", "4_XS")))]

@@ -3,12 +3,27 @@
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from lowgemm._gguf_layer import GgufLayer
 from lowgemm._load import read_contents
-from verify import check_layers
+from lowgemm._verify import check_layers, gaussian_input
+from references import relative_error
+from support.peers import ggml, ort
 
 MODELS = Path(os.environ.get("LOWGEMM_MODELS", Path.home() / ".cache/lowgemm/models"))
+
+
+def host_error(layer):
+    source, values = layer.source(), layer.pack().dequantize()
+    x = gaussian_input(source.k)
+    if isinstance(source, GgufLayer):
+        y = ggml.matmul(x, source.data, source.type)
+    else:
+        tensors = source.b, source.scales, source.zero_points
+        y = ort.matmul(x, ort.NBits(*tensors, source.k, source.bits, source.block_size), level=4)
+    return relative_error(y, x.astype(np.float64) @ values.T)
 
 
 @pytest.mark.parametrize(
@@ -29,7 +44,15 @@ MODELS = Path(os.environ.get("LOWGEMM_MODELS", Path.home() / ".cache/lowgemm/mod
     ],
 )
 def test_every_layer_is_lossless_and_as_accurate_as_its_host(name, layers, formats):
-    results = dict(check_layers(read_contents(MODELS / name)))
+    contents = read_contents(MODELS / name)
+    results = dict(check_layers(contents))
     assert {key: r for key, r in results.items() if isinstance(r, str) or not r.passed} == {}
+    assert all(result.equal for result in results.values())
     assert len(results) == layers
     assert formats <= {result.format for result in results.values()}
+
+    one_of_each = {result.format: key for key, result in results.items()}
+    for key in one_of_each.values():
+        theirs = host_error(contents.layers[key])
+        if theirs > 1e-4:  # or the host has no int8 path for it on this CPU
+            assert max(results[key].error, results[key].expected_error) < 1.1 * theirs, key

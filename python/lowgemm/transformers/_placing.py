@@ -171,4 +171,4 @@ def _pack(layer: StoredLayer) -> Weights | Stack:
 def _pack_single_experts(experts: Mapping[int, CheckpointLayer]) -> Stack:
     if missing := set(range(max(experts))) - experts.keys():
         raise ValueError(f"expert {min(missing)} is missing or float, and others are quantized")
-    return stack_of((experts[index].nbits() for index in sorted(experts)), len(experts))
+    return stack_of((experts[index].source() for index in sorted(experts)), len(experts))

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import re
 import signal
 import socket
 import subprocess
@@ -13,6 +12,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from support.process import peak_bytes
 
 Command = Sequence[str | Path]
 
@@ -42,8 +43,7 @@ class Server:
         return self.log_file.read_text(errors="replace")
 
     def peak_memory(self) -> int:
-        status = Path(f"/proc/{self.process.pid}/status").read_text()
-        return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", status)[0])
+        return peak_bytes(self.process.pid)
 
     def wait_until_it_answers(self, path: str | None) -> None:
         """Without a path, until it takes a connection."""

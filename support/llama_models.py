@@ -12,7 +12,7 @@ import gguf
 import numpy as np
 from numpy.typing import NDArray
 
-from bench.report import ROOT
+from support import ROOT
 
 HOST = ROOT / "build/llama/bin"
 PLUGIN = ROOT / "build/libggml-lowgemm.so"
@@ -55,6 +55,9 @@ class Shape:
         return {f"{name}.weight": (self.vocabulary, width) for name in ends} | {
             f"blk.{i}.{name}.weight": nk for i in range(self.layers) for name, nk in layer.items()
         }
+
+
+LLAMA_1B = Shape(layers=16, width=2048, hidden=8192, heads=32, kv_heads=8, vocabulary=128256)
 
 
 def save(writer: gguf.GGUFWriter, tensors: Iterable[Tensor]) -> None:

@@ -27,13 +27,13 @@ def exact_attention(
         scores = scores + mask.astype(np.float64)
     if causal:
         scores = np.where(np.tri(queries, keys, keys - queries, dtype=bool), scores, -np.inf)
-    top = scores.max(-1, keepdims=True, initial=-np.inf)
-    top[top == -np.inf] = 0
-    weights = np.exp(scores - top)
-    mass = weights.sum(-1, keepdims=True)
+    largest = scores.max(-1, keepdims=True, initial=-np.inf)
+    largest[largest == -np.inf] = 0
+    weights = np.exp(scores - largest)
+    divisor = weights.sum(-1, keepdims=True)
     if sinks is not None:
-        mass += np.exp(np.asarray(sinks, np.float64)[:, None, None] - top)
-    weights /= np.where(mass > 0, mass, 1)
+        divisor += np.exp(np.asarray(sinks, np.float64)[:, None, None] - largest)
+    weights /= np.where(divisor > 0, divisor, 1)
     out: NDArray[np.float64] = weights.reshape(
         *lead, kv_heads, heads // kv_heads * queries, keys
     ) @ v.astype(np.float64)

@@ -1,7 +1,6 @@
 """The memory that quantizing a model while it loads takes, beyond its mapped checkpoint."""
 
 import multiprocessing
-import re
 import time
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -12,6 +11,7 @@ import transformers
 from transformers import AutoConfig
 
 from lowgemm.transformers import LowgemmConfig
+from support.process import anonymous_bytes
 
 _AUTO_MODEL: Any = transformers.AutoModelForCausalLM
 _SAMPLE_SECONDS = 0.0005
@@ -43,11 +43,6 @@ def _load(folder: Path, dtype: str, parent: Connection) -> None:
     parent.recv()
 
 
-def _anonymous_bytes(process: int | None) -> int:
-    status = Path(f"/proc/{process}/status").read_text()
-    return 1024 * int(re.findall(r"RssAnon:\s*(\d+)", status)[0])
-
-
 def measure(folder: Path, dtype: str) -> Memory:
     """In a new process. It is sampled, since the kernel's own peak counts mapped files too."""
     context = multiprocessing.get_context("spawn")
@@ -56,10 +51,10 @@ def measure(folder: Path, dtype: str) -> Memory:
     process.start()
     parent.close()
     largest_float = child.recv()
-    before = peak = _anonymous_bytes(process.pid)
+    before = peak = anonymous_bytes(process.pid)
     child.send("start")
     while not child.poll():
-        peak = max(peak, _anonymous_bytes(process.pid))
+        peak = max(peak, anonymous_bytes(process.pid))
         time.sleep(_SAMPLE_SECONDS)
     quantized = child.recv()
     child.send("stop")

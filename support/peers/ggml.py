@@ -14,9 +14,11 @@ from typing import Any
 
 import numpy as np
 
+from support import ROOT
+
 from . import Bytes, Floats, Product, aligned
 
-_HOST = Path(__file__).resolve().parents[2] / "build/llama/bin"
+_HOST = ROOT / "build/llama/bin"
 _F32 = 0
 
 

@@ -10,9 +10,8 @@ from torchao.quantization import utils as torchao
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from transformers.pytorch_utils import Conv1D
 
-from bench import report
-from bench.host_models import english
 from lowgemm.transformers import LowgemmConfig
+from support.host_models import english
 
 REAL_MODELS = ("HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2")
 WINDOWS, WINDOW_TOKENS = 24, 512
@@ -66,14 +65,3 @@ def scores(name: str, windows: int = WINDOWS) -> list[Score]:
             total[0] += torch.nn.functional.nll_loss(each, ids[1:])
             total[1] += (exact.exp() * (exact - each)).sum(-1).mean()
     return [Score(math.exp(loss), divergence) for loss, divergence in (sums / windows).tolist()]
-
-
-def table() -> str:
-    rows = []
-    for name in REAL_MODELS:
-        exact, *others = scores(name)
-        changes = (f"{p:.2f} ({p / exact.perplexity - 1:+.2%})" for p, _ in others)
-        rows.append([name, "Perplexity", f"{exact.perplexity:.2f}", *changes])
-        rows.append(["", "Divergence", "", *(f"{each.divergence:.4f}" for each in others)])
-        print(*rows[-2:], sep="\n", flush=True)
-    return report.table(["Model", "", "fp32", *QUANTIZED], rows)
