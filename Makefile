@@ -44,12 +44,12 @@ LIGHT_TESTS :=
 TESTS :=
 -include tests/lint.mk tests/c/rules.mk python/rules.mk tests/platforms/rules.mk
 -include plugins/llama.cpp/rules.mk plugins/onnxruntime/rules.mk tests/install/rules.mk
--include tests/prebuilt/rules.mk bench/rules.mk
+-include tests/prebuilt/rules.mk tests/docs/rules.mk bench/rules.mk
 
 test: $(LIGHT_TESTS)
 
 # These have build folders of their own, so they run beside the rest. Their output comes last.
-SIDE_TESTS := lint test-asan test-tsan
+SIDE_TESTS := lint test-asan test-tsan platform-tests
 test-all: packages test venv onnxruntime-headers llama-host
 	@$(MAKE) $(SIDE_TESTS) >build/side-tests.log 2>&1 & side=$$!; \
 	    $(MAKE) $(filter-out $(SIDE_TESTS),$(TESTS)); main=$$?; \

@@ -1,0 +1,127 @@
+"""Runs the pages' code blocks as a user would, with the wheel and outside the checkout."""
+
+import re
+import shlex
+import subprocess
+
+import pytest
+from pages import code_to_run
+
+from support import ROOT, servers
+
+PYTHON, C = code_to_run("python"), code_to_run("c")
+COMMANDS = sorted(
+    {
+        line.partition("  #")[0].strip()
+        for code in code_to_run("sh").values()
+        for line in code.splitlines()
+    }
+)
+
+# What a page takes its reader to have, and what must hold once its blocks have run.
+NUMPY = "import numpy as np\n"
+AROUND_PYTHON = {
+    "README.md": ("", "assert 'Lowgemm' in session.get_providers()[0] and 'Paris' in str(answer)"),
+    "docs/accuracy.md": (
+        f"{NUMPY}import lowgemm; x = np.arange(64.0); w = lowgemm.quantize(np.ones((3, 64)))",
+        "assert not np.array_equal(y, reference)",
+    ),
+    "docs/onnxruntime.md": (
+        f"{NUMPY}names = 'input_ids', 'attention_mask', 'token_type_ids'\n"
+        "inputs = dict.fromkeys(names, np.ones((1, 4), np.int64))",
+        "assert outputs[0].shape == (1, 4, 384)",
+    ),
+    "docs/pytorch.md": ("", "import lowgemm.transformers as t; t.from_pretrained('new')"),
+}
+AROUND_C = {
+    "docs/c-api.md": (
+        """size_t n = 16, k = 256, m = 1, parts = 2, threads = 2, data_bytes = 16 * 144;
+           static uint8_t data[16 * 144];
+           float activations[256] = {1}, bias[16] = {7}, results[16];
+           lowgemm_weights *weights;""",
+        "results[0] == 7",
+    ),
+    "docs/attention.md": (
+        """size_t heads = 2, kv_heads = 1, queries = 1, keys = 1, d = 32, threads = 2;
+           float q[64] = {1}, out[64];
+           uint16_t k[32] = {0};
+           uint8_t v[34] = {0x00, 0x3c, 7};""",
+        "out[0] == 7 && out[32] == 7",
+    ),
+    "docs/experts.md": (
+        """size_t threads = 2;
+           float zeros[16 * 32] = {0}, row[32] = {1}, bias[16] = {7}, out[16];
+           lowgemm_matrix matrix = {.struct_size = sizeof matrix, .n = 16, .k = 32, .data = zeros,
+                                    .data_bytes = sizeof zeros};
+           lowgemm_weights *up;
+           lowgemm_quantize(&matrix, &up);
+           lowgemm_experts layer = {.struct_size = sizeof layer, .count = 1, .used = 1,
+                                    .up = {.weights = up, .bias = bias}, .ids = &(int32_t){0}};
+           lowgemm_input x = {.struct_size = sizeof x, .rows = 1, .data = row};
+           lowgemm_output y = {.struct_size = sizeof y, .data = out};""",
+        "out[0] == 7",
+    ),
+}
+# The path that shows that a server is ready. An RPC worker only takes a connection.
+SERVERS = {"llama-server": "/health", "ollama serve": "/api/version", "ggml-rpc-server": None}
+
+
+def run(command, folder, variables=None):
+    done = subprocess.run(
+        command, cwd=folder, env=variables, input="", capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-4000:]
+    return done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("page", PYTHON)
+def test_python(page, folder, variables):
+    before, after = AROUND_PYTHON.get(page, ("", ""))
+    # Pages may not rely on the packages of a checkout.
+    where = "import sys; assert sys.modules['lowgemm'].__file__.startswith(sys.prefix)"
+    run(["python", "-c", "\n".join([before, PYTHON[page], after, where])], folder, variables)
+
+
+@pytest.mark.parametrize("page", C)
+def test_c(page, tmp_path):
+    before, holds = AROUND_C[page]
+    (tmp_path / "page.c").write_text(f"""
+        #include <lowgemm.h>
+        #include <stdio.h>
+        #include <stdlib.h>
+        int main(void) {{
+            {before}
+            {C[page]}
+            return fputs(lowgemm_last_error(), stderr) < 0 || *lowgemm_last_error() || !({holds});
+        }}""")
+    flags = ["-std=c11", "-Wall", "-Werror", f"-I{ROOT}/include", "-fopenmp"]
+    run(["cc", *flags, "page.c", ROOT / "build/liblowgemm.a", "-lm"], tmp_path)
+    run(["./a.out"], tmp_path)
+
+
+def serve(line, ready, folder, variables):
+    """On a free port, in place of the usual one."""
+    port = servers.free_port()
+    variables = variables | {"LLAMA_ARG_PORT": str(port), "OLLAMA_HOST": f"127.0.0.1:{port}"}
+    variables |= {"HOME": str(folder), "XDG_CACHE_HOME": "", "OLLAMA_NO_CLOUD": "1"}
+    command = ["env", *shlex.split(re.sub(r"--port \d+", f"--port {port}", line))]
+    with servers.serving(command, port, ready, folder, variables) as server:
+        return server.log()
+
+
+@pytest.mark.parametrize("line", COMMANDS)
+def test_command(line, folder, variables, wheel):
+    if line.startswith("pip install"):
+        # tests/install builds the package from its source. Here, its extras must exist.
+        extras = re.fullmatch(r"pip install '?\.(\[.*\])?'?", line)[1] or ""
+        pip = ["python", "-m", "pip", "install", "--dry-run", "--no-index", f"{wheel}{extras}"]
+        printed = run(pip, folder, variables)
+        assert "does not provide" not in printed
+    elif server := next((name for name in SERVERS if name in line), None):
+        printed = serve(line, SERVERS[server], folder, variables)
+    else:
+        briefer = line.replace("lowgemm bench", "lowgemm bench --rounds 1")
+        printed = run(["bash", "-c", briefer], folder, variables)
+    assert printed
+    if "lowgemm run" in line and " -m " in line:
+        assert "(100% of the weights)" in printed

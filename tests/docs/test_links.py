@@ -1,0 +1,67 @@
+"""All that the pages point to exists: files, headings, make targets, tests and figures."""
+
+import re
+import subprocess
+
+import pytest
+from pages import FENCED, PAGES, blocks
+
+from support import ROOT
+
+each_page = pytest.mark.parametrize("page", PAGES)
+
+
+def anchors(path):
+    headings = re.findall(r"^#+ (.*)", FENCED.sub("", path.read_text()), re.M)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@each_page
+def test_links(page):
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", PAGES[page]):
+        path = (ROOT / page).parent / file if file else ROOT / page
+        assert path.exists(), file
+        assert not anchor or anchor in anchors(path), f"{file}#{anchor}"
+
+
+def test_the_readme_lists_every_page():
+    assert [page for page in PAGES if f"]({page})" not in PAGES["README.md"]] == ["README.md"]
+
+
+@each_page
+def test_every_block_is_in_a_language_that_is_run_or_is_text(page):
+    assert 2 * len(blocks(page)) == PAGES[page].count("```")
+    assert {block.language for block in blocks(page)} <= {"sh", "python", "c", "text"}
+
+
+def test_make_targets():
+    named = {name for text in PAGES.values() for name in re.findall(r"`make ([a-z-]+)", text)}
+    # With -q and a target that is up to date, make prints its rules and runs none.
+    rules = subprocess.run(["make", "-pq", "LICENSE"], cwd=ROOT, capture_output=True, text=True)
+    assert named and named <= set(re.findall(r"^([a-z-]+):", rules.stdout, re.M))
+
+
+@each_page
+def test_source_files(page):
+    known = [path.as_posix() for path in ROOT.glob("[!.]*/**/*.*") if "build" not in path.parts]
+    for name in re.findall(r"`([\w./]+\.(?:c|h|py|cmake|mk))`", PAGES[page]):
+        assert any(path.endswith(f"/{name}") for path in known), name
+
+
+@pytest.mark.parametrize("page", ["docs/guarantees.md", "docs/attention.md"])
+def test_the_tests_behind_promises(page):
+    cited = re.findall(r"`(\w+)(\.py)?: (\w+)`", PAGES[page])
+    assert cited
+    for file, suffix, name in cited:
+        sources = ROOT.glob(f"tests/*/test_{file}{suffix or '.c'}")
+        pattern = rf"def test_{name}\(" if suffix else rf"\b{name}\b"
+        assert any(re.search(pattern, path.read_text()) for path in sources), f"{file}: {name}"
+
+
+def test_the_readmes_gains_are_those_of_the_pages_that_it_links():
+    """A benchmark rewrites only its own page."""
+    gain = r"(\d+\.\d+)[x\N{MULTIPLICATION SIGN}]"
+    rows = re.findall(rf"^\| \[.*?\]\((docs/[\w.-]+).*?\)(.*{gain}.*)", PAGES["README.md"], re.M)
+    assert rows
+    for page, cells, _ in rows:
+        assert set(re.findall(gain, cells)) <= set(re.findall(gain, PAGES[page])), page
