@@ -10,8 +10,9 @@ from model_files import write_gguf
 
 
 @pytest.fixture
-def blocks(rng):
-    """Three of the slices in which a layer is checked."""
+def blocks():
+    """Three of the slices in which a layer is checked, from another seed than its input's."""
+    rng = np.random.default_rng(1)
     return gguf.quantize(rng.standard_normal((600, 1024), np.float32), Type.Q4_0)
 
 
