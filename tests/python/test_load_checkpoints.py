@@ -54,7 +54,6 @@ class Sample:
         assert sorted(layers) == ["down", "up"]
         for name, values in self.values.items():
             assert_array_equal(layers[name].dequantize(), values)
-        assert _verify.main([str(path)]) == 0
 
     def assert_refuses_one_layer(self, cause):
         layers = lowgemm.load(self.write())
@@ -318,3 +317,12 @@ def test_torch_is_not_needed_even_for_bfloat16(folder):
         lowgemm.load({str(folder)!r})["up"]
         assert "torch" not in sys.modules"""
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize(
+    ("method", "options"),
+    [("gptq", {"bits": 3, "desc_act": True}), ("awq", {}), (CT, {"sym": True})],
+)
+def test_verify_takes_a_checkpoint(method, options, tmp_path, capsys):
+    assert _verify.main([str(Sample(tmp_path, method, **options).write())]) == 0
+    assert "2 ok, 0 FAILED, 0 refused" in capsys.readouterr().out
