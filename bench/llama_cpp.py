@@ -2,7 +2,6 @@
 
 import argparse
 import functools
-import itertools
 import json
 import os
 import re
@@ -144,7 +143,8 @@ def loading_table(models: dict[str, Path], rounds: int) -> str:
 
 def perplexity_table(folder: Path, text: Path) -> str:
     rows = []
-    for name, cache in itertools.product([*REAL_MODELS, ATTENTION_ONLY], ("f16", "q8_0")):
+    plain = [(name, "f16") for name in (*REAL_MODELS, ATTENTION_ONLY)]
+    for name, cache in [*plain, (ATTENTION_ONLY, "q8_0")]:
         model = folder / f"{name}.gguf"
         host, ours = (perplexity(model, text, cache, plugin) for plugin in (False, True))
         rows.append([name, cache, f"{host:.3f}", f"{ours:.3f}", f"{ours / host - 1:+.2%}"])

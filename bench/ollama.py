@@ -17,7 +17,7 @@ from support import ROOT, llama_programs, servers
 from support.llama_models import LLAMA_1B, random_model
 
 ENGINES = {"llama.cpp": "0", "own": "1"}  # and the value of OLLAMA_NEW_ENGINE
-PROMPT_TOKENS = 512, 4096
+PROMPT_TOKENS = 512, 2048
 GENERATED_TOKENS = 64
 
 
