@@ -44,6 +44,9 @@ typedef struct {
 } Log;
 
 PRINTF_LIKE(1) OrtStatus *fail(const char *format, ...);
+
+/* The same, for a layer of any kind that has a `name`. */
+#define FAIL_IN(layer, format, ...) fail("node '%s': " format, (layer)->name, __VA_ARGS__)
 PRINTF_LIKE(3) void say(const Log *log, OrtLoggingLevel level, const char *format, ...);
 
 /* For a call whose failure is an answer. Releases the status. */

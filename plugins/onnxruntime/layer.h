@@ -22,8 +22,6 @@ typedef struct {
     _Atomic(Packed *) packed;
 } Layer;
 
-#define FAIL_IN(layer, format, ...) fail("node '%s': " format, (layer)->name, __VA_ARGS__)
-
 static inline OrtStatus *checked_in(const Layer *layer, lowgemm_status status) {
     return status ? FAIL_IN(layer, "%s", lowgemm_last_error()) : NULL;
 }

@@ -30,8 +30,8 @@ static OrtStatus *view_weight(const QmoeLayer *layer, size_t index, const OrtVal
     TRY(ort->GetTensorElementTypeAndShapeDataReference(value, &element, &shape, &rank));
     if (element != declared->element || rank != declared->rank ||
         memcmp(shape, declared->dims, rank * sizeof *shape) != 0)
-        return FAIL_IN_QMOE(layer, "%s: expected the type and shape that the model declares",
-                            qmoe_input_names[index]);
+        return FAIL_IN(layer, "%s: expected the type and shape that the model declares",
+                       qmoe_input_names[index]);
     return view_tensor(value, tensor, &shape, &rank);
 }
 
@@ -108,7 +108,7 @@ static OrtStatus *pack_from_inputs(QmoeKernel *kernel, Projection projection,
         const OrtValue *value = NULL;
         TRY(ort->KernelContext_GetInput(context, index, &value));
         if (!value)
-            return FAIL_IN_QMOE(&kernel->layer, "the runtime withheld %s", qmoe_input_names[index]);
+            return FAIL_IN(&kernel->layer, "the runtime withheld %s", qmoe_input_names[index]);
         TRY(view_weight(&kernel->layer, index, value, &tensors[part]));
     }
     return pack(&kernel->layer, projection, tensors);
@@ -159,7 +159,7 @@ static OrtStatus *describe(const OrtKernelInfo *info, QmoeLayer *layer) {
         ort->ReleaseTypeInfo(type);
         TRY(status);
     }
-    return interpret_qmoe(spec) ? NULL : FAIL_IN_QMOE(layer, "%s", spec->refusal);
+    return interpret_qmoe(spec) ? NULL : FAIL_IN(layer, "%s", spec->refusal);
 }
 
 static OrtStatus *view_own_constants(QmoeKernel *kernel, Projection projection,

@@ -28,7 +28,7 @@ typedef struct {
 } Run;
 
 static OrtStatus *checked(const QmoeLayer *layer, lowgemm_status status) {
-    return status ? FAIL_IN_QMOE(layer, "%s", lowgemm_last_error()) : NULL;
+    return status ? FAIL_IN(layer, "%s", lowgemm_last_error()) : NULL;
 }
 
 /* ---- The run's tensors ---- */
@@ -37,10 +37,10 @@ static OrtStatus *view_input(const Run *run, const OrtKernelContext *context, si
                              Tensor *tensor, const int64_t **shape, size_t *rank) {
     const OrtValue *value = NULL;
     TRY(ort->KernelContext_GetInput(context, index, &value));
-    if (!value) return FAIL_IN_QMOE(run->layer, "%s is missing", qmoe_input_names[index]);
+    if (!value) return FAIL_IN(run->layer, "%s is missing", qmoe_input_names[index]);
     TRY(view_tensor(value, tensor, shape, rank));
     if (tensor->type != LOWGEMM_PACKED) return NULL;
-    return FAIL_IN_QMOE(run->layer, "%s: expected floats", qmoe_input_names[index]);
+    return FAIL_IN(run->layer, "%s: expected floats", qmoe_input_names[index]);
 }
 
 static OrtStatus *view_scores(const Run *run, const OrtKernelContext *context, size_t index,
@@ -50,8 +50,8 @@ static OrtStatus *view_scores(const Run *run, const OrtKernelContext *context, s
     TRY(view_input(run, context, index, tensor, &shape, &rank));
     if (rank == 2 && (size_t)shape[0] == run->rows && (size_t)shape[1] == run->router.experts)
         return NULL;
-    return FAIL_IN_QMOE(run->layer, "%s: expected the shape [%zu, %zu]", qmoe_input_names[index],
-                        run->rows, run->router.experts);
+    return FAIL_IN(run->layer, "%s: expected the shape [%zu, %zu]", qmoe_input_names[index],
+                   run->rows, run->router.experts);
 }
 
 static OrtStatus *bind(Run *run, OrtKernelContext *context) {
@@ -62,8 +62,7 @@ static OrtStatus *bind(Run *run, OrtKernelContext *context) {
     size_t rank = 0;
     TRY(view_input(run, context, QMOE_X, &x, &shape, &rank));
     if (rank < 2 || rank > 3 || (size_t)shape[rank - 1] != hidden)
-        return FAIL_IN_QMOE(run->layer, "input: expected 2 or 3 dimensions, the last of %zu",
-                            hidden);
+        return FAIL_IN(run->layer, "input: expected 2 or 3 dimensions, the last of %zu", hidden);
     run->input = x.data;
     run->rows = x.bytes / size_of_type(x.type) / hidden;
     run->x.type = x.type;
@@ -132,7 +131,7 @@ static OrtStatus *run_batches(Run *run, const OrtKernelContext *context) {
     const size_t bytes = choices * (sizeof *run->ids + sizeof *run->mix) + run->scratch_bytes;
     void *memory = NULL;
     TRY(ort->AllocatorAlloc(allocator, bytes, &memory));
-    if (!memory) return FAIL_IN_QMOE(run->layer, "no memory for %zu bytes of scratch", bytes);
+    if (!memory) return FAIL_IN(run->layer, "no memory for %zu bytes of scratch", bytes);
     run->experts.ids = run->ids = memory;
     run->experts.mix = run->mix = (float *)memory + choices;
     run->scratch = run->mix + choices;

@@ -15,8 +15,6 @@ typedef struct {
     _Atomic(Stack *) stacks[PROJECTIONS];
 } QmoeLayer;
 
-#define FAIL_IN_QMOE(layer, format, ...) fail("node '%s': " format, (layer)->name, __VA_ARGS__)
-
 /* Every stack that the node has must be packed. Runs may overlap. */
 OrtStatus *run_qmoe_layer(const QmoeLayer *layer, OrtKernelContext *context);
 

@@ -6,7 +6,15 @@ import numpy as np
 import pytest
 from graphs import ggml, our_buffer_type
 from tensors import K, N, assert_product, blocks, map_file, normal
-from uses import as_floats, assert_holds, is_taken, look_up, product, without_data
+from uses import (
+    as_floats,
+    assert_holds,
+    assert_written_between_two_products,
+    is_taken,
+    look_up,
+    product,
+    without_data,
+)
 
 import lowgemm
 from support.peers import ggml as reference
@@ -173,14 +181,7 @@ def test_a_packed_weight_can_be_changed_in_part_or_whole(graph):
 
 
 def test_a_graph_can_write_a_weight_between_two_products(graph):
-    data, x = blocks("Q8_0"), normal(3, K)
-    weights, new = graph.weights("Q8_0", (N, K), data), normal(N, K)[::-1].copy()
-    before, after = (graph.op("mul_mat", weights, graph.input(x)) for _ in range(2))
-    for node in (before, after):
-        graph.place(node, ggml.backend_cpu_buffer_type())
-    graph.run(before, graph.view("cpy", graph.input(new), weights), after)
-    assert_product(graph.read(before).view(np.float32), x, data, "Q8_0")
-    assert_product(graph.read(after).view(np.float32), x, data[::-1].copy(), "Q8_0")
+    assert_written_between_two_products(graph, ggml.backend_cpu_buffer_type())
 
 
 @pytest.mark.parametrize(

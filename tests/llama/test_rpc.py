@@ -11,7 +11,7 @@ import pytest
 from graphs import Graph, ggml
 from models import RUN, evaluate
 from tensors import K, N, assert_product, blocks, normal
-from uses import as_floats, assert_holds, look_up, product
+from uses import as_floats, assert_holds, assert_written_between_two_products, look_up, product
 
 from support import llama_programs, servers
 from support.llama_models import HOST, LLAMA_1B, random_model
@@ -184,14 +184,7 @@ def test_a_use_that_comes_before_the_first_product_in_its_graph(graph, first):
 
 
 def test_a_graph_writes_a_weight_between_two_products(graph):
-    data, x = blocks("Q8_0"), normal(3, K)
-    weights, new = graph.weights("Q8_0", (N, K), data), normal(N, K)[::-1].copy()
-    before, after = (graph.op("mul_mat", weights, graph.input(x)) for _ in range(2))
-    for node in (before, after):
-        graph.place(node, graph.plain_type())
-    graph.run(before, graph.view("cpy", graph.input(new), weights), after)
-    assert_product(graph.read(before).view(np.float32), x, data, "Q8_0")
-    assert_product(graph.read(after).view(np.float32), x, data[::-1].copy(), "Q8_0")
+    assert_written_between_two_products(graph, graph.plain_type())
 
 
 def test_weights_and_activations_in_one_buffer(graph):

@@ -4,7 +4,7 @@ import ctypes
 
 import numpy as np
 from graphs import ggml, our_buffer_type
-from tensors import K, N, assert_product, normal
+from tensors import K, N, assert_product, blocks, normal
 
 from support.peers import ggml as reference
 
@@ -28,6 +28,17 @@ def assert_holds(graph, weights, data, type_name):
     assert_product(product(graph, weights, x), x, data, type_name)
     np.testing.assert_array_equal(graph.read(weights), data.ravel())
     np.testing.assert_array_equal(as_floats(graph, weights), values)
+
+
+def assert_written_between_two_products(graph, results_buffer_type):
+    data, x = blocks("Q8_0"), normal(3, K)
+    weights, new = graph.weights("Q8_0", (N, K), data), normal(N, K)[::-1].copy()
+    before, after = (graph.op("mul_mat", weights, graph.input(x)) for _ in range(2))
+    for node in (before, after):
+        graph.place(node, results_buffer_type)
+    graph.run(before, graph.view("cpy", graph.input(new), weights), after)
+    assert_product(graph.read(before).view(np.float32), x, data, "Q8_0")
+    assert_product(graph.read(after).view(np.float32), x, data[::-1].copy(), "Q8_0")
 
 
 def without_data(graph, type_name, name=b"other"):
