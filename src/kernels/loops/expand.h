@@ -19,9 +19,10 @@ typedef struct {
 INLINE vint select_bits(uint32_t mask, vint ones, vint zeros) {
 #if LANES == 16 /* compilers make two instructions of the plain form */
     return (vint)_mm512_ternarylogic_epi32((Ints)zeros, (Ints)ones, (Ints)splat_int(mask), 0xd8);
-#else
-    return (ones & mask) | (zeros & ~mask);
+#elif LANES == 8
+    if (mask == 0xffff) return (vint)_mm256_blend_epi16((Ints)zeros, (Ints)ones, 0x55);
 #endif
+    return (ones & mask) | (zeros & ~mask);
 }
 
 /* In each byte from bit 0 up, under stray bits. */
@@ -52,23 +53,34 @@ INLINE void join_indexes(BookShape book, IndexShape shape, const uint8_t *from, 
     }
 }
 
-INLINE void look_up(int index_bits, const uint16_t *entries, uint8_t *words, size_t lines) {
-#if LANES == 16
-    if (index_bits <= MOST_PERMUTED_BITS) {
-        permute_words(index_bits, entries, words, lines);
-        return;
-    }
-#else
-    (void)index_bits;
-#endif
-    for (const uint8_t *end = words + lines * LINE; words < end; words += LINE)
-        UNROLLED(i, LINE / 4) {
-            uint32_t pair = load_raw(words, (size_t)i, 4);
-            KEEP_POINTER(pair);
-            store_raw(words, 2 * (size_t)i, 2, entries[pair & 0xffff]);
-            FORGET_MEMORY(); /* or compilers join the two stores, at the cost of two more steps */
-            store_raw(words, 2 * (size_t)i + 1, 2, entries[pair >> 16]);
+/* The entries for a vector of word indexes. Loads bound this, so four indexes share one. Storing
+ * the entries one by one is slower, and so on AMD's cores is a gather instruction. */
+INLINE vint gather_by_words(const uint16_t *entries, const uint8_t *indexes) {
+    vwords words;
+    UNROLLED(i, LANES / 2) {
+        uint64_t four;
+        memcpy(&four, indexes + (size_t)i * sizeof four, sizeof four);
+        UNROLLED(j, 4) {
+            KEEP_POINTER(four);
+            words[4 * i + j] = entries[j == 3 ? four : four & 0xffff];
+            four >>= 16;
         }
+    }
+    return (vint)words;
+}
+
+/* The same for a vector of byte indexes, which then need no join_bytes(). */
+INLINE void gather_by_bytes(const uint16_t *entries, const uint8_t *indexes, vint words[2]) {
+    vwords even, odd;
+    UNROLLED(i, LANES) {
+        size_t four = load_raw(indexes, (size_t)i, 4);
+        KEEP_POINTER(four);
+        even[2 * i] = entries[four & 255], odd[2 * i] = entries[four >> 8 & 255];
+        four >>= 16;
+        KEEP_POINTER(four);
+        even[2 * i + 1] = entries[four & 255], odd[2 * i + 1] = entries[four >> 8];
+    }
+    words[0] = (vint)even, words[1] = (vint)odd;
 }
 
 /* A line's ranks, each in its nibble, among stray bits. */
@@ -107,23 +119,32 @@ INLINE void prefetch_quarter(IndexShape shape, const uint8_t *span, size_t part)
     UNROLLED(i, count) __builtin_prefetch(span + (part * (size_t)count + (size_t)i) * LINE);
 }
 
-/* Three rounds, since entries that are stored one by one could not be loaded as a vector straight
- * away. They wait at the end of `to`, where the lines reach them only once they have been read. */
+/* Word indexes wait at the end of `to`, which the lines reach only once those are read. */
 INLINE void expand_by_words(BookShape book, IndexShape shape, const uint16_t *entries,
                             const uint8_t *from, Range steps, const uint8_t *ahead, Expanded *to) {
     const size_t word_lines = 2 * (size_t)index_lines(book);
     uint8_t *waiting = to->lines[SPAN / 8 - SPAN / EXPAND_STEP * word_lines];
-    for (size_t step = steps.first; step < steps.end; step++)
+    const bool joined = LANES == 16 || book.index_bits > 8;
+    for (size_t step = steps.first; joined && step < steps.end; step++)
         ROLLED for (size_t at = 0; at < LINE; at += sizeof(vint))
             join_indexes(book, shape, from + at, step, waiting + step * word_lines * LINE + at);
-    look_up(book.index_bits, entries, waiting + steps.first * word_lines * LINE,
-            (steps.end - steps.first) * word_lines);
+#if LANES == 16
+    replace_words(book.index_bits, entries, waiting + steps.first * word_lines * LINE,
+                  (steps.end - steps.first) * word_lines);
+#endif
     for (size_t step = steps.first; step < steps.end; step++) {
         prefetch_quarter(shape, ahead, step);
         ROLLED for (size_t at = 0; at < LINE; at += sizeof(vint)) {
             vint words[EXPAND_STEP / 8];
-            UNROLLED(i, (int)word_lines)
-                words[i] = load_int(waiting + (step * word_lines + (size_t)i) * LINE + at);
+            UNROLLED(i, (int)word_lines) {
+                const size_t line = step * word_lines + (size_t)i;
+                if (LANES == 16)
+                    words[i] = load_int(waiting + line * LINE + at);
+                else if (joined)
+                    words[i] = gather_by_words(entries, waiting + line * LINE + at);
+                else if (i % 2 == 0)
+                    gather_by_bytes(entries, from + line / 2 * LINE + at, words + i);
+            }
             write_lines(book, shape, from + at, step, words,
                         to->lines[step * EXPAND_STEP / 8] + at);
         }

@@ -30,6 +30,22 @@ INLINE void permute_words(int index_bits, const uint16_t *entries, uint8_t *word
     }
 }
 
+/* The same for indexes of any length. Compilers insert poorly into vectors this wide. */
+INLINE void replace_words(int index_bits, const uint16_t *entries, uint8_t *words, size_t lines) {
+    if (index_bits <= MOST_PERMUTED_BITS) {
+        permute_words(index_bits, entries, words, lines);
+        return;
+    }
+    for (const uint8_t *end = words + lines * LINE; words < end; words += LINE)
+        UNROLLED(i, LINE / 4) {
+            uint32_t pair = load_raw(words, (size_t)i, 4);
+            KEEP_POINTER(pair);
+            store_raw(words, 2 * (size_t)i, 2, entries[pair & 0xffff]);
+            FORGET_MEMORY(); /* or compilers join the two stores, at the cost of two more steps */
+            store_raw(words, 2 * (size_t)i + 1, 2, entries[pair >> 16]);
+        }
+}
+
 /* Bytes take half as many permutes, but need VBMI, which of the CPUs with VNNI only Cascade Lake
  * and Cooper Lake lack. The tier without VNNI never uses it, so the words stay tested. */
 INLINE bool permutes_bytes(void) {
