@@ -8,6 +8,7 @@
 
 /* The last tile reads past the last row: into the next span's rows, or after the last into this. */
 enum { PADDING_BYTES = (ROW_STEP - 1) * sizeof(Int8Span) };
+_Static_assert(PADDING_BYTES >= sizeof(FloatSpan), "fp32 reads one row too many");
 
 static size_t row_stride(const Product *product) {
     return terms_of(product->compute) * prepared_span_bytes(product->compute);

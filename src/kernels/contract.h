@@ -50,7 +50,7 @@ enum { ROW_STEP = 12 };
 
 /* A rectangle of totals to compute, over all of K. The integer kernels have no tiles for leftover
  * rows: they read on to the end of a whole tile, and a microkernel writes those rows' totals too.
- */
+ * fp32 may do so for one row. */
 typedef struct {
     const Layout *layout;
     const uint8_t *packed; /* the first strip */

@@ -1,14 +1,17 @@
 /* The fp32 kernel. A slab's bytes become exactly the weights that dequantize() gives: in registers
- * for one row, and FP32_DEPTH k at a time in the L1 cache for more. */
+ * for a few rows, and FP32_DEPTH k at a time in the L1 cache for more. */
 #ifndef LOWGEMM_FP32_H
 #define LOWGEMM_FP32_H
 
 #include "kernels/loops/passes.h"
 
+_Static_assert(FP32_HELD_ROWS >= 2 || (int)FP32_VECTORS == MAX_TILE_VECTORS,
+               "only held rows can have a wider panel than the tile's");
+
 /* A span's numbers, and FP32_DEPTH k of its values. Each sub-block counts as a block. */
 typedef struct {
-    vint values[FP32_DEPTH / 4][FP32_VECTORS];
-    vfloat scales[MAX_BLOCKS][FP32_VECTORS], offsets[MAX_BLOCKS][FP32_VECTORS];
+    _Alignas(LINE) vint values[MAX_TILE_VECTORS][FP32_DEPTH / 4];
+    vfloat scales[MAX_BLOCKS][MAX_TILE_VECTORS], offsets[MAX_BLOCKS][MAX_TILE_VECTORS];
 } ByteSlab;
 
 INLINE void spread_over_sub_blocks(const Class *c, const SpanInfo *info, Packed w, int v,
@@ -25,19 +28,19 @@ INLINE void unpack_bytes(const Class *c, const Pass *pass, Range k, Expanded *ro
                          ByteSlab *slab) {
     const SpanInfo info = span_info(c, pass->layout, pass->span);
     if (k.first == 0) {
-        unpack_scales(c, &info, pass->weights, FP32_VECTORS, (vfloat *)slab->scales);
-        unpack_offsets(c, &info, pass->weights, FP32_VECTORS, (vfloat *)slab->offsets);
+        unpack_scales(c, &info, pass->weights, MAX_TILE_VECTORS, (vfloat *)slab->scales);
+        unpack_offsets(c, &info, pass->weights, MAX_TILE_VECTORS, (vfloat *)slab->offsets);
     }
     ROLLED for (int v = 0; v < pass->vectors; v++) {
         const Packed w =
             readable(c, pass->layout, pass->weights[v], v % VECTORS_PER_STRIP == 0, k, 0, room);
         if (k.first == 0) spread_over_sub_blocks(c, &info, w, v, slab);
-        vint *to = (vint *)slab->values + v;
-        for (size_t chunk = k.first; chunk < k.end; chunk += 32, to += 8 * FP32_VECTORS) {
+        vint *to = slab->values[v];
+        for (size_t chunk = k.first; chunk < k.end; chunk += 32, to += 8) {
             vint values[8];
             const uint8_t *lines = packed_lines(c, &info, w, chunk);
             UNROLLED(quad, 8) values[quad] = packed_values(c, &info, lines, quad);
-            UNROLLED(quad, 8) to[quad * FP32_VECTORS] = values[quad];
+            UNROLLED(quad, 8) to[quad] = values[quad];
         }
     }
 }
@@ -65,39 +68,47 @@ INLINE vfloat weight_of(bool minimum, vint values, int byte, Affine affine) {
 
 typedef vfloat FloatSlab[FP32_DEPTH][FP32_VECTORS];
 
-/* Dequantizes into `weights`, or with `one_row` multiplies at once. */
-INLINE void dequantize(bool minimum, bool one_row, int vectors, Pass *pass, const ByteSlab *slab,
-                       Range k, FloatSlab weights) {
+/* Dequantizes into `weights` if `shape` has no rows, and otherwise multiplies those at once. */
+INLINE void dequantize_as(bool minimum, Shape shape, Pass *pass, const ByteSlab *slab, Range k,
+                          FloatSlab weights) {
     const Encoding *encoding = &pass->layout->encoding;
     const uint32_t block_k =
         (uint32_t)(encoding->sub_block ? encoding->sub_block : encoding->block);
-    const float *x = ((const FloatSpan *)pass->prepared)->values + k.first;
-    const Shape shape = {1, vectors};
+    const FloatSpan *x = pass->prepared;
+    const int vectors = shape.vectors;
     Lookahead ahead = pass->ahead;
     FloatTile totals;
-    if (one_row) load_totals(shape, vectors, pass->totals, 0, totals);
+    load_totals(shape, vectors, pass->totals, pass->totals_stride, totals);
     for (size_t group = 0; group < k.end - k.first; group += 16) {
-        Affine affine[FP32_VECTORS];
         const uint32_t block = (uint32_t)(k.first + group) / block_k;
-        UNROLLED(v, vectors) affine[v] = (Affine){slab->scales[block][v], slab->offsets[block][v]};
+        const vfloat *scales = slab->scales[block], *offsets = slab->offsets[block];
         UNROLLED(quad, 4) {
             look_ahead(&ahead, vectors, quad ? 1 : 2);
-            vint values[FP32_VECTORS];
-            UNROLLED(v, vectors) values[v] = slab->values[group / 4 + (size_t)quad][v];
-            UNROLLED(byte, 4)
+            vint values[MAX_TILE_VECTORS];
+            UNROLLED(v, vectors) values[v] = (slab->values[v] + group / 4)[quad];
+            UNROLLED(byte, 4) {
+                const size_t at = group + (size_t)(4 * quad + byte);
+                if (shape.rows && REGISTERS < 32) FORGET_MEMORY(); /* or the totals spill */
                 UNROLLED(v, vectors) {
-                    const size_t at = group + (size_t)(4 * quad + byte);
-                    const vfloat weight = weight_of(minimum, values[v], byte, affine[v]);
-                    if (one_row) {
-                        totals[0][v] = add_product(totals[0][v], splat(x[at]), weight);
-                    } else {
-                        weights[at][v] = weight;
-                    }
+                    const Affine affine = {scales[v], offsets[v]};
+                    const vfloat weight = weight_of(minimum, values[v], byte, affine);
+                    if (!shape.rows) weights[at][v] = weight;
+                    UNROLLED(r, shape.rows)
+                        totals[r][v] =
+                            add_product(totals[r][v], splat((x[r].values + k.first)[at]), weight);
                 }
+            }
         }
     }
     pass->ahead = ahead;
-    if (one_row) store_totals(shape, vectors, pass->totals, 0, totals);
+    store_totals(shape, vectors, pass->totals, pass->totals_stride, totals);
+}
+
+INLINE void dequantize(Shape shape, Pass *pass, const ByteSlab *slab, Range k, FloatSlab weights) {
+    if (has_minimum(&CLASSES[pass->layout->class_id]))
+        dequantize_as(true, shape, pass, slab, k, weights);
+    else
+        dequantize_as(false, shape, pass, slab, k, weights);
 }
 
 /* A row at a time. Given the whole tile, compilers work out every address early, and spill them. */
@@ -146,22 +157,27 @@ INLINE size_t run_fp32_tiles(Shape shape, Pass *pass, FloatSlab weights, Range k
 
 INLINE void multiply_floats(int vectors, Pass *pass, const ByteSlab *slab, Range k,
                             FloatSlab weights) {
-    const bool minimum = has_minimum(&CLASSES[pass->layout->class_id]);
-    if (pass->rows == 1) {
-        if (minimum)
-            dequantize(true, true, vectors, pass, slab, k, NULL);
-        else
-            dequantize(false, true, vectors, pass, slab, k, NULL);
-        return;
-    }
-    if (minimum)
-        dequantize(true, false, vectors, pass, slab, k, weights);
-    else
-        dequantize(false, false, vectors, pass, slab, k, weights);
+    dequantize((Shape){0, vectors}, pass, slab, k, weights);
     size_t row = run_fp32_tiles((Shape){FP32_ROWS, vectors}, pass, weights, k, 0);
     UNROLLED(halving, 3)
         if (4 >> halving < FP32_ROWS)
             row = run_fp32_tiles((Shape){4 >> halving, vectors}, pass, weights, k, row);
+}
+
+/* Each total is one chain of multiply-adds, so the fewest rows need the widest panel. */
+INLINE int fp32_panel_for(size_t rows) {
+    return rows <= 2 ? MAX_TILE_VECTORS : FP32_VECTORS;
+}
+
+/* One, two or four rows, whose totals stay in registers. Three read on into the padding. */
+INLINE void multiply_held_rows(Pass *pass, const ByteSlab *slab, Range k) {
+    const int rows = pass->rows == 3 ? 4 : (int)pass->rows;
+    UNROLLED(doubling, __builtin_ctz(FP32_HELD_ROWS) + 1)
+        UNROLLED(halving, 3) {
+            const int height = 1 << doubling, panel = fp32_panel_for((size_t)height);
+            if (rows == height && is_panel_width(pass, panel, halving))
+                dequantize((Shape){height, panel >> halving}, pass, slab, k, NULL);
+        }
 }
 
 static void fp32_pass(Pass *pass) {
@@ -174,15 +190,18 @@ static void fp32_pass(Pass *pass) {
     for (size_t first = 0; first < span_k; first += FP32_DEPTH) {
         const Range k = {first, smaller(first + FP32_DEPTH, span_k)};
         UNPACK_BYTES[pass->layout->class_id](pass, k, &room.codes, &slab);
-        UNROLLED(halving, 3)
-            if (is_panel_width(pass, FP32_VECTORS, halving))
-                multiply_floats(FP32_VECTORS >> halving, pass, &slab, k, room.weights);
+        if (pass->rows <= FP32_HELD_ROWS)
+            multiply_held_rows(pass, &slab, k);
+        else
+            UNROLLED(halving, 3)
+                if (is_panel_width(pass, FP32_VECTORS, halving))
+                    multiply_floats(FP32_VECTORS >> halving, pass, &slab, k, room.weights);
     }
 }
 
 static void fp32_kernel(const Task *task) {
     const size_t row_bytes = outgrows_l2(task, sizeof(FloatSpan)) ? sizeof(FloatSpan) : 0;
-    run_passes(task, FP32_VECTORS, row_bytes, fp32_pass);
+    run_passes(task, (size_t)fp32_panel_for(task->rows), row_bytes, fp32_pass);
 }
 
 #define FP32_KERNEL(needs)                                                                         \

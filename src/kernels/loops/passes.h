@@ -75,7 +75,7 @@ static void run_passes(const Task *task, size_t panel_vectors, size_t row_bytes,
             pass.vectors = (int)panel_vectors;
             while ((size_t)pass.vectors > vectors - first) pass.vectors /= 2;
             pass.totals = task->totals + first * LANES;
-            for (size_t v = 0; v < panel_vectors; v++) {
+            for (size_t v = 0; v < MAX_TILE_VECTORS; v++) {
                 size_t column = smaller(first + v, vectors - 1) * LANES;
                 pass.weights[v] =
                     (Packed){span + column / STRIP * layout->strip_bytes, column % STRIP};
