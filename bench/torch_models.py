@@ -1,7 +1,9 @@
 """Language models from transformers: float, on torchao and on lowgemm. Fills in their pages."""
 
+import multiprocessing
 import tempfile
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -23,9 +25,9 @@ from support.host_models import LLAMA_1B, THREADS
 PAGE, LAYER_PAGE = report.DOCS / "transformers.md", report.DOCS / "pytorch.md"
 NEW_TOKENS, PROMPT_TOKENS, ROUNDS = 16, 512, 5
 FLOATS = ("fp32", "bf16")
-# Four layers of Qwen3-30B-A3B.
+# Two layers of Qwen3-30B-A3B. All sides are in memory at once, and more would not fit in 24 GB.
 QWEN3_MOE = {
-    "num_hidden_layers": 4,
+    "num_hidden_layers": 2,
     "hidden_size": 2048,
     "moe_intermediate_size": 768,
     "num_local_experts": 128,
@@ -35,6 +37,7 @@ QWEN3_MOE = {
     "head_dim": 128,
     "vocab_size": 151936,
 }
+Sides = Callable[[Path], dict[str, Any]]
 
 
 def load(folder: Path, dtype: str, config: LowgemmConfig | None = None) -> Any:
@@ -53,8 +56,7 @@ def on_torchao(folder: Path, config: Any) -> Any:
 def llama_sides(folder: Path) -> dict[str, Any]:
     plain = {"set_inductor_config": False}
     return {
-        "fp32": load(folder, "float32"),
-        "bf16": load(folder, "bfloat16"),
+        **float_sides(folder),
         "torchao, 4 bits": on_torchao(folder, PrototypeInt4WeightOnlyConfig(32, **plain)),
         "torchao, 8 bits dynamic": on_torchao(
             folder, Int8DynamicActivationInt8WeightConfig(**plain)
@@ -64,8 +66,12 @@ def llama_sides(folder: Path) -> dict[str, Any]:
 
 
 def experts_sides(folder: Path) -> dict[str, Any]:
-    """In fp32 it would not fit beside the others."""
-    return {"bf16": load(folder, "bfloat16"), **our_sides(folder)}
+    return {**float_sides(folder), **our_sides(folder)}
+
+
+def float_sides(folder: Path) -> dict[str, Any]:
+    """Which is faster depends on the task, and on whether the CPU has bf16 arithmetic."""
+    return {"fp32": load(folder, "float32"), "bf16": load(folder, "bfloat16")}
 
 
 def our_sides(folder: Path) -> dict[str, Any]:
@@ -92,7 +98,7 @@ def speed_table(models: dict[str, Any]) -> str:
         best = race(
             [Contender(side, side, [partial(task, m)]) for side, m in models.items()], ROUNDS
         )
-        baseline = min(best[side].best for side in FLOATS if side in models)
+        baseline = min(best[side].best for side in FLOATS)
         for side, row in rows.items():
             row += [
                 f"{tokens / best[side].best:.1f} (+{best[side].spread:.0%})",
@@ -101,6 +107,17 @@ def speed_table(models: dict[str, Any]) -> str:
             print(*row, sep=" | ", flush=True)
     header = ["", "Generation", "Gain", f"Prompt of {PROMPT_TOKENS}", "Gain"]
     return report.table(header, rows.values())
+
+
+def _speed_table_of(sides: Sides, folder: Path) -> str:
+    torch.set_num_threads(THREADS)
+    return speed_table(sides(folder))
+
+
+def speed_table_apart(sides: Sides, folder: Path) -> str:
+    """In a process of its own, since this one would keep much of the models' memory."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_speed_table_of, sides, folder).result()
 
 
 def memory_rows(name: str, folder: Path) -> list[list[str]]:
@@ -144,13 +161,13 @@ def main() -> None:
     memory = []
     for name, model_type, settings, sides in (
         ("Llama-3.2-1B", "llama", LLAMA_1B | {"tie_word_embeddings": True}, llama_sides),
-        ("Qwen3-30B-A3B, 4 layers", "qwen3_moe", QWEN3_MOE, experts_sides),
+        ("Qwen3-30B-A3B, 2 layers", "qwen3_moe", QWEN3_MOE, experts_sides),
     ):
         with tempfile.TemporaryDirectory() as temporary:
             folder = Path(temporary)
             torch_memory.save_random(model_type, folder, pad_token_id=0, **settings)
             memory += memory_rows(name, folder)
-            report.replace_section(PAGE, model_type, speed_table(sides(folder)))
+            report.replace_section(PAGE, model_type, speed_table_apart(sides, folder))
     header = ["Shapes", "`dtype`", "Loaded model", "Largest float tensor", "Peak"]
     report.replace_section(PAGE, "memory", report.table(header, memory))
     report.replace_section(PAGE, "accuracy", accuracy_table())
