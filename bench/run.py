@@ -2,17 +2,16 @@
 
 import ctypes
 import json
-import multiprocessing
 import os
 import subprocess
 import time
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from unittest import mock
 
 import lowgemm
 from support import ROOT
 from support.peers import ggml, openvino, ort, xnnpack
+from support.process import in_new_process
 
 from . import plan, report
 from .measure import measure
@@ -77,11 +76,8 @@ def _measure(name: str, races: Sequence[plan.Race], rounds: int, ring_bytes: int
 
 
 def section(name: str, races: Sequence[plan.Race], rounds: int, ring_bytes: int) -> Results:
-    with (
-        mock.patch.dict(os.environ, ENVIRONMENT | TIER_ENVIRONMENTS.get(name, {})),
-        ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process,
-    ):
-        return process.submit(_measure, name, races, rounds, ring_bytes).result()
+    with mock.patch.dict(os.environ, ENVIRONMENT | TIER_ENVIRONMENTS.get(name, {})):
+        return in_new_process(_measure, name, races, rounds, ring_bytes)
 
 
 def limits(rounds: int, threads: int = 1) -> dict[str, float | None]:

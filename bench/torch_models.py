@@ -1,9 +1,7 @@
 """Language models from transformers: float, on torchao and on lowgemm. Fills in their pages."""
 
-import multiprocessing
 import tempfile
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,11 +19,12 @@ from bench.timing import Contender, race
 from lowgemm.transformers import LowgemmConfig
 from support import torch_accuracy, torch_memory
 from support.host_models import LLAMA_1B, THREADS
+from support.process import in_new_process
 
 PAGE, LAYER_PAGE = report.DOCS / "transformers.md", report.DOCS / "pytorch.md"
 NEW_TOKENS, PROMPT_TOKENS, ROUNDS = 16, 512, 5
 FLOATS = ("fp32", "bf16")
-# Two layers of Qwen3-30B-A3B. All sides are in memory at once, and more would not fit in 24 GB.
+# Two layers of Qwen3-30B-A3B, since all sides are in memory at once.
 QWEN3_MOE = {
     "num_hidden_layers": 2,
     "hidden_size": 2048,
@@ -37,7 +36,6 @@ QWEN3_MOE = {
     "head_dim": 128,
     "vocab_size": 151936,
 }
-Sides = Callable[[Path], dict[str, Any]]
 
 
 def load(folder: Path, dtype: str, config: LowgemmConfig | None = None) -> Any:
@@ -109,15 +107,10 @@ def speed_table(models: dict[str, Any]) -> str:
     return report.table(header, rows.values())
 
 
-def _speed_table_of(sides: Sides, folder: Path) -> str:
+def load_and_time(sides: Callable[[Path], dict[str, Any]], folder: Path) -> str:
+    """For a process of its own, since one that has held the models keeps much of their memory."""
     torch.set_num_threads(THREADS)
     return speed_table(sides(folder))
-
-
-def speed_table_apart(sides: Sides, folder: Path) -> str:
-    """In a process of its own, since this one would keep much of the models' memory."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_speed_table_of, sides, folder).result()
 
 
 def memory_rows(name: str, folder: Path) -> list[list[str]]:
@@ -167,7 +160,7 @@ def main() -> None:
             folder = Path(temporary)
             torch_memory.save_random(model_type, folder, pad_token_id=0, **settings)
             memory += memory_rows(name, folder)
-            report.replace_section(PAGE, model_type, speed_table_apart(sides, folder))
+            report.replace_section(PAGE, model_type, in_new_process(load_and_time, sides, folder))
     header = ["Shapes", "`dtype`", "Loaded model", "Largest float tensor", "Peak"]
     report.replace_section(PAGE, "memory", report.table(header, memory))
     report.replace_section(PAGE, "accuracy", accuracy_table())

@@ -1,8 +1,6 @@
 """Whole ONNX models, and their accuracy and memory with and without the plug-in."""
 
-import multiprocessing
 import os
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -19,7 +17,7 @@ from tokenizers import Tokenizer
 import lowgemm
 import lowgemm.onnxruntime
 from support.host_models import LLAMA_1B, THREADS, english
-from support.process import peak_bytes
+from support.process import in_new_process, peak_bytes
 
 Feed: TypeAlias = dict[str, NDArray[Any]]
 
@@ -146,6 +144,4 @@ def _peak_here(side: str, path: str, rows: int) -> int:
 
 def peak_memory(path: Path, rows: int) -> list[int]:
     """The MiB that loading and running a stack add to a new process's peak, for each side."""
-    context = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:
-        return [pool.submit(_peak_here, side, str(path), rows).result() for side in SIDES]
+    return [in_new_process(_peak_here, side, str(path), rows) for side in SIDES]

@@ -1,7 +1,19 @@
-"""A process's memory, as Linux counts it."""
+"""Runs a call in a process of its own, and reads a process's memory as Linux counts it."""
 
+import multiprocessing
 import re
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import TypeVar
+
+_Result = TypeVar("_Result")
+
+
+def in_new_process(function: Callable[..., _Result], *arguments: object) -> _Result:
+    """It inherits the environment, but no memory and no threads."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 def _status_bytes(process: int | None, field: str) -> int:
