@@ -8,6 +8,9 @@ CODE_FOLDERS = $(wildcard include src cli examples python plugins support tests 
 code = $(filter $(ONLY),$(sort $(shell find $(CODE_FOLDERS) -type f -name '*.$(1)')))
 C_CODE = $(call code,[ch]) $(call code,[ch]pp)
 PYTHON_CODE = $(call code,py) $(call code,pyi)
+ifneq ($(ONLY),%)
+$(if $(strip $(C_CODE) $(PYTHON_CODE)),,$(error ONLY: no source file matches $(ONLY)))
+endif
 ARM_KERNELS := $(foreach tier,neon dotprod i8mm,src/kernels/$(tier)/%)
 
 # Sources that need a host's headers or flags of their own. Their part adds them to TIDIED_APART,

@@ -193,6 +193,9 @@ static void run_group(const Group *group, size_t tally[OUTCOMES]) {
     }
 }
 
+/* CTest counts the file as skipped, since the filter may be meant for another. */
+enum { NONE_MATCHED = 77 };
+
 int main(void) {
     setvbuf(stdout, NULL, _IOLBF, 0); /* so that the last line before a crash names its test */
     explain_faults(current_case);
@@ -211,5 +214,9 @@ int main(void) {
         tiers_run++;
     }
     printf("%zu passed, %zu failed, %zu skipped\n", tally[PASSED], tally[FAILED], tally[SKIPPED]);
+    if (tally[PASSED] + tally[FAILED] + tally[SKIPPED] == 0) {
+        printf("No test here matches TEST_FILTER\n");
+        return NONE_MATCHED;
+    }
     return tally[FAILED] != 0;
 }

@@ -21,8 +21,9 @@ COVERAGE_BUILD := $(call instrumented,avx2;avx512;neon,-fprofile-instr-generate 
 
 # $(call run_ctest,FOLDER,OPTIONS) also tells what was skipped, and why.
 run_ctest = OMP_WAIT_POLICY=passive ctest --test-dir $(1) -j $(JOBS) --output-on-failure \
-    --timeout 900 $(2) $(CTEST_FLAGS) && \
-    { grep '^Skipped' $(1)/Testing/Temporary/LastTest.log | sort -u; }
+    --no-tests=error --timeout 900 $(2) $(CTEST_FLAGS) && log=$(1)/Testing/Temporary/LastTest.log && \
+    { grep '^Skipped' $$log | sort -u; } && { test -z "$$TEST_FILTER" || grep -q '^Running' $$log || \
+    { echo "TEST_FILTER: no test matches '$$TEST_FILTER'" >&2; false; }; }
 
 .PHONY: test-c test-asan test-tsan test-sizes asan-build fuzz fuzz-coverage
 

@@ -1,5 +1,5 @@
-/* A libFuzzer target for the C API. The input picks a format, a shape and a product, overwrites
- * parts of the weights and activations with any bytes, and may spoil one argument.
+/* The input picks a format, a shape and a product, overwrites parts of the weights and activations
+ * with any bytes, and may spoil one argument.
  *
  * A refusal must leave the output alone. A result must have the scalar reference's bits on every
  * tier, in one call and in stages, and lie within the derived bound of float64. */
@@ -9,68 +9,9 @@
 #include <string.h>
 
 #include "bound.h"
+#include "fuzz.h"
 
-enum { POISON = 0xff, MOST_ROWS = 40, MOST_WORK = 1 << 17 };
-
-#define check(condition) ((condition) ? (void)0 : failed(#condition, __LINE__))
-
-static char doing[200];
-
-static _Noreturn void failed(const char *condition, int line) {
-    fprintf(stderr, "line %d: %s [%s] [%s]\n", line, condition, doing, lowgemm_last_error());
-    abort();
-}
-
-/* ---- Drawing from the input, which reads as zeros past its end ---- */
-
-static const uint8_t *input, *input_end;
-static Random seeded;
-
-static size_t draw(size_t limit) {
-    size_t value = 0;
-    for (size_t range = 1; range < limit; range <<= 8)
-        value = value << 8 | (input < input_end ? *input++ : 0);
-    return value % limit;
-}
-
-static bool rarely(void) {
-    return draw(16) == 15;
-}
-
-/* Near `value`, small, or huge in a way that wraps back to `value`. */
-static size_t spoiled(size_t value) {
-    size_t choices[] = {value + 1, value - 1, value / 2, draw(9), value + ((size_t)1 << 62),
-                        ~value};
-    return choices[draw(COUNT(choices))];
-}
-
-/* Repeats a few drawn bytes over a drawn stretch, up to twice. */
-static void overwrite(void *data, size_t bytes) {
-    for (size_t times = draw(4); times > 1 && bytes; times--) {
-        uint8_t pattern[4];
-        size_t period = 1 + draw(sizeof pattern);
-        for (size_t i = 0; i < period; i++) pattern[i] = (uint8_t)draw(256);
-        size_t start = draw(1 << 16) % bytes;
-        size_t length = period << draw(16);
-        for (size_t at = start; at < bytes && at < start + length; at++)
-            ((uint8_t *)data)[at] = pattern[(at - start) % period];
-    }
-}
-
-/* ---- Memory, which ASan guards and which lasts for one input ---- */
-
-static void *blocks[256];
-static size_t block_count;
-
-static void *poisoned(size_t bytes) {
-    check(block_count < COUNT(blocks));
-    return blocks[block_count++] = memset(allocate(bytes, 1), POISON, bytes);
-}
-
-static bool is_untouched(const void *data, size_t bytes) {
-    const uint8_t *first = data;
-    return !bytes || (*first == POISON && memcmp(first, first + 1, bytes - 1) == 0);
-}
+enum { MOST_ROWS = 40, MOST_WORK = 1 << 17 };
 
 /* ---- Weights ---- */
 
@@ -90,14 +31,6 @@ static void spoil_source(void) {
         *(which % 2 ? &format.scale_type : &format.zero_point_type) = (lowgemm_type)draw(8);
         ((unsigned char *)format.name)[draw(6)] ^= (unsigned char)draw(256);
     }
-}
-
-static const Format *draw_format(void) {
-    static size_t starts[FAMILY_XNNPACK + 2];
-    if (!starts[1])
-        for (size_t i = 0; format_at(i); i++) starts[format_at(i)->family + 1] = i + 1;
-    size_t family = draw(FAMILY_XNNPACK + 1);
-    return format_at(starts[family] + draw(1 << 16) % (starts[family + 1] - starts[family]));
 }
 
 /* Fills the source's tensors with the export of a quantized float matrix. */
@@ -156,10 +89,6 @@ static lowgemm_weights *pack_for(const Tier *tier) {
     lowgemm_force_tier(NULL);
     check((status == LOWGEMM_OK) == (weights != NULL));
     return weights;
-}
-
-static bool same_number(float a, float b) {
-    return isnan(a) ? isnan(b) : a == b && !signbit(a) == !signbit(b);
 }
 
 static void check_export(const lowgemm_weights *weights, const Dense *dense) {
@@ -358,8 +287,7 @@ static void check_product(const lowgemm_weights *reference, bool fused, const De
           p.x.compute == LOWGEMM_COMPUTE_LUT);
     if (expected && sound) check_float64(&p, dense, expected);
     for (size_t i = 1; lowgemm_tier_at(i); i++) {
-        TierInfo info = lowgemm_tier_info(lowgemm_tier_at(i));
-        if (!info.runnable || info.fused != fused) continue;
+        if (!rounds_as(lowgemm_tier_at(i), fused)) continue;
         lowgemm_weights *weights = pack_for(lowgemm_tier_at(i));
         check_same(&p, run(weights, &p, false), expected);
         check_same(&p, run(weights, &p, true), expected);
@@ -367,11 +295,7 @@ static void check_product(const lowgemm_weights *reference, bool fused, const De
     }
 }
 
-int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    input = data;
-    input_end = data + size;
-    seeded = (Random){draw(256)};
-    bool fused = !rarely();
+void fuzz_product(bool fused) {
     bool sound = !rarely();
     if (draw_source()) {
         if (!sound) spoil_source();
@@ -386,6 +310,4 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         }
         lowgemm_free(reference);
     }
-    while (block_count) free(blocks[--block_count]);
-    return 0;
 }
