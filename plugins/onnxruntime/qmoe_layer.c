@@ -154,7 +154,8 @@ OrtStatus *run_qmoe_layer(const QmoeLayer *layer, OrtKernelContext *context) {
     Run run = {.layer = layer,
                .router = {.experts = spec->experts.count,
                           .used = spec->experts.used,
-                          .normalize = spec->attributes[QMOE_NORMALIZE].integer},
+                          .normalize = spec->attributes[QMOE_NORMALIZE].integer,
+                          .softmax_of_chosen = runtime_has_kernel(spec)},
                .experts = spec->experts,
                .x = {.struct_size = sizeof run.x, .compute = layer->compute},
                .failed = ATOMIC_FLAG_INIT};

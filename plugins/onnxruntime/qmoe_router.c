@@ -25,6 +25,14 @@ static void keep_largest(const Router *router, size_t row, int32_t *ids, float *
     }
 }
 
+static float softmax_sum(const Router *router, size_t row, float largest) {
+    const Tensor *logits = &router->logits;
+    float sum = 0;
+    for (size_t at = row * router->experts; at < (row + 1) * router->experts; at++)
+        sum += expf(load_number(logits->data, at, logits->type) - largest);
+    return sum;
+}
+
 void route_row(const Router *router, size_t row, int32_t *ids, float *mix) {
     const Tensor *weights = &router->weights;
     keep_largest(router, row, ids, mix);
@@ -36,8 +44,11 @@ void route_row(const Router *router, size_t row, int32_t *ids, float *mix) {
                                                   : expf(mix[i] - largest);
         sum += mix[i];
     }
-    float factor = 1;
-    if (!weights->data || router->normalize) factor = sum == 0 ? 0 : 1 / sum;
+    if (!router->normalize && weights->data)
+        sum = 1;
+    else if (!router->normalize && !router->softmax_of_chosen)
+        sum = softmax_sum(router, row, largest);
+    const float factor = sum == 0 ? 0 : 1 / sum;
     for (size_t i = 0; i < router->used; i++) {
         mix[i] *= factor;
         if (mix[i] <= NEGLIGIBLE) ids[i] = -1;

@@ -6,7 +6,8 @@
 
 typedef struct {
     size_t experts, used;
-    bool normalize;         /* applies to `weights` alone: a softmax over the chosen sums to 1 */
+    bool normalize;         /* the chosen experts' weights sum to 1 */
+    bool softmax_of_chosen; /* so do those that come from the logits, whatever `normalize` says */
     Tensor logits, weights; /* [rows][experts]; the weights are optional */
 } Router;
 

@@ -195,3 +195,9 @@ bool interpret_qmoe(QmoeSpec *spec) {
     return check_attributes(spec) && read_activation(spec) && check_type(spec, QMOE_X, false) &&
            read_projections(spec);
 }
+
+bool runtime_has_kernel(const QmoeSpec *spec) {
+    return spec->experts.fusion != LOWGEMM_HALVES && !has_fc3(spec) &&
+           spec->geometry[FC1].bits == spec->geometry[FC2].bits &&
+           spec->inputs[QMOE_X].element != ONNX_TENSOR_ELEMENT_DATA_TYPE_BFLOAT16;
+}

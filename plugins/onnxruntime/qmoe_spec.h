@@ -79,4 +79,8 @@ bool is_qmoe_weight(size_t index);
 /* Call once the attributes and inputs are in. False if it sets a refusal. */
 bool interpret_qmoe(QmoeSpec *spec);
 
+/* Whether the runtime's CPU kernel runs this form. We then keep to that kernel's router, which
+ * normalizes whatever the node says. Other forms mean what the float MoE does. */
+bool runtime_has_kernel(const QmoeSpec *spec);
+
 #endif

@@ -114,16 +114,14 @@ def _as_nbits(
     # The runtime takes both of these as one scale a channel.
     if scales.ndim == 2 or (not block_size and scales.shape == (count, n, 1)):
         block_size, scales = 0, scales.reshape(scales.shape[:2])
-    if block_size and k % block_size:
-        raise ValueError(f"block_size: expected a divisor of K={k}, got {block_size}")
-    shape = (count, n, k // block_size) if block_size else (count, n)
+    shape = (count, n, -(-k // block_size)) if block_size else (count, n)
     context = f"weights {weights.shape}, {bits=}, {block_size=}"
     if scales.shape != shape:
         raise ValueError(f"scales: expected shape {shape} for {context}, got {scales.shape}")
 
     # A longer block, or a whole channel, becomes several blocks with the same numbers.
     block = min(block_size or _LONGEST_BLOCK, _LONGEST_BLOCK)
-    repeats = -(-(block_size or k) // block)
+    repeats, blocks = -(-(block_size or k) // block), -(-k // block)
     if zero_points is not None:
         # They are packed along the scales' last axis, which by channel is N.
         packed = (*shape[:-1], -(-shape[-1] * bits // 8))
@@ -131,7 +129,8 @@ def _as_nbits(
             got = f"{zero_points.dtype} {zero_points.shape}"
             raise ValueError(f"zero_points: expected uint8 {packed} for {context}, got {got}")
         each = unpack_fields(zero_points.reshape(-1, packed[-1]), bits, shape[-1])
-        zero_points = pack_fields(each.reshape(count * n, -1).repeat(repeats, axis=1), bits)
-    scales = scales.reshape(count * n, -1).repeat(repeats, axis=1)
-    codes = resized(weights.reshape(count * n, -1), scales.shape[1] * block * bits // 8)
+        each = each.reshape(count * n, -1).repeat(repeats, axis=1)
+        zero_points = pack_fields(each[:, :blocks], bits)
+    scales = scales.reshape(count * n, -1).repeat(repeats, axis=1)[:, :blocks]
+    codes = resized(weights.reshape(count * n, -1), blocks * block * bits // 8)
     return NBits(codes, scales, zero_points, None, k, bits, block)

@@ -105,6 +105,11 @@ class Experts:
             feed["router_weights"] = rng.uniform(0.1, 2, scores)
         return {name: values.astype(self.dtype) for name, values in feed.items()}
 
+    def runs_in_the_runtime(self) -> bool:
+        widths = {self.attributes.get(f"fc{i}_expert_weight_bits", self.bits) for i in (1, 2)}
+        is_bf16 = np.dtype(self.dtype).name == "bfloat16"
+        return not (self.fusion == 2 or self.fc3 or len(widths) > 1 or is_bf16)
+
     def mix(self, feed: Tensors) -> Array:
         """Each row's weight for every expert."""
         logits = feed["logits"].astype(np.float64)
@@ -112,7 +117,10 @@ class Experts:
         scores = feed.get("router_weights", np.exp(logits - logits.max(axis=1, keepdims=True)))
         mix = np.zeros_like(logits)
         np.put_along_axis(mix, chosen, np.take_along_axis(scores, chosen, 1), 1)
-        if not self.router_weights or self.attributes.get("normalize_routing_weights"):
+        normalize = self.attributes.get("normalize_routing_weights")
+        if not (normalize or self.router_weights or self.runs_in_the_runtime()):
+            mix /= scores.sum(axis=1, keepdims=True)
+        elif normalize or not self.router_weights:
             sums = mix.sum(axis=1, keepdims=True)
             mix = np.divide(mix, sums, out=np.zeros_like(mix), where=sums != 0)
         return np.where(mix > 1e-8, mix, 0)

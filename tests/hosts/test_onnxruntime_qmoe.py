@@ -16,6 +16,8 @@ from numpy.testing import assert_array_equal
 from onnx.helper import make_node
 from qmoe_graphs import PLAIN, Experts
 
+import lowgemm
+from lowgemm import _verify
 from lowgemm.onnxruntime import session
 
 FP32, INT16, INT8 = 2e-6, 3e-4, 0.04  # the relative error that each mode stays under
@@ -64,9 +66,14 @@ def test_every_format(bits, block, zeros):
 @pytest.mark.parametrize(
     ("hidden", "inter", "block"), [(36, 20, 0), (300, 260, 0), (160, 96, 64), (768, 40, 512)]
 )
-def test_sizes_that_are_no_whole_blocks(hidden, inter, block, bits):
+def test_sizes_that_are_no_whole_blocks_run_load_and_verify(hidden, inter, block, bits):
     experts = Experts(3, hidden=hidden, inter=inter, bits=bits, block=block, zeros=True)
     check(experts, against_runtime=not OLDEST)
+    Path("model.onnx").write_bytes(experts.model())
+    for name, values in experts.matrices.items():
+        loaded = lowgemm.load("model.onnx")[f"{name}.codes"].dequantize()
+        assert_array_equal(loaded, values.astype(np.float32))
+    assert _verify.main(["model.onnx"]) == 0
 
 
 def test_scales_by_channel_despite_a_block_size():
@@ -146,6 +153,30 @@ def test_routing(used, weighted, normalize, ties):
     if ties:
         feed["logits"] = feed["logits"].round()
     check(experts, feed)
+
+
+@newest
+@pytest.mark.parametrize("normalize", [0, 1])
+@pytest.mark.parametrize(
+    "form",
+    [{"fusion": 2}, {"fusion": 0, "fc3": True}, {"attributes": {"fc2_expert_weight_bits": 8}}],
+    ids=["halves", "fc3", "two widths"],
+)
+def test_a_form_that_only_we_run_is_routed_as_the_float_operator_is(form, normalize):
+    experts = Experts(**form)
+    feed, source = experts.feed(9), experts.model(normalize_routing_weights=normalize)
+    with pytest.raises(Exception, match=r"not yet implemented|only supports"):
+        built_in(source, **feed)
+    first = experts.matrices["fc1"]
+    if experts.fusion != 1:
+        pair = (first, experts.matrices["fc3"]) if experts.fc3 else np.split(first, 2, axis=1)
+        first = np.stack(pair, axis=2).reshape(experts.count, -1, experts.hidden)
+    floats = {"w1": first.astype(np.float32), "w2": experts.matrices["fc2"].astype(np.float32)}
+    settings = {"k": 2, "activation_type": "swiglu", "swiglu_fusion": 1, "domain": "com.microsoft"}
+    settings["normalize_routing_weights"] = normalize
+    node = make_node("MoE", [*feed, "w1", "", "w2"], ["y"], **settings)
+    [expected] = built_in(model([node], floats, experts.inputs()), **feed)
+    assert error(ours(source, feed, "fp32"), expected) < FP32
 
 
 @newest
