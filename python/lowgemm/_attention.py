@@ -1,7 +1,9 @@
 """Attention. Arrays are read in place wherever their rows are contiguous."""
 
+import itertools
 import math
 import numbers
+from collections.abc import Iterator
 
 import numpy as np
 import numpy.typing as npt
@@ -12,6 +14,7 @@ from ._arguments import Array, as_array, brief, count, floats, is_native_float, 
 # The values of lowgemm_type for Q8_0 and Q4_0, by the bytes of a block.
 _BLOCK_TYPES = {34: 5, 18: 6}
 _BLOCK = 32
+_LONGEST_HEAD = 1024
 
 
 def attention(
@@ -35,8 +38,8 @@ def attention(
         k: [..., kv_heads, keys, d]. Consecutive heads share a kv head. Besides floats, it may be
             uint8 rows of Q8_0 or Q4_0 blocks, which their length tells apart.
         v: [..., kv_heads, keys, dv], likewise.
-        mask: [queries, keys], added to the scores; -inf hides a key. It may also have leading axes
-            for the batches and the heads.
+        mask: floats [queries, keys], added to the scores; -inf hides a key. It may also have
+            leading axes for the batches and the heads.
         causal: hides later keys. The last query is aligned with the last key.
         scale: 1 / sqrt(d) by default.
         softcap: turns each scaled score s into `softcap * tanh(s / softcap)`, before the mask.
@@ -64,28 +67,34 @@ def attention(
     if softcap is not None and cap <= 0:
         raise ValueError(f"softcap: expected a number above 0, or None, got {softcap}")
 
-    out = np.empty((math.prod(lead), heads, rows, dv), queries.dtype)
-    _core.attention(
-        _batched(queries, lead, may_share=False),
-        type_code(queries.dtype),
-        _batched(keys, lead),
-        k_type,
-        _batched(values, lead),
-        v_type,
-        out,
-        None if added is None else _batched(added, lead),
-        0 if added is None else type_code(added.dtype),
+    out = np.empty((*lead, heads, rows, dv), queries.dtype)
+    q_type, mask_type = type_code(queries.dtype), 0 if added is None else type_code(added.dtype)
+    options = (
         None if sinks is None else _sinks(sinks, heads),
         bool(causal),
         factor,
         cap,
         0 if threads is None else count("threads", threads),
     )
-    return out.reshape(*lead, heads, rows, dv)
+    if queries.shape[:-3] != lead:  # the library shares no queries
+        queries = np.broadcast_to(queries, (*lead, heads, rows, d))
+    shared = (keys, values) if added is None else (keys, values, added)
+    inputs = [_steppable(queries), *(_steppable(_once(each, each.ndim - 3)) for each in shared)]
+    for out4, q4, k4, v4, *mask4 in _batches(out, inputs):
+        mask_or_none = mask4[0] if mask4 else None
+        _core.attention(q4, q_type, k4, k_type, v4, v_type, out4, mask_or_none, mask_type, *options)
+    return out
 
 
 def _strided_floats(name: str, array: Array) -> Array:
-    return array if is_native_float(array.dtype) else floats(name, array)
+    if is_native_float(array.dtype):
+        return array
+    return np.broadcast_to(floats(name, _once(array, array.ndim - 1)), array.shape)
+
+
+def _once(array: Array, axes: int) -> Array:
+    """Without what np.broadcast_to has repeated along its first axes."""
+    return array[tuple(slice(None if step else 1) for step in array.strides[:axes])]
 
 
 def _tensor(name: str, value: npt.ArrayLike, blocks: bool = False) -> Array:
@@ -103,6 +112,7 @@ def _type_and_size(name: str, cache: Array, d: int) -> tuple[int, int]:
         (code, length // size * _BLOCK) for size, code in _BLOCK_TYPES.items() if length % size == 0
     ]
     if len(fits) > 1:
+        fits = [(code, size) for code, size in fits if size <= _LONGEST_HEAD] or fits
         fits = [(code, size) for code, size in fits if size == d] or fits
     if len(fits) != 1:
         problem = "could be either Q8_0 or" if fits else "are whole blocks of neither Q8_0 nor"
@@ -121,28 +131,53 @@ def _leading_shape(**arrays: Array) -> tuple[int, ...]:
 
 def _mask(mask: npt.ArrayLike, shape: tuple[int, ...]) -> Array:
     array = as_array("mask", mask)
-    if array.dtype == np.bool_:
-        raise TypeError("mask: expected numbers to add; pass np.where(visible, 0, -np.inf)")
+    if array.dtype.kind in "biu":  # such as a tokenizer's, whose 0 would hide nothing
+        raise TypeError(
+            f"mask: expected floats to add, got {array.dtype}; pass np.where(visible, 0, -np.inf)"
+        )
     axes = zip(array.shape[::-1], shape[::-1], strict=False)
     fits = all(given in (1, wanted) for given, wanted in axes)
     if not fits or array.ndim > len(shape) or array.shape[-1:] != shape[-1:]:
         raise ValueError(f"mask: expected shape {shape[-2:]}, or up to {shape}, got {array.shape}")
     with np.errstate(over="ignore"):  # float64's lowest number becomes -inf
         array = _strided_floats("mask", array)[(None,) * (len(shape) - array.ndim)]
-    # What np.broadcast_to has repeated is read once.
-    return array[tuple(slice(None if stride else 1) for stride in array.strides[:-1])]
+    return _once(array, array.ndim - 1)
 
 
-def _batched(array: Array, lead: tuple[int, ...], may_share: bool = True) -> Array:
-    """[batches or 1, heads, rows, size], copied only if the library cannot step through it."""
-    if array.shape[:-3] != lead and not (may_share and math.prod(array.shape[:-3]) == 1):
-        array = np.broadcast_to(array, (*lead, *array.shape[-3:]))
-    array = array.reshape(math.prod(array.shape[:-3]), *array.shape[-3:])
-    row_bytes = array.shape[3] * array.itemsize
-    axes = zip(array.shape[:3], array.strides[:3], strict=True)
-    if array.strides[3] == array.itemsize and all(n == 1 or step >= row_bytes for n, step in axes):
+def _steppable(array: Array) -> Array:
+    """Copied only if the library cannot step through it."""
+    row_bytes = array.shape[-1] * array.itemsize
+    axes = zip(array.shape[:-1], array.strides[:-1], strict=True)
+    if array.strides[-1] == array.itemsize and all(n == 1 or step >= row_bytes for n, step in axes):
         return array
     return np.ascontiguousarray(array)
+
+
+def _batches(out: Array, inputs: list[Array]) -> Iterator[list[Array]]:
+    """The arrays as views [batches or 1, heads, rows, size], for each call of the library.
+
+    It has one axis of batches, which gets the longest run of leading axes that every array can
+    merge. The others are a loop, since merging them would copy what they share.
+    """
+    lead = out.shape[:-3]
+    if len(lead) <= 1:
+        yield [each if each.ndim == 4 else each[None] for each in (out, *inputs)]
+        return
+    arrays = [out, *(np.broadcast_to(each, (*lead, *each.shape[-3:])) for each in inputs)]
+    runs = (slice(*ends) for ends in itertools.combinations(range(len(lead) + 1), 2))
+    merging = (run for run in runs if all(_is_one_axis(each, run) for each in arrays))
+    run = max(merging, key=lambda run: math.prod(lead[run]))
+    for before, after in itertools.product(
+        np.ndindex(lead[: run.start]), np.ndindex(lead[run.stop :])
+    ):
+        parts = (each[(*before, *[slice(None)] * len(lead[run]), *after)] for each in arrays)
+        yield [_once(part.reshape(math.prod(lead[run]), *part.shape[-3:]), 1) for part in parts]
+
+
+def _is_one_axis(array: Array, run: slice) -> bool:
+    axes = zip(array.shape[run], array.strides[run], strict=True)
+    pairs = itertools.pairwise((n, step) for n, step in axes if n > 1)
+    return all(outer == n * step for (_, outer), (n, step) in pairs)
 
 
 def _sinks(sinks: npt.ArrayLike, heads: int) -> Array:

@@ -248,6 +248,41 @@ def test_leading_axes_broadcast(rng):
     assert_exact(lowgemm.attention(q, repeated, v), q, repeated, v)
 
 
+@given(st.lists(st.tuples(st.integers(0, 3), *[st.sampled_from("1rf")] * 4), max_size=4))
+def test_any_mix_of_shared_axes_has_the_bits_of_copies(axes):
+    """Along each leading axis an array has length 1, is repeated, or is full."""
+    rng, lead = np.random.default_rng(0), [axis[0] for axis in axes]
+    arrays, copies = [], []
+    for place, tail in enumerate([(2, 3, 8), (1, 5, 8), (1, 5, 4), (1, 3, 5)], 1):
+        values = rng.standard_normal([a[0] if a[place] == "f" else 1 for a in axes] + [*tail])
+        seen = [1 if axis[place] == "1" and place > 1 else axis[0] for axis in axes]
+        arrays.append(np.broadcast_to(values.astype(np.float32), (*seen, *tail)))
+        copies.append(np.broadcast_to(values, (*lead, *tail)).reshape(-1, *tail).copy())
+    out = lowgemm.attention(*arrays)
+    assert out.shape == (*lead, 2, 3, 4)
+    assert same_bits(out.reshape(-1, 2, 3, 4), lowgemm.attention(*copies))
+
+
+@pytest.mark.parametrize("repeated", [False, True])
+@pytest.mark.parametrize("lead", [(2, 1), (1, 16), (1, 1)])
+def test_a_cache_that_beams_share_is_not_copied(lead, repeated):
+    q, cache = np.zeros((2, 16, 2, 1, 64), np.float32), np.zeros((*lead, 2, 1024, 64), np.float16)
+    given = np.broadcast_to(cache, (2, 16, 2, 1024, 64)) if repeated else cache
+    tracemalloc.start()
+    lowgemm.attention(q, given, given)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < cache[0, 0].nbytes / 2
+
+
+@pytest.mark.parametrize("dv", [576, 864])
+def test_values_that_only_one_type_could_hold(dv, rng):
+    """Their bytes are whole Q4_0 blocks too, but of too long a head."""
+    q, k, v = draw(rng, dv=dv)
+    blocks, values = stored(v, "Q8_0")
+    assert same_bits(lowgemm.attention(q, k, blocks), lowgemm.attention(q, k, values))
+
+
 def test_a_strided_cache_is_not_copied(rng):
     q, cache = draw(rng)[0], np.zeros((1, 40000, 2, 64), np.float16).swapaxes(1, 2)[:, :, :30000]
     tracemalloc.start()
@@ -274,7 +309,9 @@ def test_a_strided_cache_is_not_copied(rng):
         ({"q": np.ones((2, 6, 5, 64)), "v": np.ones((3, 2, 150, 8))}, ValueError, "leading axes"),
         ({"mask": np.ones((150, 5))}, ValueError, r"mask: expected shape \(5, 150\)"),
         ({"mask": np.ones((2, 6, 5, 150))}, ValueError, "mask: expected shape"),
-        ({"mask": np.ones((5, 150), bool)}, TypeError, "mask: expected numbers to add"),
+        ({"mask": np.ones((5, 150), bool)}, TypeError, "mask: expected floats to add, got bool"),
+        ({"mask": [[0] * 50 + [1] * 100]}, TypeError, "mask: expected floats to add, got int"),
+        ({"mask": np.ones(150, np.uint8)}, TypeError, "mask: expected floats to add, got uint8"),
         ({"causal": "no"}, TypeError, "causal: expected True or False"),
         ({"scale": np.nan}, ValueError, "scale: expected a finite number"),
         ({"scale": "1"}, TypeError, "scale: expected a number"),
