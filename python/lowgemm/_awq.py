@@ -26,11 +26,11 @@ _ROWS_AT_ONCE = 256
 
 def read(config: Config, tensors: dict[str, Tensor]) -> dict[str, CheckpointLayer]:
     refuse_additions(config)
-    settings = with_overrides(config)
-    decoder = _Decoder(
-        [scheme_of(each.get("bits", 4), each.get("group_size", 128)) for each in settings],
-        symmetric=not config.get("zero_point", True),
+    schemes = (
+        scheme_of(each.get("bits", 4), each.get("group_size", 128))
+        for each in with_overrides(config)
     )
+    decoder = _Decoder(list(dict.fromkeys(schemes)), symmetric=not config.get("zero_point", True))
     if bits := {scheme.bits for scheme in decoder.schemes} - {4}:
         raise ValueError(f"AWQ with {min(bits)} bits is not supported, only with 4")
     decode = decoder.gemm if _version(config) == "gemm" else decoder.gemv

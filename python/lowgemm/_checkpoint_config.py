@@ -58,7 +58,9 @@ def _section(model: Config) -> Config:
         for name in _SECTIONS:
             if isinstance(owner, dict) and isinstance(section := owner.get(name), dict) and section:
                 return section
-    return {}
+    # A part that was quantized alone, such as a vision tower, once had the config for all.
+    parts = (each.get(_SECTIONS[0]) for each in model.values() if isinstance(each, dict))
+    return next((each for each in parts if each and each.get("quant_method") == "lowgemm"), {})
 
 
 def _normalized(stored: Config) -> Config:

@@ -31,11 +31,11 @@ def read(config: Config, tensors: dict[str, Tensor]) -> dict[str, CheckpointLaye
     decoder = _Decoder()
     for name, group in groups.items():
         if not isinstance(group, dict):
-            decoder.refusals.append(f"the preset {name} is not supported")
+            decoder.refusals.add(f"the preset {name} is not supported")
         elif group.get("weights"):
             decoder.add(group["weights"], lower(group.get("format") or config.get("format")))
     if not decoder.schemes:
-        raise ValueError("; ".join(decoder.refusals) or "the config quantizes no weights")
+        raise ValueError("; ".join(sorted(decoder.refusals)) or "the config quantizes no weights")
     _warn_of_activations(config)
     marks, others = ("weight_packed", "weight_scale"), _WEIGHT_PARTS + _ACTIVATION_PARTS
     return find_layers(tensors, decoder.decode, marks=marks, others=others)
@@ -65,28 +65,33 @@ def _warn_of_activations(config: Config) -> None:
 class _Decoder:
     schemes: list[Scheme] = field(default_factory=list)
     symmetric: set[Scheme] = field(default_factory=set)
-    refusals: list[str] = field(default_factory=list)
+    in_order: set[Scheme] = field(default_factory=set)
+    refusals: set[str] = field(default_factory=set)
 
     def add(self, weights: Config, format: str) -> None:
         kind, bits = lower(weights.get("type", "int")), weights.get("num_bits", 8)
         strategy = lower(weights.get("strategy") or "group")
         if kind != "int":
-            self.refusals.append(f"{kind} weights of {bits} bits ({format}) are not supported")
+            self.refusals.add(f"{kind} weights of {bits} bits ({format}) are not supported")
         elif format not in _FORMATS:
-            self.refusals.append(f"the format {format} is not supported")
+            self.refusals.add(f"the format {format} is not supported")
         elif strategy not in ("group", "channel", "tensor"):
-            self.refusals.append(f"the strategy {strategy} is not supported")
+            self.refusals.add(f"the strategy {strategy} is not supported")
         else:
-            self.schemes.append(scheme_of(bits, weights.get("group_size") or WHOLE_ROW))
+            scheme = scheme_of(bits, weights.get("group_size") or WHOLE_ROW)
+            if scheme not in self.schemes:
+                self.schemes.append(scheme)
             if weights.get("symmetric", True):
-                self.symmetric.add(self.schemes[-1])
+                self.symmetric.add(scheme)
+            if lower(weights.get("actorder")) not in ("group", "dynamic", "true"):
+                self.in_order.add(scheme)
 
     def decode(self, parts: Parts) -> NBits:
         try:
             return self._grouped(parts).nbits()
         except ValueError as error:
             # The layer may belong to one of the config's other groups.
-            raise ValueError("; ".join([str(error), *self.refusals])) from None
+            raise ValueError("; ".join([str(error), *sorted(self.refusals)])) from None
 
     def _grouped(self, parts: Parts) -> Grouped:
         is_packed = "weight" not in parts
@@ -111,7 +116,7 @@ class _Decoder:
             bits,
             _spread(scales.read(), shape),
             zeros,
-            _group_of(parts, scheme, k),
+            _group_of(parts, scheme, k, scheme not in self.in_order),
             field_bits=bits if is_packed else 8,
         )
 
@@ -151,8 +156,12 @@ def _unsigned(part: str, signed: Array, bits: int) -> Array:
     return values
 
 
-def _group_of(parts: Parts, scheme: Scheme, k: int) -> Array:
+def _group_of(parts: Parts, scheme: Scheme, k: int, is_reordered: bool) -> Array:
     if "weight_g_idx" not in parts:
+        if is_reordered and scheme.groups(k) > 1:
+            raise ValueError(
+                "its tensor weight_g_idx is missing, and the config's actorder needs it"
+            )
         return scheme.group_of(k)
     g_idx = parts.need("weight_g_idx", ("I32", "I64"), axes=1).read()
     if len(g_idx) != k:

@@ -1,5 +1,6 @@
 """Finds the quantized matrices of a GGUF model."""
 
+import itertools
 import re
 import struct
 import warnings
@@ -14,6 +15,7 @@ from ._gguf_layer import GgufLayer, GgufStack
 from ._layer import Contents, aliases, blaming
 
 _PART_NUMBER = re.compile(r"-\d{5}(-of-(\d{5})(\.\w+)?)$", re.IGNORECASE)
+_ARRAY_HEADER = struct.calcsize("<IQ")  # its items' type and count
 _SCALE_TYPES = ("F32", "F16", "BF16")
 
 
@@ -25,26 +27,48 @@ class _Refused:
         raise ValueError(self.reason)
 
 
-class _Reader(gguf.GGUFReader):
+class Reader(gguf.GGUFReader):
     """Steps over the metadata's arrays. The reader would spend seconds on a vocabulary's words."""
 
     def _get_field_parts(self, orig_offs: int, raw_type: int) -> Any:
         if raw_type != gguf.GGUFValueType.ARRAY:
             return super()._get_field_parts(orig_offs, raw_type)
-        order, data = "<" if self.endianess == gguf.GGUFEndian.LITTLE else ">", self.data.data
-        item_type, count = struct.unpack_from(f"{order}IQ", data, orig_offs)
-        end = int(orig_offs) + struct.calcsize("<IQ")
+        item_type, count = struct.unpack_from(f"{self._order}IQ", self.data.data, orig_offs)
+        end = int(orig_offs) + _ARRAY_HEADER
         if item_type == gguf.GGUFValueType.STRING:
-            length_at = struct.Struct(f"{order}Q").unpack_from
-            for _ in range(count):
-                end += 8 + length_at(data, end)[0]
+            end = self._string_ends(end, count)[-1]
         elif item_type in self.gguf_scalar_to_np:
             end += count * np.dtype(self.gguf_scalar_to_np[item_type]).itemsize
         else:
             return super()._get_field_parts(orig_offs, raw_type)
-        if end > len(data):
+        if end > len(self.data):
             raise ValueError("an array in the metadata ends after the file")
-        return end - int(orig_offs), [], [], [gguf.GGUFValueType.ARRAY]
+        return end - int(orig_offs), [], [], [gguf.GGUFValueType.ARRAY, item_type]
+
+    @property
+    def _order(self) -> str:
+        return "<" if self.endianess == gguf.GGUFEndian.LITTLE else ">"
+
+    def _string_ends(self, start: int, count: int) -> list[int]:
+        """After `start` itself. Each string follows its length in 8 bytes."""
+        length_at, data, ends = (
+            struct.Struct(f"{self._order}Q").unpack_from,
+            self.data.data,
+            [start],
+        )
+        for _ in range(count):
+            ends.append(ends[-1] + 8 + length_at(data, ends[-1])[0])
+        return ends
+
+    def strings(self, key: str) -> list[bytes]:
+        """Empty unless the key has an array of them."""
+        field, data = self.get_field(key), self.data.data
+        if field is None or field.types[1:] != [gguf.GGUFValueType.STRING]:
+            return []
+        array = int(field.offset) + sum(part.nbytes for part in field.parts)
+        _, count = struct.unpack_from(f"{self._order}IQ", data, array)
+        ends = self._string_ends(array + _ARRAY_HEADER, count)
+        return [bytes(data[start + 8 : end]) for start, end in itertools.pairwise(ends)]
 
 
 def read(path: Path) -> Contents:
@@ -107,7 +131,7 @@ def _factors(scale: gguf.ReaderTensor, matrices: int) -> list[float]:
     return [float(factor) for factor in gguf.dequantize(scale.data, scale.tensor_type).flat]
 
 
-def open_parts(path: Path) -> list[gguf.GGUFReader]:
+def open_parts(path: Path) -> list[Reader]:
     reader = _open(path)
     count = _number(reader, gguf.Keys.Split.LLM_KV_SPLIT_COUNT)
     if count <= 1:
@@ -145,11 +169,11 @@ def _find_parts(path: Path, count: int) -> list[Path]:
     raise ValueError(f"{path}: {problems[0] if problems else unnamed}")
 
 
-def _open(path: Path) -> gguf.GGUFReader:
+def _open(path: Path) -> Reader:
     # The reader trusts the file, so damage shows as whatever NumPy raises.
     cause = "truncated, not GGUF, or newer than the gguf package"
     with blaming(f"{path}: {cause}", ValueError, LookupError, OverflowError, struct.error):
-        reader = _Reader(path)
+        reader = Reader(path)
     if reader.endianess != gguf.GGUFEndian.LITTLE:
         raise ValueError(f"{path}: big-endian GGUF files are not supported")
     return reader

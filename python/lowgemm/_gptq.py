@@ -27,12 +27,13 @@ def read(config: Config, tensors: dict[str, Tensor]) -> dict[str, CheckpointLaye
             "activations as its `compute` mode says",
             stacklevel=6,
         )
-    schemes = [
-        scheme_of(each.get("bits"), each.get("group_size", WHOLE_ROW))
-        for each in with_overrides(config)
-    ]
-    decoder = _Decoder(schemes, ZeroPoints(config, shifted=_format(config) == "gptq"))
-    _check_bits(schemes[0].bits, word_bits=32)
+    reorders: dict[Scheme, bool] = {}
+    for each in with_overrides(config):
+        scheme = scheme_of(each.get("bits"), each.get("group_size", WHOLE_ROW))
+        is_reordered = bool(each.get("desc_act") and not each.get("static_groups"))
+        reorders[scheme] = reorders.get(scheme, False) or is_reordered
+    decoder = _Decoder(reorders, ZeroPoints(config, shifted=_format(config) == "gptq"))
+    _check_bits(config["bits"], word_bits=32)
     marks, others = ("qweight", "qzeros"), ("scales", "g_idx")
     return find_layers(tensors, decoder.decode, marks=marks, others=others)
 
@@ -65,7 +66,7 @@ def _check_bits(bits: int, word_bits: int) -> None:
 
 @dataclass(frozen=True)
 class _Decoder:
-    schemes: list[Scheme]
+    reorders: dict[Scheme, bool]  # whether a layer of that scheme may have its inputs reordered
     zero_points: ZeroPoints
 
     def decode(self, parts: Parts) -> NBits:
@@ -85,19 +86,25 @@ class _Decoder:
                 and scales.shape == (groups, n)
             )
 
-        fitting = list(filter(fits, self.schemes))
-        k = k_for((fitting or self.schemes)[0])
-        scheme = the_one(fitting, self.schemes, k, parts)
+        schemes = list(self.reorders)
+        fitting = list(filter(fits, schemes))
+        k = k_for((fitting or schemes)[0])
+        scheme = the_one(fitting, schemes, k, parts)
         _check_bits(scheme.bits, word_bits)
         return Grouped(
             transposed(qweight.read()),
             scheme.bits,
             scales.read().T,
             self.zero_points.unpack(qzeros.read(), scheme.bits, n),
-            _group_of(g_idx, scheme, k),
+            _group_of(g_idx, scheme, k, self.reorders[scheme]),
         ).nbits()
 
 
-def _group_of(g_idx: Tensor | None, scheme: Scheme, k: int) -> Array:
+def _group_of(g_idx: Tensor | None, scheme: Scheme, k: int, is_reordered: bool) -> Array:
     """Older files have no g_idx, or one that was left as zeros."""
-    return stored if g_idx and (stored := g_idx.read()).any() else scheme.group_of(k)
+    if g_idx and (stored := g_idx.read()).any():
+        return stored
+    if is_reordered and scheme.groups(k) > 1:
+        lack = "all zeros" if g_idx else "missing"
+        raise ValueError(f"its tensor g_idx is {lack}, and the config's desc_act needs it")
+    return scheme.group_of(k)

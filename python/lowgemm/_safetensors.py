@@ -45,8 +45,6 @@ def open_tensors(path: Path) -> dict[str, Tensor]:
     """By name: those of a folder's checkpoint, or of the one that a file belongs to."""
     source = find_source(path)
     if not source.name.endswith(_INDEX):
-        if _SHARD_NUMBER.search(source.name):
-            raise ValueError(f"{source.name} is a shard, and no {_USUAL_NAME}{_INDEX} lists it")
         return open_file(source)
     shard_of = _weight_map(source)
     shards = {name: open_file(source.parent / name) for name in sorted(set(shard_of.values()))}
@@ -60,7 +58,10 @@ def open_tensors(path: Path) -> dict[str, Tensor]:
 
 def find_source(path: Path) -> Path:
     """The checkpoint's one file, or the index of its shards."""
-    return _main_file(path) if path.is_dir() else _index_of(path) or path
+    source = _main_file(path) if path.is_dir() else _index_of(path) or path
+    if _SHARD_NUMBER.search(source.name):
+        raise ValueError(f"{source.name} is a shard, and no {_USUAL_NAME}{_INDEX} lists it")
+    return source
 
 
 def _main_file(folder: Path) -> Path:
@@ -99,6 +100,7 @@ def open_file(path: Path) -> dict[str, Tensor]:
     if not path.is_file():
         link = f", a link to {path.readlink()}" if path.is_symlink() else ""
         raise ValueError(f"a file is missing: {path.name}{link}")
+    path.open("rb").close()  # safetensors reports every failure to open as a missing file
     with blaming(f"{path.name} is truncated or not a safetensors file", SafetensorError):
         # The pages of a mapped file would stay in the process beside their packed copy.
         file: Any = safe_open(path, "numpy", backend="pread")

@@ -76,8 +76,9 @@ def check_version(config: Config) -> None:
 def read(config: Config, tensors: dict[str, Tensor]) -> dict[str, SavedLayer | SavedStack]:
     check_version(config)
     layers: dict[str, SavedLayer | SavedStack] = {}
+    entries = [each | {"names": set(each["names"])} for each in config.get("layers") or []]
     for name, parts in group_parts(tensors, marks=["qweight"]).items():
-        entry = _find_entry(name, parts, config.get("layers") or [])
+        entry = _find_entry(name, parts, entries)
         kind = SavedStack if entry["count"] else SavedLayer
         layers[name] = kind(parts, _form(entry), entry["compute"], entry["count"])
     return layers
@@ -91,7 +92,7 @@ def _find_entry(name: str, parts: Parts, entries: list[Config]) -> Config:
     """By shape first: if only a part of the model was quantized, `names` are from within it."""
     fitting = [entry for entry in entries if _fits(parts["qweight"].shape, _form(entry))]
     if len(fitting) > 1:
-        matches = [max(_match(name, other) for other in entry["names"]) for entry in fitting]
+        matches = [_longest_ending(name, entry["names"]) for entry in fitting]
         fitting = [e for e, match in zip(fitting, matches, strict=True) if match == max(matches)]
     if len(fitting) != 1:
         fit = "fit several" if fitting else "fit none"
@@ -105,5 +106,7 @@ def _fits(shape: tuple[int, ...], form: Form) -> bool:
     return shape == (form.n, -(-form.k // form.block_size), -(-form.block_size * form.bits // 8))
 
 
-def _match(name: str, ending: str) -> int:
-    return len(ending) if f".{name}".endswith(f".{ending}") else 0
+def _longest_ending(name: str, endings: set[str]) -> int:
+    while name and name not in endings:
+        name = name.partition(".")[2]
+    return len(name)

@@ -146,6 +146,34 @@ def test_a_checkpoint_that_would_run_wrongly_is_refused(edit, message, tmp_path)
         from_pretrained(tmp_path)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "extra", "message"),
+    [
+        (torch.float8_e4m3fn, "weight_scale_inv", r"cannot apply .*weight_scale_inv to .* F8_E4M3"),
+        (torch.float8_e4m3fn, "weight_scale", "cannot apply .*weight_scale to"),
+        (torch.float16, "lora_A.weight", "cannot apply .*lora_A.weight to"),
+        (torch.int8, None, "weight is I8, and no part of a quantized layer"),
+    ],
+)
+@pytest.mark.parametrize("name", ["lm_head", "model.layers.0.block_sparse_moe.gate"])
+def test_a_layer_that_is_quantized_in_another_way_is_refused(name, dtype, extra, message, tmp_path):
+    def edit(tensors):
+        tensors[f"{name}.weight"] = tensors[f"{name}.weight"].to(dtype)
+        tensors.update({f"{name}.{extra}": torch.ones(1, 1)} if extra else {})
+
+    write_checkpoint(tiny_model("mixtral"), tmp_path, "gptq")
+    edit_tensors(tmp_path, edit)
+    with pytest.raises(ValueError, match=message):
+        from_pretrained(tmp_path)
+
+
+def test_a_missing_index_of_shards_is_named(tmp_path):
+    write_checkpoint(tiny_model("llama"), tmp_path, "gptq", shards=2)
+    (tmp_path / "model.safetensors.index.json").unlink()
+    with pytest.raises(ValueError, match=r"is a shard, and no model\.safetensors\.index\.json"):
+        from_pretrained(tmp_path)
+
+
 def test_other_models_are_refused_by_name(saved, tmp_path):
     with pytest.raises(ValueError, match=r"no layer is quantized.*LowgemmConfig"):
         from_pretrained(saved("llama"))

@@ -1,5 +1,6 @@
 """lowgemm.transformers.from_pretrained on GGUF files that llama.cpp's converter wrote."""
 
+import ctypes
 import os
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from tiny_models import VOCABULARY, error, float_matrices, logits, tiny_model
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from lowgemm.transformers import from_pretrained
+from support.llama_models import HOST, Shape, random_model
 
 
 def rope(kind, **settings):
@@ -104,6 +106,43 @@ def test_a_tied_head_shares_the_packed_embedding(converted):
 def test_what_would_run_differently_is_refused(name, converted):
     with pytest.raises(ValueError, match=REFUSED[name][2]):
         from_pretrained(converted(name))
+
+
+def ends_in_llama_cpp(file):
+    class Options(ctypes.Structure):
+        _fields_ = (("words", ctypes.c_uint64 * 32),)  # more than it has, and passed in memory
+
+    llama = ctypes.CDLL(str(HOST / "libllama.so"))
+    llama.llama_model_default_params.restype = Options
+    for function in llama.llama_model_load_from_file, llama.llama_model_get_vocab:
+        function.restype = ctypes.c_void_p
+    model = llama.llama_model_load_from_file(bytes(file), llama.llama_model_default_params())
+    vocabulary = ctypes.c_void_p(llama.llama_model_get_vocab(ctypes.c_void_p(model)))
+    tokens = range(llama.llama_vocab_n_tokens(vocabulary))
+    return {token for token in tokens if llama.llama_vocab_is_eog(vocabulary, token) & 0xFF}
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        "<end_of_turn> <start_of_turn> </s> <|end|> <|fim_pad|> <|repo_name|> <|file_sep|>",
+        "<|im_end|> <|eot_id|> <|eom_id|> <|end|> <|return|> <|call|> <|tool_response> </s> <eos>",
+    ],
+)
+def test_generation_ends_where_it_does_in_llama_cpp(texts, tmp_path, monkeypatch):
+    """No key names these tokens."""
+
+    def add_token_list(writer, tokens):
+        tokens[300 : 300 + len(texts.split())] = texts.split()
+        writer.add_array("tokenizer.ggml.tokens", tokens)
+
+    monkeypatch.setattr(gguf.GGUFWriter, "add_token_list", add_token_list)
+    file, shape = tmp_path / "model.gguf", Shape(1, 256, 256, heads=2, kv_heads=2, vocabulary=400)
+    random_model(file, shape, "Q8_0", tokens=True)
+    model = from_pretrained(file)
+    assert set(model.generation_config.eos_token_id) == ends_in_llama_cpp(file)
+    options = {"max_new_tokens": 8, "sequence_bias": [[[300], 100.0]]}
+    assert model.generate(torch.tensor([[5]]), **options).tolist() == [[5, 300]]
 
 
 @pytest.mark.parametrize("file_type", ["Q4_K_M", "IQ4_XS"])

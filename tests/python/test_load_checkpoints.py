@@ -1,7 +1,10 @@
 """Checkpoints as people have them: configs, shards and links, and what is refused."""
 
+import cProfile
 import json
 import os
+import pstats
+import resource
 import subprocess
 import sys
 from copy import deepcopy
@@ -206,6 +209,72 @@ def test_a_damaged_layer_is_refused_and_the_others_open(method, part, change, ca
     if change:
         sample.tensors[f"up.{part}"] = change(tensor)
     sample.assert_refuses_one_layer(cause)
+
+
+@pytest.mark.parametrize("spoil", [dict.pop, lambda tensors, key: tensors[key].zero_()])
+def test_reordered_inputs_need_their_groups(spoil, folder):
+    sample = Sample(folder, desc_act=True)
+    spoil(sample.tensors, "up.g_idx")
+    sample.assert_refuses_one_layer("g_idx is (missing|all zeros), and the config's desc_act")
+
+
+def test_static_groups_are_in_order(folder):
+    sample = Sample(folder)
+    sample.config |= {"desc_act": True, "static_groups": True}
+    del sample.tensors["up.g_idx"]
+    sample.assert_opens(sample.write())
+
+
+def test_compressed_tensors_reordered_inputs_need_their_groups(folder):
+    sample = Sample(folder, CT)
+    for group in sample.config["config_groups"].values():
+        group["weights"]["actorder"] = "group"
+    sample.tensors["down.weight_g_idx"] = torch.arange(64, dtype=torch.int32) // 32
+    sample.assert_refuses_one_layer("weight_g_idx is missing, and the config's actorder")
+
+
+def test_having_no_descriptor_left_is_named(folder):
+    path, limits = Sample(folder).write(shards=8), resource.getrlimit(resource.RLIMIT_NOFILE)
+    lowgemm.load(path)  # imports the reader
+    with open(os.devnull) as lowest_free:
+        few = lowest_free.fileno() + 2
+    resource.setrlimit(resource.RLIMIT_NOFILE, (few, limits[1]))
+    try:
+        with pytest.raises(OSError, match="Too many open files"):
+            lowgemm.load(path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+
+
+def with_own_settings(method, sample, names):
+    if method == CT:
+        [group] = sample.config["config_groups"].values()
+        sample.config["config_groups"] = dict.fromkeys(names, group)
+    elif method != "lowgemm":
+        sample.config["dynamic"] = {f"+:{name}": {"bits": 4} for name in names}
+    else:
+        form = {"n": 32, "k": 64, "bits": 4, "block_size": 32, "type": None, "count": None}
+        modes = {"int8": names[1:], "int16": names[:1]}
+        layers = [form | {"compute": mode, "names": each} for mode, each in modes.items()]
+        sample.config = {"quant_method": method, "layers": layers}
+        b, scales, _ = lowgemm.quantize(sample.values["up"]).to_nbits()
+        sample.tensors = {"up.qweight": torch.tensor(b), "up.scales": torch.tensor(scales)}
+    up = {key[2:]: tensor for key, tensor in sample.tensors.items() if key.startswith("up.")}
+    sample.tensors = {name + part: each.clone() for name in names for part, each in up.items()}
+    return sample.write()
+
+
+@pytest.mark.parametrize("method", ["gptq", "awq", CT, "lowgemm"])
+def test_work_grows_no_faster_than_the_layers(method, tmp_path):
+    def calls(count):
+        sample = Sample(tmp_path / str(count), "gptq" if method == "lowgemm" else method)
+        path = with_own_settings(method, sample, [f"layers.{i}.up" for i in range(count)])
+        with cProfile.Profile() as profile:
+            assert len(list(lowgemm.load(path).values())) == count
+        return pstats.Stats(profile).total_calls
+
+    _, few, many = map(calls, [2, 20, 200])
+    assert many < 11 * few
 
 
 def test_bytes_must_fit_the_width(folder):

@@ -12,6 +12,9 @@ import numpy as np
 from transformers import AutoConfig
 from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
+from .._gguf import Reader
+from ._gguf_ends import end_tokens
+
 _Settings = dict[str, Any]
 _Tensors = Mapping[str, gguf.ReaderTensor]
 
@@ -37,7 +40,7 @@ _LLAMA3_ROPE = {
 }
 
 
-def config_of(reader: gguf.GGUFReader, tensors: _Tensors) -> Any:
+def config_of(reader: Reader, tensors: _Tensors) -> Any:
     def value(key: str) -> Any:
         field = reader.get_field(key)
         return field and field.contents()
@@ -49,8 +52,7 @@ def config_of(reader: gguf.GGUFReader, tensors: _Tensors) -> Any:
         )
     if "token_embd.weight" not in tensors:
         raise ValueError("it has no token_embd.weight, so it is not a whole model")
-    ends = [value(f"tokenizer.ggml.{kind}_token_id") for kind in ("eos", "eot", "eom")]
-    ends = list(dict.fromkeys(token for token in ends if token is not None))
+    ends = end_tokens(reader)
     settings = {
         "vocab_size": int(tensors["token_embd.weight"].shape[1]),
         "tie_word_embeddings": "output.weight" not in tensors,

@@ -17,6 +17,7 @@ from transformers import core_model_loading as loading
 
 from .._checkpoint_layer import CheckpointLayer
 from .._layer import blaming
+from .._safetensors import Tensor
 from .._saved import SavedStack
 from .._weights import Weights
 from ..torch._experts import STACKS, Stack, is_fused_experts
@@ -41,9 +42,13 @@ def stacks_single_experts(conversion: Any) -> bool:
 
 class Placing:
     def __init__(
-        self, model: Any, layers: Mapping[str, StoredLayer], keys: Collection[str], conversions: Any
+        self,
+        model: Any,
+        layers: Mapping[str, StoredLayer],
+        tensors: Mapping[str, Tensor],
+        conversions: Any,
     ) -> None:
-        """`keys` are the names of all the tensors in the files."""
+        """`tensors` are all of those in the files."""
         self._model, conversions = model, copy.deepcopy(conversions)
         self._renamings = [c for c in conversions if isinstance(c, loading.WeightRenaming)]
         self._converters = [c for c in conversions if isinstance(c, loading.WeightConverter)]
@@ -60,12 +65,12 @@ class Placing:
         taken: list[str] = []
         for name, layer in layers.items():
             with blaming(f"layer {name!r}", ValueError):
-                if self._place(name, layer, has_bias=f"{name}.bias" in keys):
+                if self._place(name, layer, has_bias=f"{name}.bias" in tensors):
                     taken += getattr(layer, "keys", ())
         for place, experts in self._single_experts.items():
             self._packers[place] = partial(_pack_single_experts, experts)
-        self._refuse_scaled_activations(set(keys).difference(taken))
-        self._untie(keys)
+        self._refuse_leftovers(tensors, set(tensors).difference(taken))
+        self._untie(tensors)
         for place in *self._packers, *self._shared:
             self._withhold(place)
         self._ignore(taken)
@@ -119,11 +124,23 @@ class Placing:
             )
         return True
 
-    def _refuse_scaled_activations(self, keys: Collection[str]) -> None:
-        for key in keys:
-            alone = key.endswith(".scales") and f"{key.removesuffix('scales')}qweight" not in keys
-            if alone and self._rename(key)[0] not in self._parameters:
-                raise ValueError(f"AWQ's scaled activations, such as {key}, are not supported")
+    def _refuse_leftovers(self, tensors: Mapping[str, Tensor], keys: set[str]) -> None:
+        """transformers would pass over a float layer's scale, and take its codes for weights."""
+        placed = {key for key in keys if self._rename(key)[0] in self._parameters}
+        matrices = {key for key in placed if len(tensors[key].shape) > 1}
+        for key in sorted(matrices):
+            if key.endswith(".weight") and tensors[key].type[0] in "IU":
+                raise ValueError(f"{key} is {tensors[key].type}, and no part of a quantized layer")
+        for key in sorted(keys - placed):
+            cuts = re.finditer(r"[._]", key)  # as in up.weight_scale, or in up_proj_scale
+            owners = (key[: cut.start()] + ".weight" * (cut[0] == ".") for cut in cuts)
+            if matrix := next(filter(matrices.__contains__, owners), None):
+                raise ValueError(f"cannot apply {key} to {matrix}, which is {tensors[matrix].type}")
+            if key.endswith(".scales") and f"{key.removesuffix('scales')}qweight" not in tensors:
+                raise ValueError(
+                    f"{key} has no qweight beside it: a shard is missing, or the model has AWQ's "
+                    "scaled activations, which are not supported"
+                )
 
     def _untie(self, keys: Collection[str]) -> None:
         """transformers can tie only parameters. A layer that is not in the files shares instead."""
