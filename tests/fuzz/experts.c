@@ -98,7 +98,9 @@ static void spoil(Layer *layer) {
     switch (draw(8)) {
     case 0: e->struct_size = draw(offsetof(lowgemm_experts, ids)); break;
     case 1: e->count = draw(2) ? 0 : sources[UP].n + 1 + draw(256); break;
-    case 2: ((int32_t *)e->ids)[draw(layer->x.rows * e->used)] = (int32_t)(e->count + draw(9)); break;
+    case 2:
+        ((int32_t *)e->ids)[draw(layer->x.rows * e->used)] = (int32_t)(e->count + draw(9));
+        break;
     case 3: e->ids = NULL; break;
     case 4: e->fusion = (lowgemm_fusion)(LOWGEMM_HALVES + 1 + draw(256)); break;
     case 5: e->activation = (lowgemm_activation)(LOWGEMM_RELU + 1 + draw(256)); break;

@@ -205,6 +205,9 @@ def test_weight_can_be_read_and_not_written():
         (lambda layer: layer.weight.data.fill_(np.nan), {}, "layer '2'"),
         (lambda layer: layer.to("meta"), {}, "layer '2'.*CPU"),
         (lambda layer: layer.register_forward_hook(print), {}, "layer '2'.*hooks"),
+        (lambda layer: layer.register_full_backward_hook(print), {}, "layer '2'.*hooks"),
+        (lambda layer: layer.register_full_backward_pre_hook(print), {}, "layer '2'.*hooks"),
+        (lambda layer: layer.register_load_state_dict_post_hook(print), {}, "layer '2'.*hooks"),
         (id, {"bits": 3}, "bits"),
         (id, {"block_size": 48}, "block_size"),
         (id, {"compute": "int4"}, "compute"),
@@ -267,11 +270,26 @@ def test_gradients_reach_the_input_and_the_bias(compiled):
         x = inputs(2, 4).requires_grad_()
         return torch.autograd.grad(layer(x).square().sum(), [x, layer.bias])
 
-    layer = Linear(network()[0], bits=8).requires_grad_()
+    layer = Linear(network()[0], bits=8)
+    layer.bias.requires_grad_()
     if compiled:
         layer.compile(fullgraph=True, backend="aot_eager")
     for ours, theirs in zip(gradients(layer), gradients(network()[0]), strict=True):
         assert error(ours.numpy(), theirs.numpy()) < 0.02
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("between", ["release", "load"])
+def test_a_graph_keeps_the_weights_that_it_ran_on(between, compiled):
+    layer, x = Linear(network()[0], bits=8), inputs(2).requires_grad_()
+    expected = layer.weight.sum(0).expand(2, -1)
+    y = (torch.compile(layer, fullgraph=True, backend="aot_eager") if compiled else layer)(x)
+    if between == "load":
+        layer.load_state_dict(Linear(network(seed=1)[0], bits=8).state_dict())
+    del layer
+    gc.collect()
+    y.sum().backward()
+    torch.testing.assert_close(x.grad, expected)
 
 
 def test_forward_mode_derivatives_are_refused_not_zero():
@@ -283,6 +301,48 @@ def test_forward_mode_derivatives_are_refused_not_zero():
     for function, point in (layer, x), (of_bias, torch.ones(64)):
         with pytest.raises(NotImplementedError, match="forward-mode"):
             torch.func.jvp(function, (point,), (point,))
+
+
+# ---- Becoming float again ----
+
+UNFREEZING = {
+    "model": lambda model: model.requires_grad_(),
+    "layers": lambda model: [layer.requires_grad_(True) for layer in model],
+    "parameters": lambda model: [setattr(p, "requires_grad", True) for p in model.parameters()],
+}
+
+
+@pytest.mark.parametrize("way", UNFREEZING)
+def test_a_layer_that_is_asked_to_train_does(way):
+    """In an optimizer and with a hook that it had before."""
+    swapped, exact, calls = copy.deepcopy(quantize_(network())), network(), []
+    for index in 0, 2:
+        exact[index].weight.data = swapped[index].weight.dequantize()
+    optimizers = [torch.optim.SGD(each.parameters(), 0.1) for each in (swapped, exact)]
+    swapped[2].register_forward_hook(lambda *_: calls.append(way))
+    with pytest.warns(UserWarning, match="asked to train becomes a float layer"):
+        UNFREEZING[way](swapped)
+    for each, optimizer in zip((swapped, exact), optimizers, strict=True):
+        each(inputs(4)).square().sum().backward()
+        optimizer.step()
+    assert (repr(swapped), calls) == (repr(exact), [way])
+    torch.testing.assert_close(swapped.state_dict(), exact.state_dict(), rtol=0, atol=0)
+
+
+def test_its_weight_alone_cannot_be_asked_to():
+    weight = Linear(network()[0]).weight
+    for unfreeze in weight.requires_grad_, lambda: setattr(weight, "requires_grad", True):
+        with pytest.raises(TypeError, match=r"requires_grad_\(\) on the layer"):
+            unfreeze()
+
+
+@pytest.mark.parametrize("strict", [True, False])
+def test_a_layer_that_is_given_float_weights_keeps_them(strict):
+    saved = quantize_(network(seed=1), filter=lambda _, name: name == "0")
+    swapped = quantize_(network())
+    with pytest.warns(UserWarning, match="given float weights becomes a float layer"):
+        assert not any(swapped.load_state_dict(saved.state_dict(), strict))
+    assert torch.equal(swapped(inputs(3)), saved(inputs(3)))
 
 
 # ---- Saving and copying ----
@@ -357,13 +417,67 @@ def test_modules_travel_to_workers(method):
         assert torch.equal(pool.apply_async(swapped, [x]).get(timeout=300), expected)
 
 
+def exit_unless_it_gives(module, expected):
+    sys.exit(not torch.equal(module(inputs(5)), expected))
+
+
+def test_a_module_is_an_argument_of_a_new_process():
+    swapped = quantize_(network())
+    arguments = swapped, swapped(inputs(5))
+    process = torch.multiprocessing.get_context("spawn").Process(
+        None, exit_unless_it_gives, None, arguments
+    )
+    process.start()
+    process.join()
+    assert process.exitcode == 0
+
+
+def test_saved_graphs_run_in_another_process():
+    swapped, x = quantize_(network().to(torch.bfloat16), symmetric=False), inputs(3)
+    for strict in False, True:
+        torch.export.save(torch.export.export(swapped, (x,), strict=strict), f"{strict}.pt2")
+    torch.save((x, swapped(x)), "expected.pt")
+    code = """
+import torch, lowgemm.torch
+x, y = torch.load("expected.pt")
+graphs = [torch.export.load(f"{strict}.pt2").module() for strict in (False, True)]
+print(*(torch.equal(graph(x), y) for graph in graphs))
+"""
+    assert python(code) == ["True"] * 2
+
+
+@pytest.mark.parametrize("library", ["hub", "sentence_transformers"])
+def test_a_library_that_could_not_load_the_layers_saves_nothing(library, tmp_path):
+    """It is imported after the layers are made."""
+    code = f"""
+import torch, lowgemm.torch
+layer = lowgemm.torch.Linear(torch.nn.Linear(32, 8))
+if {library == "hub"}:
+    from huggingface_hub import PyTorchModelHubMixin
+    model = type("Model", (torch.nn.Sequential, PyTorchModelHubMixin), {{}})()
+    part = model
+else:
+    from sentence_transformers import SentenceTransformer, models
+    model = SentenceTransformer(modules=[part := models.Dense(32, 8)])
+model.save_pretrained("float")
+part.linear = layer
+try:
+    model.save_pretrained("packed")
+except ValueError as error:
+    print(error)
+"""
+    assert "linear' again, so nothing was saved" in " ".join(python(code))
+    assert [each.name for each in tmp_path.iterdir()] == ["float"]
+
+
 @pytest.mark.parametrize(
     ("state", "message"),
     [
         (lambda: quantize_(network(1), bits=8).state_dict(), "0.qweight and its scales do not fit"),
         (lambda: quantize_(network(1), block_size=64).state_dict(), "expected shape"),
         (lambda: {"2.qweight": torch.zeros(37, 2, 16, dtype=torch.uint8)}, "2.scales: missing"),
-        (lambda: {"2.weight": torch.zeros(37, 64)}, r"(?s)Missing.*2\.qweight.*Unexpected.*weight"),
+        (lambda: {"2.weight": torch.zeros(64, 37)}, r"2.weight: expected shape \(37, 64\)"),
+        (lambda: quantize_(network(1))[2].state_dict(prefix="2.") | {"2.weight": 0}, "only one"),
     ],
 )
 def test_a_state_dict_that_does_not_fit_changes_nothing(state, message):

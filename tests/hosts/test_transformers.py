@@ -310,6 +310,60 @@ def test_tying_changes_nothing_until_the_embedding_does(family, saved):
         assert not logits(model)[..., -1].any()
 
 
+def zero_the_last_row(weight):
+    weight.data = torch.cat([weight.data[:-1], 0 * weight.data[-1:]])
+
+
+EDITS = {
+    "in place": lambda weight: weight[-1].zero_(),
+    "through data": lambda weight: weight.data[-1].zero_(),
+    "new data": zero_the_last_row,
+}
+TIED = {
+    "loaded": lambda folder, _: load(folder),
+    "for inference": lambda folder, _: torch.inference_mode()(load)(folder),
+    "swapped": lambda *_: quantize_(tiny_model("llama"), bits=8),
+    "saved": lambda folder, other: reload(load(folder), other),
+    "copied": lambda folder, _: copy.deepcopy(load(folder)),
+    "pickled": lambda folder, _: pickle.loads(pickle.dumps(load(folder))),
+}
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("edit", EDITS)
+@pytest.mark.parametrize("kind", TIED)
+def test_a_tied_head_follows_its_embedding(kind, edit, saved, tmp_path):
+    model = TIED[kind](saved("llama"), tmp_path)
+    packed = model.lm_head._weights
+    assert model.to(torch.float64).to(torch.float32).lm_head._weights is packed
+    EDITS[edit](model.get_input_embeddings().weight)
+    assert not model.lm_head(torch.ones(64))[-1].any()
+    assert type(model.lm_head) is Linear
+
+
+def test_a_compiled_tied_head_follows_too(saved):
+    model = load(saved("llama"))
+    torch.compiler.reset()
+    compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
+    assert logits(compiled)[..., -1].all()
+    model.get_input_embeddings().weight.data[-1] = 0
+    assert not logits(compiled)[..., -1].any()
+
+
+@pytest.mark.parametrize("fused", [False, True])
+def test_a_tied_embedding_learns_from_the_head_too(fused, saved):
+    ours, theirs = (load(saved("llama"), compute="fp32", head=head) for head in (8, "float"))
+    for model in ours, theirs:
+        optimizer = torch.optim.SGD([model.get_input_embeddings().weight], 1, fused=fused)
+        model(IDS, labels=IDS).loss.backward()
+        optimizer.step()
+    assert (
+        error(logits(ours), logits(theirs))
+        < 0.01
+        < 0.1 * error(logits(ours), logits(load(saved("llama"))))
+    )
+
+
 def test_a_head_that_could_not_be_tied_again_stays_float(saved, said):
     model = load(saved("bert"), head="auto")
     model.tie_weights()
@@ -352,6 +406,17 @@ def test_dequantize_gives_a_plain_model(family, saved, tmp_path):
     assert "lowgemm" not in (tmp_path / "config.json").read_text()
 
 
+@pytest.mark.parametrize("family", [*FAMILIES, "gpt_oss"])
+def test_unfreezing_or_float_weights_give_a_plain_model(family, saved, tmp_path):
+    plain, unfrozen, loaded = tiny_model(family), load(saved(family)), load(saved(family))
+    warnings.filterwarnings("ignore", "a lowgemm layer that")
+    unfrozen.requires_grad_()(IDS, labels=IDS).loss.backward()
+    learning = {name for name, each in unfrozen.named_parameters() if each.grad is not None}
+    assert learning == dict(plain.named_parameters()).keys()
+    loaded.load_state_dict(plain.state_dict())
+    assert torch.equal(logits(reload(loaded, tmp_path)), logits(plain))
+
+
 def test_dequantize_ties_the_head_again(saved):
     model = load(saved("llama"), torch.bfloat16).dequantize(torch.float32)
     assert model.lm_head.weight is model.model.embed_tokens.weight
@@ -392,28 +457,103 @@ def test_models_that_look_for_their_weights_come_back(family, tmp_path):
     assert torch.equal(logits(reload(model, tmp_path)), logits(model))
 
 
-def test_the_docs_ways_to_save_layers_that_the_config_does_not_name(tmp_path):
+def tiny_llava():
+    torch.manual_seed(0)
+    size = {"hidden_size": 64, "intermediate_size": 64, "num_attention_heads": 2}
+    size["num_hidden_layers"] = 1
+    config = transformers.LlavaConfig(
+        text_config={"model_type": "llama", "vocab_size": VOCABULARY} | size,
+        vision_config={"model_type": "clip_vision_model", "image_size": 4, "patch_size": 2} | size,
+        image_token_index=0,
+        vision_feature_layer=-1,
+    )
+    return transformers.LlavaForConditionalGeneration(config).eval()
+
+
+@pytest.mark.parametrize("part", ["vision_tower", "multi_modal_projector", "language_model"])
+def test_a_swapped_part_with_another_config_or_none_comes_back(part, tmp_path):
+    model = tiny_llava()
+    given = {"input_ids": torch.tensor([[0, 0, 0, 0, 7]]), "pixel_values": torch.ones(1, 3, 4, 4)}
+    quantize_(model.model.get_submodule(part), bits=8)
+    twin = reload(model, tmp_path, type(model))
+    assert torch.equal(twin(**given).logits, model(**given).logits)
+
+
+def test_a_layer_that_was_swapped_by_hand_comes_back(tmp_path):
     model = tiny_model("gpt2")
     model.transformer.h[0].mlp.c_fc = Linear(model.transformer.h[0].mlp.c_fc)
-    model.save_pretrained(tmp_path / "unnamed")
-    with pytest.warns(UserWarning, match="found no float"):
-        quantize_(model, filter=lambda *_: False)
-    assert torch.equal(logits(reload(model, tmp_path / "named")), logits(model))
-
-    converted = AutoModelForCausalLM.from_pretrained(tmp_path / "unnamed")
-    quantize_(converted, filter=lambda layer, name: name.endswith("0.mlp.c_fc"))
-    converted.load_state_dict(load_file(tmp_path / "unnamed/model.safetensors"), strict=False)
-    assert torch.equal(logits(reload(converted, tmp_path / "converted")), logits(model))
+    assert torch.equal(logits(reload(model, tmp_path)), logits(model))
 
 
-def test_a_float_model_with_the_same_config_stays_float(tmp_path):
-    model = tiny_model("llama")
-    twin = type(model)(model.config).eval()
-    reload(quantize_(model, bits=8), tmp_path / "swapped")
-    assert torch.equal(logits(reload(twin, tmp_path / "float")), logits(twin))
-    quantize_(type(twin)(twin.config).model)
+@pytest.mark.parametrize("family", ["gpt2", "falcon"])
+def test_the_docs_way_to_convert_a_folder_without_our_config(family, tmp_path):
+    """As the first release wrote one. It left Falcon's own kind of layer float."""
+    warnings.filterwarnings("ignore", "a lowgemm layer that is given float weights")
+    old = quantize_(tiny_model(family), 8, filter=lambda layer, _: "Falcon" not in str(type(layer)))
+    type(old).save_pretrained.__wrapped__(old, tmp_path / "old")
+    converted = quantize_(AutoModelForCausalLM.from_pretrained(tmp_path / "old"), 8)
+    converted.load_state_dict(load_file(tmp_path / "old/model.safetensors"), strict=False)
+    assert torch.equal(logits(reload(converted, tmp_path / "new")), logits(old))
+    fresh = quantize_(tiny_model(family), 8)
+    fresh.load_state_dict(old.state_dict())
+    assert torch.equal(logits(fresh), logits(old))
+
+
+def test_a_folder_whose_config_has_our_layers_in_a_part_opens(tmp_path):
+    model = tiny_llava()
+    quantize_(model.model.vision_tower, bits=8)
+    model.save_pretrained(tmp_path)
+    config = json.loads((tmp_path / "config.json").read_text())
+    config["vision_config"]["quantization_config"] = config.pop("quantization_config")
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    twin = lowgemm.transformers.from_pretrained(tmp_path)
+    torch.testing.assert_close(twin.state_dict(), model.state_dict(), rtol=0, atol=0)
+
+
+def test_a_float_model_with_the_same_config_stays_float(saved, tmp_path):
+    for model in quantize_(tiny_model("llama"), bits=8), load(saved("llama")):
+        twin = type(model)(model.config).eval()
+        reload(model, tmp_path / "packed")
+        assert torch.equal(logits(reload(twin, tmp_path / "float")), logits(twin))
+        assert "lowgemm" not in (tmp_path / "float/config.json").read_text()
+    (tmp_path / "packed/config.json").replace(tmp_path / "float/config.json")
     with pytest.warns(UserWarning, match="the files hold a float model"):
-        assert torch.equal(logits(reload(twin, tmp_path / "marked")), logits(twin))
+        marked = AutoModelForCausalLM.from_pretrained(tmp_path / "float")
+    assert torch.equal(logits(marked), logits(twin))
+
+
+def test_the_state_dict_that_is_given_is_the_one_saved(saved, tmp_path):
+    model, other = load(saved("gpt2")), load(saved("gpt2"))
+    other.transformer.h[0].mlp.c_fc.bias.data += 1
+    assert torch.equal(
+        logits(reload(model, tmp_path, state_dict=other.state_dict())), logits(other)
+    )
+
+
+def test_a_pipeline_comes_back(saved, tmp_path):
+    tokenizer = transformers.AutoTokenizer.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
+    for each in tokenizer, tiny_model("llama"):
+        each.save_pretrained(tmp_path / "float")
+    options = {"quantization_config": LowgemmConfig()}
+    pipeline = transformers.pipeline(
+        "text-generation", str(tmp_path / "float"), model_kwargs=options
+    )
+    pipeline.save_pretrained(tmp_path / "packed")
+    twin = transformers.pipeline("text-generation", str(tmp_path / "packed"))
+    assert torch.equal(logits(twin.model), logits(pipeline.model))
+    assert twin.tokenizer("a text") == tokenizer("a text")
+
+
+@pytest.mark.parametrize("family", ["llama", "mixtral"])
+def test_an_exported_model_has_its_own_weights(family, saved, tmp_path):
+    model = load(saved(family))
+    warnings.filterwarnings("ignore", "No complete tensor")  # the claims of memory
+    expected, options = logits(model), {"use_cache": False, "return_dict": False}
+    with torch.no_grad():
+        torch.export.save(torch.export.export(model, (IDS,), options), tmp_path / "model.pt2")
+    lowgemm.torch._keys._held.clear()  # as in a new process
+    graph = torch.export.load(tmp_path / "model.pt2").module()
+    assert torch.equal(graph(IDS, **options)[0], expected)
 
 
 def test_quantize_warns_of_a_coarse_head_and_of_float_experts():

@@ -20,13 +20,14 @@ class Embedding(PackedMatrix, nn.Embedding):  # type: ignore[override]
     def __init__(self, layer: nn.Embedding, weights: Weights) -> None:
         nn.Module.__init__(self)  # nn.Embedding's would make a float table
         vars(self).update({name: getattr(layer, name) for name in nn.Embedding.__constants__})
-        self._hold(weights, layer.weight.dtype)
+        self._hold(weights, layer.weight)
         self.register_buffer("embed_scale", getattr(layer, "embed_scale", None), persistent=False)
         vars(self)["_float"] = _with_parameters(layer)  # not a child
         self.train(layer.training)
 
     def forward(self, input: Tensor) -> Tensor:
-        rows: Tensor = rows_of(self._key, input, self.embedding_dim).to(self._typed.dtype)
+        rows: Tensor = rows_of(self._key_for_graph(), input, self.embedding_dim)
+        rows = rows.to(self.packed_weight.dtype)
         return rows if self.embed_scale is None else rows * self.embed_scale.to(rows.dtype)
 
     def _dequantized(self, dtype: torch.dtype) -> nn.Module:

@@ -13,8 +13,9 @@ from .._matmul import matmul, mode_code
 from .._route import ACTIVATIONS, FUSIONS
 from .._stored import rebuild_stack
 from . import _operators
-from ._packed import PackedModule, refuse_hooks
+from ._packed import PackedModule
 from ._route import Gating, RoutedProduct, WithGradientOf, route
+from ._stand_in import StandIn, refuse_hooks
 from ._tensors import quantize
 
 # The float parameters, and the stacks that take their places. A stack has another name, or the
@@ -68,7 +69,7 @@ class Stack(PackedModule[Experts]):
             )
         choices = ids if x.ndim == 2 else ids.reshape(-1, 1)
         y: Tensor = RoutedProduct.apply(
-            x.reshape(-1, self.k), choices, self._key, self.n, self.k, mode
+            x.reshape(-1, self.k), choices, self._key_for_graph(), self.n, self.k, mode
         )
         return y.view(*ids.shape, self.n)
 
@@ -82,8 +83,10 @@ class Stack(PackedModule[Experts]):
         return f"{self.count} x {self.n} x {self.k}, {super().extra_repr()}"
 
 
-class FusedExperts(nn.Module):
+class FusedExperts(StandIn):
     """Has the stacks `down`, and `gate_up`, `up`, or `gate` and `up`."""
+
+    _PACKED_STATE = "_float", "_gating", "compute"
 
     _float: Any  # the module that it replaced, without its matrices: it knows the activation
 
@@ -106,7 +109,14 @@ class FusedExperts(nn.Module):
         )
         vars(self)["_float"] = rest  # not a child
         self._gating = _find_gating(module, stacks)
+        replaced: Any = module.down_proj
+        self._leave_placeholders(replaced.dtype, replaced.requires_grad)
         self.train(module.training)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state, rest = super().__getstate__(), copy.copy(self._float)
+        rest._parameters = state["_parameters"]
+        return state | {"_float": rest}
 
     @classmethod
     def quantize(
@@ -128,7 +138,7 @@ class FusedExperts(nn.Module):
         if self._gating is None:
             return self._in_steps(x, ids, mix, mode)
         stacks: list[Any] = [self._up(), self._modules.get("gate"), self.down]
-        keys = [None if stack is None else stack._key for stack in stacks]
+        keys = [None if stack is None else stack._key_for_graph() for stack in stacks]
         up_bias, down_bias = self._biases()
         shape = stacks[2].n, stacks[0].k
         with torch.no_grad():
@@ -149,7 +159,7 @@ class FusedExperts(nn.Module):
         silence. Told of empty ones, it fetches those that it is to adapt, and that fails."""
         yield from super().named_parameters(prefix, recurse, remove_duplicate)
         if not recurse and not prefix:
-            for name in "gate_up_proj" if self._float.has_gate else "up_proj", "down_proj":
+            for name in self._float_shapes():
                 yield name, nn.Parameter(torch.empty(0), False)
 
     def __getattr__(self, name: str) -> Any:
@@ -159,6 +169,14 @@ class FusedExperts(nn.Module):
                 "give an adapter other targets, or quantize with experts=False"
             )
         return super().__getattr__(name)
+
+    def _float_shapes(self) -> dict[str, tuple[int, ...]]:
+        rest, up, down = self._float, self._up(), self._modules["down"]
+        rows = 2 * up.n if "gate" in self._modules else up.n
+        shapes = {"gate_up_proj" if rest.has_gate else "up_proj": (rows, up.k)}
+        shapes["down_proj"] = up.k, down.k  # type: ignore[union-attr]
+        step = -1 if rest.is_transposed else 1
+        return {name: (up.count, *shape[::step]) for name, shape in shapes.items()}
 
     def _up(self) -> Any:
         return self._modules["gate_up" if "gate_up" in self._modules else "up"]
@@ -190,7 +208,6 @@ class FusedExperts(nn.Module):
         return (y * mix[..., None]).sum(1).to(x.dtype)
 
     def _dequantized(self, dtype: torch.dtype) -> nn.Module:
-        """The module that this one replaced."""
         module: nn.Module = copy.copy(self._float)
         values = {
             name: each.dequantize()

@@ -9,8 +9,10 @@ from .._matmul import matmul, mode_code
 from .._stored import Form
 from .._weights import Weights
 from . import _operators
-from ._packed import PackedMatrix, refuse_hooks
+from ._packed import PackedMatrix
+from ._stand_in import refuse_hooks
 from ._tensors import quantize, unpack
+from ._tie import Tie
 
 
 class Linear(PackedMatrix, nn.Linear):  # type: ignore[override]
@@ -45,29 +47,36 @@ class Linear(PackedMatrix, nn.Linear):  # type: ignore[override]
         self.compute = compute
         if type(layer) is not nn.Linear and _is_of_transformers(layer, "Conv1D", "FalconLinear"):
             self._float_class = type(layer)
-        self._hold(weights, matrix_of(layer).dtype)
+        self._hold(weights, layer.weight)  # type: ignore[arg-type]
         bias = layer.bias.detach().clone() if isinstance(layer.bias, Tensor) else None
         self.register_parameter("bias", None if bias is None else nn.Parameter(bias, False))
         self.train(layer.training)
 
-    def _adopt(self, weights: Weights) -> None:
+    def _adopt(self, weights: Weights, tie: Tie | None = None) -> None:
         # A mode that cannot serve these weights is refused now, not at the first input.
         matmul([0.0] * self.in_features, weights, compute=self.compute, threads=1)
-        super()._adopt(weights)
+        super()._adopt(weights, tie)
 
     def forward(self, input: Tensor) -> Tensor:
-        bias, mode = self.bias, mode_code(self.compute)
-        if _operators.is_unobserved(input, bias):
-            return _operators.multiply(input, self._weights, bias, mode)
-        return _operators.linear(input, self._key, bias, self.out_features, self.in_features, mode)
+        held, bias, mode = self._held, self.bias, mode_code(self.compute)
+        if held.tie is None and _operators.is_unobserved(input, bias):
+            return _operators.multiply(input, held.packed, bias, mode)
+        numbers = self.out_features, self.in_features, mode
+        return _operators.linear(input, self._key_for_graph(), bias, self._tied_to(), *numbers)
+
+    def _float_shapes(self) -> dict[str, tuple[int, ...]]:
+        shape = self.out_features, self.in_features
+        return {"weight": shape[::-1] if self._float_class.__name__ == "Conv1D" else shape}
 
     def _dequantized(self, dtype: torch.dtype) -> nn.Module:
-        """A float layer of the class that this one replaced."""
         (n, k), transposed = self._weights.shape, self._float_class.__name__ == "Conv1D"
         with torch.device("meta"):
             layer = self._float_class(n, k) if transposed else self._float_class(k, n)
-        values = unpack(self._weights, dtype)
-        layer.weight = nn.Parameter(values.T.contiguous() if transposed else values, False)
+        if (tied := self._tied_to()) is None:
+            values = unpack(self._weights, dtype)
+            layer.weight = nn.Parameter(values.T.contiguous() if transposed else values, False)
+        else:
+            layer.weight = tied
         layer.bias = self.bias
         return layer.train(self.training)
 
@@ -89,6 +98,14 @@ def _is_of_transformers(layer: nn.Module, *names: str) -> bool:
 
 def is_transposed(layer: nn.Module) -> bool:
     return _is_of_transformers(layer, "Conv1D")
+
+
+def mend_adapters(model: nn.Module) -> None:
+    """PEFT takes a packed Conv1D for an nn.Linear, and would merge it the wrong way round."""
+    for module in model.modules():
+        base = module._modules.get("base_layer")
+        if base is not None and is_transposed(base) and hasattr(module, "fan_in_fan_out"):
+            vars(module)["fan_in_fan_out"] = True
 
 
 def is_linear(layer: nn.Module) -> bool:

@@ -1,11 +1,5 @@
-"""The custom operators lowgemm::*, which compilers and tracers treat as opaque steps.
+"""The custom operators lowgemm::*, which compilers and tracers treat as opaque steps."""
 
-An operator takes only tensors and numbers, so packed weights travel as a key in a tensor. Keys are
-random: a graph that was saved with one fails in another process, rather than find other weights.
-"""
-
-import secrets
-import weakref
 from typing import Any
 
 import torch
@@ -15,29 +9,9 @@ from torch.autograd import forward_ad, profiler
 from torch.compiler import is_compiling
 
 from .. import _core
-from .._experts import Experts
 from .._weights import Weights
+from ._keys import look_up
 from ._tensors import TYPES, memory
-
-_packed: weakref.WeakValueDictionary[int, Weights | Experts] = weakref.WeakValueDictionary()
-
-
-def key_for(packed: Weights | Experts) -> Tensor:
-    """Valid for as long as the caller keeps `packed`."""
-    key = secrets.randbits(63)
-    _packed[key] = packed
-    with torch.inference_mode(False):
-        return torch.tensor(key, device="cpu")
-
-
-def look_up(key: Tensor) -> Any:
-    try:
-        return _packed[int(key)]
-    except KeyError:
-        raise RuntimeError(
-            "this graph's lowgemm weights are gone or belong to another process: "
-            "keep or save the module, and trace it again"
-        ) from None
 
 
 def check_input(x: Tensor, k: int) -> None:
@@ -123,16 +97,20 @@ class _WithGradient(torch.autograd.Function):
     """Registered with the operator, it would double the overhead of every call."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, key: Tensor, bias: Tensor | None, *numbers: int) -> Any:
+    def forward(
+        ctx: Any, x: Tensor, key: Tensor, bias: Tensor | None, tied: Tensor | None, *numbers: int
+    ) -> Any:
         ctx.key, ctx.shape = key, numbers[:2]
+        ctx.save_for_backward(x if ctx.needs_input_grad[3] else None)
         return _operator(x, key, bias, *numbers)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        [for_y] = gradients
-        for_x = for_y @ dequantize(ctx.key, *ctx.shape).to(for_y.dtype)
-        for_bias = for_y.reshape(-1, for_y.shape[-1]).sum(0) if ctx.needs_input_grad[2] else None
-        return for_x, None, for_bias, None, None, None
+        [for_y], [x], (n, k) = gradients, ctx.saved_tensors, ctx.shape
+        for_x = for_y @ dequantize(ctx.key, n, k).to(for_y.dtype)
+        for_bias = for_y.reshape(-1, n).sum(0) if ctx.needs_input_grad[2] else None
+        for_tied = None if x is None else for_y.reshape(-1, n).T @ x.reshape(-1, k)
+        return for_x, None, for_bias, for_tied, None, None, None
 
 
 def refuse_tangents(*tensors: Tensor | None) -> None:
@@ -142,10 +120,15 @@ def refuse_tangents(*tensors: Tensor | None) -> None:
             raise NotImplementedError("lowgemm's layers have no forward-mode derivative")
 
 
-def linear(x: Tensor, key: Tensor, bias: Tensor | None, n: int, k: int, mode: int) -> Tensor:
-    refuse_tangents(x, bias)
-    learning = x.requires_grad or (bias is not None and bias.requires_grad)
-    y: Tensor = (_WithGradient.apply if learning else _operator)(x, key, bias, n, k, mode)
+def linear(
+    x: Tensor, key: Tensor, bias: Tensor | None, tied: Tensor | None, *numbers: int
+) -> Tensor:
+    """`tied` is the float parameter that the weights follow, and gets their gradient."""
+    refuse_tangents(x, bias, tied)
+    if any(each is not None and each.requires_grad for each in (x, bias, tied)):
+        y: Tensor = _WithGradient.apply(x, key, bias, tied, *numbers)
+    else:
+        y = _operator(x, key, bias, *numbers)
     return y
 
 

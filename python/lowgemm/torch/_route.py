@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from .. import _core
-from ._operators import check_input, look_up, read_rows
+from ._keys import look_up
+from ._operators import check_input, read_rows
 from ._tensors import TYPES, memory
 
 

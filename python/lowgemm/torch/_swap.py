@@ -2,16 +2,15 @@
 
 import sys
 import warnings
-from collections.abc import Callable, Collection
-from typing import TypeVar
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, TypeVar
 
 from torch import nn
 
 from .._arguments import brief
 from .._matmul import mode_code
 from ._experts import FusedExperts, is_fused_experts
-from ._linear import Linear, is_linear
-from ._packed import PackedModule
+from ._linear import Linear, is_linear, is_transposed
 
 _Model = TypeVar("_Model", bound=nn.Module)
 
@@ -76,22 +75,31 @@ def quantize_(
     for name, layer in places.items():
         parent, _, attribute = name.rpartition(".")
         setattr(model.get_submodule(parent), attribute, converted[layer])
-    has_packed = any(isinstance(module, PackedModule) for module in model.modules())
-    if has_packed and _is_from_transformers(model):
-        from ..transformers import LowgemmConfig
-        from ..transformers._quantizer import attach
-
-        attach(
-            model, LowgemmConfig(bits, block_size, compute, symmetric=symmetric, experts=experts)
-        )
+    follow_ties(model, converted)
+    if converted and "transformers.modeling_utils" in sys.modules:
+        _tell_transformers(model, bits, block_size, compute, symmetric=symmetric, experts=experts)
     return model
 
 
-def _is_from_transformers(model: nn.Module) -> bool:
-    """Or a part of such a model."""
-    transformers = sys.modules.get("transformers")
-    config_class = getattr(transformers, "PreTrainedConfig", ())
-    return any(isinstance(vars(module).get("config"), config_class) for module in model.modules())
+def follow_ties(model: nn.Module, swapped: Mapping[nn.Module, nn.Module]) -> None:
+    """For the parameters of the layers that were swapped, if the model still has them elsewhere."""
+    kept = set(model.parameters())
+    for old, new in swapped.items():
+        if isinstance(new, Linear):
+            if old._parameters.get("weight") in kept and not is_transposed(old):
+                new._follow(old.get_parameter("weight"))
+            if old._parameters.get("bias") in kept:
+                new.bias = old.get_parameter("bias")
+
+
+def _tell_transformers(model: nn.Module, *settings: Any, **options: Any) -> None:
+    from transformers import PreTrainedModel
+
+    if any(isinstance(module, PreTrainedModel) for module in model.modules()):
+        from ..transformers import LowgemmConfig
+        from ..transformers._quantizer import attach
+
+        attach(model, LowgemmConfig(*settings, **options))
 
 
 def _find_head(model: nn.Module, places: dict[str, nn.Module]) -> str | None:

@@ -36,7 +36,7 @@ class PackedWeight(Tensor):
         self = cls._like(meta, lambda: unpack(weights, dtype))
         self.weights = weights
         # It passes for a parameter that has been loaded.
-        self._is_param = self._is_hf_initialized = True  # type: ignore[attr-defined]
+        self._is_param = self._is_hf_initialized = True
         return self
 
     @classmethod
@@ -59,6 +59,20 @@ class PackedWeight(Tensor):
     @data.setter
     def data(self, value: Tensor) -> None:
         _refuse_writing()
+
+    def requires_grad_(self, mode: bool = True) -> Self:
+        if mode:
+            raise TypeError(
+                "the weight of a lowgemm layer is packed and cannot be trained: call "
+                "requires_grad_() on the layer itself, which makes it a float layer again"
+            )
+        return self
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "requires_grad":
+            self.requires_grad_(value)
+        else:
+            super().__setattr__(name, value)
 
     def dequantize(self) -> Tensor:
         """A plain copy."""

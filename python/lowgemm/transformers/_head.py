@@ -8,6 +8,7 @@ from transformers.quantizers.quantizers_utils import should_convert_module
 from transformers.utils import logging
 
 from ..torch._linear import Linear, is_linear
+from ..torch._swap import follow_ties
 from ._config import LowgemmConfig
 from ._modules import find_ties
 
@@ -37,6 +38,7 @@ def quantize_head(model: Any, config: LowgemmConfig, compute: str) -> None:
         _logger.warning(f"lowgemm leaves the output head float: {doubt}. head=8 quantizes it.")
     else:
         _replace(model, head, packed)
+        follow_ties(model, {head: packed})
 
 
 def _replace(model: nn.Module, old: nn.Module, new: nn.Module) -> None:

@@ -11,8 +11,9 @@ from .._layer import blaming
 from .._weights import Weights
 from ..torch._embedding import Embedding, is_embedding
 from ..torch._experts import STACKS, FusedExperts, Stack, matrices_of
-from ..torch._linear import Linear, is_linear, is_transposed, matrix_of
+from ..torch._linear import Linear, is_linear, matrix_of, mend_adapters
 from ..torch._packed import PackedModule
+from ..torch._stand_in import StandIn, unpack_all
 from ..torch._tensors import unpack
 
 
@@ -83,18 +84,23 @@ def find_ties(model: Any) -> dict[str, str] | None:
         return None
 
 
-def swap_out(model: Any, dtype: torch.dtype) -> None:
-    floats: dict[nn.Module, nn.Module] = {}  # a shared layer stays shared
-    for name, module in list(model.named_modules(remove_duplicate=False)):
-        if isinstance(module, Linear | Embedding | FusedExperts):
-            if module not in floats:
-                floats[module] = module._dequantized(dtype)
-            model.set_submodule(name, floats[module])
-            # PEFT took it for an nn.Linear, and would merge an adapter the wrong way round.
-            parent = model.get_submodule(name.rpartition(".")[0])
-            if is_transposed(floats[module]) and hasattr(parent, "fan_in_fan_out"):
-                parent.fan_in_fan_out = True
+def follow_embeddings(model: Any) -> None:
+    """A packed head that the config ties to a float embedding, where the files had both."""
+    parameters = dict(model.named_parameters(remove_duplicate=False))
     for target, source in (find_ties(model) or {}).items():
         name, _, parameter = target.rpartition(".")
-        if parameter == "weight" and (layer := model.get_submodule(name)) in floats.values():
+        if isinstance(layer := model.get_submodule(name), Linear) and source in parameters:
+            if parameter == "weight":
+                layer._follow(parameters[source])
+            else:
+                setattr(layer, parameter, parameters[source])
+
+
+def swap_out(model: Any, dtype: torch.dtype) -> None:
+    packed = {module for module in model.modules() if isinstance(module, StandIn)}
+    unpack_all(model, dtype)
+    mend_adapters(model)
+    for target, source in (find_ties(model) or {}).items():
+        name, _, parameter = target.rpartition(".")
+        if parameter == "weight" and (layer := model.get_submodule(name)) in packed:
             layer.weight = model.get_parameter(source)

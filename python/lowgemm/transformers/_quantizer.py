@@ -1,6 +1,8 @@
 """The steps that transformers asks of a quantization back end."""
 
 import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +20,10 @@ from ..torch._packed import PackedModule
 from ..torch._swap import warn_of_float_weights
 from ._config import METHOD, LowgemmConfig
 from ._head import head_mode, quantize_head
-from ._modules import Packed, declare_footprint, swap_in, swap_out
+from ._modules import Packed, declare_footprint, follow_embeddings, swap_in, swap_out
 from ._placing import Placing
 from ._rounding import Rounding, stack_while_reading
-from ._saving import describe_layers, has_own_head, tensors_to_save, unshare_config
+from ._saving import describe_layers, tensors_to_save
 
 _OLDEST_TRANSFORMERS = "5.27"
 
@@ -38,9 +40,7 @@ class LowgemmQuantizer(HfQuantizer):
         self._placing: Placing | None = None
 
     def validate_environment(self, *_: Any, device_map: Any = None, **__: Any) -> None:
-        if Version(transformers.__version__) < Version(_OLDEST_TRANSFORMERS):
-            needs = f"transformers {_OLDEST_TRANSFORMERS} or later"
-            raise ImportError(f"lowgemm needs {needs}, found {transformers.__version__}")
+        _check_version()
         devices = device_map.values() if isinstance(device_map, dict) else ()
         if others := {str(device) for device in devices} - {"cpu"}:
             raise ValueError(f"device_map: lowgemm runs on the CPU alone, got {min(others)}")
@@ -73,7 +73,7 @@ class LowgemmQuantizer(HfQuantizer):
         elif not (layers := _saved.read(config.to_dict(), tensors)):
             # As after saving a float model that shared its config with a quantized one.
             warnings.warn("the config says lowgemm, but the files hold a float model", stacklevel=1)
-        self._placing = Placing(model, layers, tensors.keys(), weight_conversions)
+        self._placing = Placing(model, layers, tensors, weight_conversions)
         return weight_conversions
 
     def _process_model_after_weight_loading(self, model: Any, **_: Any) -> None:
@@ -86,11 +86,12 @@ class LowgemmQuantizer(HfQuantizer):
         elif placing:
             layers = self._with_modes(model, placing)
             swap_in(model, layers)
+            follow_embeddings(model)
             if config._origin:
                 quantize_head(model, config, config._origin.compute or config.compute)
             float_in_files = [each for name, each in model.named_modules() if name not in layers]
             warn_of_float_weights(model, float_in_files, stacklevel=1)
-        model._weight_conversions = []  # some are ours, and saving will not undo any
+        model._weight_conversions = []  # some are ours, and no pickle may hold those
         self.quantization_config = config._with_layers(describe_layers(model))
         model.config.quantization_config = self.quantization_config
         _equip(model, self)
@@ -106,17 +107,6 @@ class LowgemmQuantizer(HfQuantizer):
             listed = {name: entry["compute"] for entry in config._layers for name in entry["names"]}
             modes |= {name: mode for name, mode in (listed | placing.modes).items() if mode}
         return {name: Packed(each, modes.get(name, usual)) for name, each in placing.pack().items()}
-
-    def get_state_dict_and_metadata(self, model: Any) -> tuple[dict[str, Tensor] | None, Any]:
-        if getattr(model, "_hf_peft_config_loaded", False):  # only the adapter is saved
-            return None, {}
-        if has_own_head(model) and not hasattr(model.config, "quantization_config"):
-            unshare_config(model)
-        # Layers may have changed since they were loaded.
-        layers = describe_layers(model)
-        model.config.quantization_config = self.quantization_config._with_layers(layers)
-        model._weight_conversions = []  # undoing them could cut up a layer's tensors
-        return tensors_to_save(model), {}
 
     def dequantize(self, model: Any, dtype: torch.dtype | None = None) -> Any:
         if dtype is not None:
@@ -142,31 +132,70 @@ class LowgemmQuantizer(HfQuantizer):
         return True
 
 
+def _check_version() -> None:
+    if Version(transformers.__version__) < Version(_OLDEST_TRANSFORMERS):
+        needs = f"transformers {_OLDEST_TRANSFORMERS} or later"
+        raise ImportError(f"lowgemm needs {needs}, found {transformers.__version__}")
+
+
 def _equip(model: nn.Module, quantizer: LowgemmQuantizer) -> None:
-    """Any model within may be saved alone."""
+    """Any model within may be dequantized alone."""
     declare_footprint(model)
     for module in model.modules():
         has_packed = (isinstance(each, PackedModule) for each in module.modules())
         if isinstance(module, transformers.PreTrainedModel) and any(has_packed):
-            vars(module)["hf_quantizer"] = quantizer
+            vars(module).setdefault("hf_quantizer", quantizer)
             module.config._is_quantized = True  # some models then take another path
 
 
 def attach(model: nn.Module, config: LowgemmConfig) -> None:
-    """Has a model that `quantize_` changed, or the one that it is a part of, saved as ours."""
-    other = getattr(model, "hf_quantizer", None)
-    if other is not None and not isinstance(other, LowgemmQuantizer):
-        warnings.warn(
-            f"this model also has the layers of {type(other).__name__}, so from_pretrained could "
-            "not load what save_pretrained writes: use its state_dict",
-            stacklevel=3,
+    """For a model that `quantize_` has changed."""
+    _equip(model, LowgemmQuantizer(config))
+
+
+def save_model(
+    save: Callable[..., Any],
+    model: Any,
+    save_directory: Any,
+    is_main_process: bool = True,
+    state_dict: dict[str, Tensor] | None = None,
+    *arguments: Any,
+    **options: Any,
+) -> Any:
+    """`save_pretrained`, with a config that names the layers that are packed just now, however
+    they got there. Other models may share the config, so it is put back."""
+    if getattr(model, "_hf_peft_config_loaded", False):  # only the adapter is saved
+        return save(model, save_directory, is_main_process, state_dict, *arguments, **options)
+    _check_version()
+    quantizer = getattr(model, "hf_quantizer", None) or LowgemmQuantizer(LowgemmConfig())
+    if not isinstance(quantizer, LowgemmQuantizer):
+        raise ValueError(
+            f"this model has the layers of both lowgemm and {type(quantizer).__name__}, so "
+            "from_pretrained could not load it, and nothing was saved: save its state_dict"
         )
-        return
-    _equip(model, other or LowgemmQuantizer(config))
-    if has_own_head(model):
-        return
-    # The whole model is out of reach, but it has the same config.
-    configs = (vars(module).get("config") for module in model.modules())
-    shared = next(each for each in configs if isinstance(each, transformers.PreTrainedConfig))
-    known = getattr(getattr(shared, "quantization_config", None), "_layers", ())
-    shared.quantization_config = config._with_layers(describe_layers(model, known))
+    layers = describe_layers(model)
+    config = quantizer.quantization_config._with_layers(layers) if layers else None
+    with (
+        _setting(model.config, quantization_config=config),
+        # transformers would let a quantizer drop the state_dict, and a conversion cut it up.
+        _setting(model, hf_quantizer=None, _weight_conversions=[] if layers else None),
+    ):
+        tensors = tensors_to_save(model, state_dict)
+        return save(model, save_directory, is_main_process, tensors, *arguments, **options)
+
+
+@contextmanager
+def _setting(owner: object, **values: object) -> Iterator[None]:
+    """None takes the attribute away."""
+
+    def put(attributes: dict[str, object]) -> None:
+        for name in values:
+            vars(owner).pop(name, None)
+        vars(owner).update(attributes)
+
+    before = {name: vars(owner)[name] for name in values if name in vars(owner)}
+    put({name: value for name, value in values.items() if value is not None})
+    try:
+        yield
+    finally:
+        put(before)

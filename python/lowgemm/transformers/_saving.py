@@ -1,8 +1,6 @@
 """What `save_pretrained` writes for a model with packed layers. `_saved.py` reads it."""
 
-import copy
 from collections import defaultdict
-from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -16,11 +14,9 @@ from ..torch._packed import PackedModule
 from ._modules import find_ties
 
 
-def describe_layers(model: nn.Module, known: Iterable[dict[str, Any]] = ()) -> list[dict[str, Any]]:
-    """The config's `layers`, with those that are `known` from other parts of the same model."""
+def describe_layers(model: nn.Module) -> list[dict[str, Any]]:
+    """The config's `layers`."""
     names: dict[tuple[Any, ...], list[str]] = defaultdict(list)
-    for entry in known:
-        names[tuple(sorted(item for item in entry.items() if item[0] != "names"))] += entry["names"]
     modules = dict(model.named_modules(remove_duplicate=False))
     for name, module in modules.items():
         if isinstance(module, PackedModule):
@@ -29,24 +25,11 @@ def describe_layers(model: nn.Module, known: Iterable[dict[str, Any]] = ()) -> l
                 count, owner = module.count, modules[name.rpartition(".")[0]]
             entry = vars(module._form) | {"count": count, "compute": vars(owner).get("compute")}
             names[tuple(sorted(entry.items()))].append(name)
-    return [dict(entry, names=list(dict.fromkeys(each))) for entry, each in names.items()]
+    return [dict(entry, names=each) for entry, each in names.items()]
 
 
-def has_own_head(model: nn.Module) -> bool:
-    """Such a model is whole, where a base model may be a part of one."""
-    return isinstance(model, PreTrainedModel) and model.base_model is not model
-
-
-def unshare_config(model: Any) -> None:
-    """A model that was built from a config shares it with all the others that were."""
-    shared, own = model.config, copy.copy(model.config)
-    for module in model.modules():
-        if vars(module).get("config") is shared:
-            module.config = own
-
-
-def tensors_to_save(model: Any) -> dict[str, Tensor]:
-    tensors: dict[str, Tensor] = model.state_dict()
+def tensors_to_save(model: Any, given: dict[str, Tensor] | None) -> dict[str, Tensor]:
+    tensors: dict[str, Tensor] = model.state_dict() if given is None else dict(given)
     packed = {
         name: module
         for name, module in model.named_modules(remove_duplicate=False)
