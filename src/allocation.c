@@ -9,6 +9,7 @@
 #ifdef __linux__
 #include <stdatomic.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 /* From about 128 KiB up, malloc would make a mapping of its own. */
@@ -53,6 +54,12 @@ static Allocation allocate_in_arena(size_t bytes) {
     return allocation;
 }
 
+/* ulimit -d and -v count an arena's spare room, which the caller may need. */
+static bool is_limited(int resource) {
+    struct rlimit limit;
+    return getrlimit(resource, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;
+}
+
 /* The pages go back at once, and the addresses with the arena's last allocation. */
 static void release_in_arena(Allocation allocation) {
     const size_t page = (size_t)sysconf(_SC_PAGESIZE), gap = gap_to(allocation.start, page);
@@ -64,7 +71,7 @@ static void release_in_arena(Allocation allocation) {
 
 Allocation lowgemm_allocate(size_t bytes) {
 #ifdef __linux__
-    if (bytes >= SMALLEST_IN_ARENA) {
+    if (bytes >= SMALLEST_IN_ARENA && !is_limited(RLIMIT_DATA) && !is_limited(RLIMIT_AS)) {
         const Allocation allocation = allocate_in_arena(bytes);
         if (allocation.start) return allocation; /* else the heap may still have just enough */
     }

@@ -1,6 +1,7 @@
 """Llama models of any size with random weights, as GGUF files."""
 
 import math
+import os
 import subprocess
 import tempfile
 from collections.abc import Iterable
@@ -15,7 +16,7 @@ from numpy.typing import NDArray
 from support import ROOT
 
 HOST = ROOT / "build/llama/bin"
-PLUGIN = ROOT / "build/libggml-lowgemm.so"
+PLUGIN = Path(os.environ.get("SANITIZED_LLAMA", ROOT / "build/libggml-lowgemm.so"))
 
 # A name, its floats or rows of blocks, and the blocks' type.
 Tensor = tuple[str, NDArray[Any], gguf.GGMLQuantizationType | None]

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -63,7 +64,8 @@ class Server:
 def serving(
     command: Command, port: int, ready: str | None, folder: Path, variables: Mapping[str, str]
 ) -> Iterator[Server]:
-    """Ends the server as Ctrl-C would, and then whatever it leaves running."""
+    """Ends the server as Ctrl-C would, and then whatever it leaves running. Raises unless it ran
+    until then and ended cleanly, as did any runner that Ollama started."""
     log_file = folder / f"server-{port}.log"
     with log_file.open("wb") as log:
         process = subprocess.Popen(
@@ -80,6 +82,9 @@ def serving(
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
+    crash = re.search(r"SIG(SEGV|ABRT|BUS|ILL)|signal: (segmentation|abort|bus)", server.log())
+    if crash or process.returncode not in (0, -signal.SIGINT):  # an RPC worker has no handler
+        raise RuntimeError(f"the server ended with {process.returncode}:\n{server.log()[-3000:]}")
 
 
 def rpc_worker(

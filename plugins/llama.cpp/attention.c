@@ -56,14 +56,9 @@ static bool is_list_of(const Tensor *list, int type, int64_t count) {
     return list->type == type && ggml.is_contiguous(list) && element_count(list) == count;
 }
 
-static bool has_unknown_option(const Tensor *op) {
-    for (size_t i = FLASH_PARAMETERS; i < PARAMETERS; i++)
-        if (op->op_params[i]) return true;
-    return has_sources_from(op, FLASH_SOURCES);
-}
-
 const char *reason_to_leave_attention(const Tensor *op) {
-    if (has_unknown_option(op)) return "it has an option that this plug-in does not know";
+    if (has_parameters_from(op, FLASH_PARAMETERS) || has_sources_from(op, FLASH_SOURCES))
+        return "it has an option that this plug-in does not know";
     for (size_t i = FLASH_Q; i <= FLASH_MASK; i++) {
         lowgemm_type type;
         if (op->src[i] && !is_cache_type(op->src[i]->type, &type))

@@ -1,13 +1,10 @@
 /* Each tensor becomes a weight, which is packed as the host stores it. */
 #include "buffer.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
-#include "loader.h"
-#include "storage.h"
+#include "budget.h"
 
 /* A packed tensor is a little larger than the place that the host picks for it. So, as in a GPU's
  * buffer, those places are only numbers from here on, until the weight has a real one. */
@@ -15,26 +12,17 @@ enum { NOMINAL_BASE = 4096 };
 
 typedef struct {
     Storage storage;
-    size_t tensors_awaited;
-    bool locking_failed;
     void (*free_as_host)(Buffer *);
 } State;
 
 static Word type_words[TYPE_WORDS];
 BufferType *const our_buffer_type = (BufferType *)type_words;
 
-static void lock(State *state, const Weight *weight) {
-    const size_t bytes =
-        weight->slot ? weight_slot_bytes(&weight->shape) : weight_source_bytes(weight);
-    if (state->locking_failed || mlock(weight_start(weight), bytes) == 0) return;
-    say("could not lock the packed weights in memory: %s; see ulimit -l", strerror(errno));
-    state->locking_failed = true;
-}
-
 /* ---- A buffer's methods ---- */
 
 static void free_buffer(Buffer *buffer) {
     State *state = context_of_buffer(buffer);
+    budget_forget(&state->storage);
     storage_free(&state->storage);
     if (state->free_as_host) state->free_as_host(buffer); /* in Ollama, this deletes it */
     free(state);
@@ -48,9 +36,8 @@ static void *get_base(Buffer *buffer) {
 static int init_tensor(Buffer *buffer, Tensor *tensor) {
     if (tensor->view_src) return STATUS_SUCCESS;
     State *state = context_of_buffer(buffer);
-    Weight *weight = tensor->extra = storage_add(&state->storage, tensor);
+    Weight *weight = storage_add(&state->storage, tensor);
     if (!weight) return STATUS_NO_MEMORY;
-    state->tensors_awaited++;
     if (weight->slot) tensor->data = weight->slot;
     return STATUS_SUCCESS;
 }
@@ -61,13 +48,7 @@ static void set_tensor(Buffer *buffer, Tensor *tensor, const void *data, size_t 
     Weight *weight = weight_of(tensor);
     const bool may_move = !weight->slot;
     storage_write(&state->storage, weight, data, offset_of_row(tensor, 0, 0, 0) + offset, size);
-    if (may_move && !tensor->view_src) {
-        tensor->data = weight_start(weight);
-        if (!weight->slot) tensor->extra = NULL; /* the host's fastest kernels shun any other */
-    }
-    if (size != weight_source_bytes(weight) || state->tensors_awaited == 0) return;
-    state->tensors_awaited--;
-    if (host_locks_memory()) lock(state, weight);
+    if (may_move && !tensor->view_src) tensor->data = weight_start(weight);
 }
 
 static void get_tensor(Buffer *buffer, const Tensor *tensor, void *data, size_t offset,
@@ -90,14 +71,31 @@ static void clear(Buffer *buffer, uint8_t value) {
         weight_clear(weight, value);
 }
 
+/* NULL for a tensor in any other buffer, a watched one included. */
+static Storage *storage_of(const Tensor *owner) {
+    if (!is_in_our_buffer(owner) || method_of(owner->buffer, BUFFER_FREE) != (Function)free_buffer)
+        return NULL;
+    return &((State *)context_of_buffer(owner->buffer))->storage;
+}
+
+/* Only a resident is known by `extra`: the host's fastest kernels shun a tensor that has one. */
 Weight *weight_of(const Tensor *tensor) {
     const Tensor *owner = tensor ? owner_of(tensor) : NULL;
     if (!is_in_our_buffer(owner)) return NULL;
-    if (owner->extra || method_of(owner->buffer, BUFFER_FREE) != (Function)free_buffer)
-        return owner->extra;
-    Weight *weight = ((const State *)context_of_buffer(owner->buffer))->storage.weights;
-    while (weight && weight->tensor != owner) weight = weight->next;
-    return weight;
+    const Storage *storage = storage_of(owner);
+    return storage ? storage_find(storage, owner) : owner->extra;
+}
+
+void settle_weights_of(const Tensor *op) {
+    for (size_t i = 0; i <= SOURCES; i++) {
+        const Tensor *use = i < SOURCES ? op->src[i] : op;
+        Storage *storage = use ? storage_of(owner_of(use)) : NULL;
+        if (storage) budget_settle(storage);
+    }
+}
+
+void count_as_hosts(Buffer *buffer) {
+    words_of(buffer)[host.layout.outline.buffer_methods].pointer = ggml.backend_cpu_buffer_type();
 }
 
 /* ---- The type's methods ---- */
@@ -115,9 +113,12 @@ static Buffer *allocate_buffer(BufferType *type, size_t size) {
     (void)type;
     State *state = aligned_alloc(CACHE_LINE, whole_lines(sizeof *state));
     if (!state) return NULL;
+    if (!storage_init(&state->storage, size)) {
+        free(state);
+        return NULL;
+    }
     Buffer *buffer = ggml.backend_cpu_buffer_from_ptr(state, size);
-    *state = (State){.free_as_host = (void (*)(Buffer *))method_of(buffer, BUFFER_FREE)};
-    storage_init(&state->storage, size);
+    state->free_as_host = (void (*)(Buffer *))method_of(buffer, BUFFER_FREE);
     take_over(buffer, methods);
     return buffer;
 }
@@ -141,10 +142,11 @@ void lay_out_buffer_type(const Extension *extension) {
     type_words[count + CONTEXT_WORD].pointer = (void *)extension;
 }
 
+/* Each word is written once, since another thread may be calling a method. */
 void take_over(Buffer *buffer, const Function methods[BUFFER_METHODS]) {
-    Word *words = words_of(buffer);
     const int *slots = host.layout.buffer_slots, count = host.layout.outline.buffer_methods;
-    memset(words, 0, count * sizeof *words);
-    for (size_t i = 0; i < BUFFER_METHODS; i++) words[slots[i]].function = methods[i];
-    words[count].pointer = our_buffer_type;
+    Word ours[MOST_METHODS + 1] = {0};
+    for (size_t i = 0; i < BUFFER_METHODS; i++) ours[slots[i]].function = methods[i];
+    ours[count].pointer = our_buffer_type;
+    for (int i = 0; i <= count; i++) words_of(buffer)[i] = ours[i];
 }

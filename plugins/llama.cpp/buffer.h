@@ -21,4 +21,10 @@ static inline bool is_in_our_buffer(const Tensor *tensor) {
 /* NULL unless the tensor is one of our weights, or is a view of one. */
 Weight *weight_of(const Tensor *tensor);
 
+/* Before a node is planned: decides what form the weights of its tensors' buffers have. */
+void settle_weights_of(const Tensor *op);
+
+/* For the empty buffer of a model that is only being measured. */
+void count_as_hosts(Buffer *buffer);
+
 #endif

@@ -18,9 +18,12 @@
 
 /* Raise it with every change to cache_file.h, or to what a stamp means. The packed blocks carry
  * their own version. */
-enum { FORMAT_VERSION = 1 };
+enum { FORMAT_VERSION = 2 };
 
 enum { NAMES_TO_TRY = 8 };
+
+/* A guess, which decides only whether the file is read ahead. */
+enum { USUAL_HOST_SHARE = 512 << 20 };
 
 typedef struct {
     const Weight *weight;
@@ -75,7 +78,7 @@ static void plan(Cache *cache) {
     }
     const int64_t seal = (time(NULL) - 2) / 2 * 2; /* some file systems hold only even seconds */
     cache->header = (CacheHeader){CACHE_MAGIC, "", hash, offset, seal};
-    cache->fits_in_memory = with_host_share(offset) <= room_in_memory().bytes;
+    cache->fits_in_memory = offset + least(offset, USUAL_HOST_SHARE) <= room_in_memory().bytes;
 }
 
 static bool belongs_in_cache(const Weight *weight) {
@@ -141,12 +144,17 @@ static bool map_stored(Cache *cache) {
     return file.ownership != FOREIGN;
 }
 
+static bool find_model(Cache *cache, const char *from, size_t bytes) {
+    char *model = cache->header.model;
+    if (!find_origin(&cache->origin, from, bytes)) return find_open_model(from, bytes, model);
+    memcpy(model, cache->origin.path, strlen(cache->origin.path));
+    name_first_shard(model);
+    return true;
+}
+
 /* The name comes from the model's path, so a changed model's file replaces the old one. */
-static uint64_t name_for(Cache *cache, const char *from, size_t bytes) {
-    OpenModels open;
-    find_open_models(&open);
-    const char *model = find_origin(&cache->origin, from, bytes) ? cache->origin.path : open.path;
-    memcpy(cache->header.model, model, strlen(model));
+static uint64_t name_for(const Cache *cache, const char *from, size_t bytes) {
+    const char *model = cache->header.model;
     uint64_t name =
         *model ? hash_bytes(geteuid(), model, strlen(model)) : hash_bytes(geteuid(), from, bytes);
     /* With other layers on a GPU, it is another file. */
@@ -160,6 +168,8 @@ static uint64_t name_for(Cache *cache, const char *from, size_t bytes) {
 static bool open_stored(Cache *cache, const char *from, size_t bytes) {
     const char *doubt = doubt_about_folder(cache->folder);
     if (doubt) return fail(cache, doubt);
+    if (!find_model(cache, from, bytes))
+        return fail(cache, "several models are loading, and there is no telling which this is");
     const uint64_t name = name_for(cache, from, bytes);
     for (uint64_t i = 0; i < NAMES_TO_TRY; i++) {
         if (snprintf(cache->stem, sizeof cache->stem, "%s/%016zx", cache->folder, name + i) >=

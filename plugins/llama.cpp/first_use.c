@@ -75,12 +75,17 @@ static void see(const Tensor *use, const Tensor *op) {
         if (is_matrix) summary_found_weight();
     }
     settle(use, op);
-    owner->extra = resident_for(owner, reads_nothing(op) ? NULL : op, use == op);
+    Weight *weight = resident_for(owner, reads_nothing(op) ? NULL : op, use == op);
+    if (owner->extra != weight) owner->extra = weight; /* another graph may be reading it */
 }
 
+/* Of two graphs that share a new weight, one packs it and the other waits. */
 void first_use_planned(const Tensor *op) {
+    static pthread_mutex_t mutex = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP; /* packing is a graph */
     if (kind == OTHER_HOST) return;
+    pthread_mutex_lock(&mutex);
     see(op, op);
     for (size_t i = 0; i < SOURCES; i++)
         if (op->src[i]) see(op->src[i], op);
+    pthread_mutex_unlock(&mutex);
 }

@@ -19,6 +19,14 @@ static bool uses_our_buffer(const Tensor *op) {
     return is_in_our_buffer(owner_of(op));
 }
 
+/* llama.cpp's --fit adds up the buffers of the host's own memory, and would take our weights for
+ * free. It builds the measured model's graph first, which is where we see it. */
+static void show_if_measured(const Tensor *op) {
+    for (size_t i = 0; i < SOURCES; i++)
+        if (is_in_our_buffer(op->src[i]) && !ggml.backend_buffer_get_size(op->src[i]->buffer))
+            count_as_hosts(op->src[i]->buffer);
+}
+
 /* NULL unless we run the operation. */
 static const Matrices *matrices_for(const Tensor *op) {
     Weight *weight = weight_of(op->src[0]);
@@ -43,6 +51,7 @@ static void lend(const Tensor *use, const Tensor *op) {
 static bool work_size(const Kernel *self, int threads, const Tensor *op, size_t *bytes) {
     (void)self;
     first_use_planned(op);
+    settle_weights_of(op);
     if (reads_nothing(op)) {
         summary_planned(op, weight_of(op->src[0]) != NULL);
         return false;
@@ -93,7 +102,9 @@ static bool supports_op(const Extension *self, Device *device, const Tensor *op)
     (void)self, (void)device;
     for (size_t i = 0; i < SOURCES; i++)
         if (is_on_trial(op->src[i])) return op->src[i] == op->src[0] && answer_loader(op);
-    return uses_our_buffer(op);
+    const bool is_ours = uses_our_buffer(op);
+    show_if_measured(op);
+    return is_ours;
 }
 
 static const ExtensionMethods extension_methods = {{0}, supports_op, get_tensor_traits};

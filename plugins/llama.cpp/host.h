@@ -67,6 +67,7 @@ enum { ALL_THREADS = -1, MOST_THREADS = 512 };
     F(BufferType *, backend_cpu_buffer_type, void) \
     F(Buffer *, backend_cpu_buffer_from_ptr, void *, size_t) \
     F(int, backend_graph_compute, Backend *, Graph *) \
+    F(int, backend_graph_compute_async, Backend *, Graph *) \
     F(void, backend_free, Backend *) \
     F(const char *, backend_reg_name, Registration *) \
     F(size_t, backend_reg_dev_count, Registration *) \
@@ -74,6 +75,7 @@ enum { ALL_THREADS = -1, MOST_THREADS = 512 };
     F(Function, backend_reg_get_proc_address, Registration *, const char *) \
     F(const char *, backend_dev_name, Device *) \
     F(int, backend_dev_type, Device *) \
+    F(Backend *, backend_dev_init, Device *, const char *) \
     F(bool, backend_dev_supports_op, Device *, const Tensor *) \
     F(const char *, backend_buft_name, BufferType *) \
     F(Buffer *, backend_buft_alloc_buffer, BufferType *, size_t) \
@@ -114,7 +116,9 @@ typedef struct {
         int f32, f16, bf16, i32, q8_0, q4_0;
     } type;
     Layout layout;
+    int init_backend_slot, graph_compute_slot; /* of a device, and of a backend */
     size_t packing_threads;
+    bool is_limited; /* by ulimit -d or -v */
 } Host;
 
 /* Written while the plug-in joins, and constant from then on. */

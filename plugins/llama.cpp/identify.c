@@ -147,6 +147,17 @@ static bool registrations_fit(void) {
            SLOT_OF(ggml.backend_reg_dev_count(r), AT(r)) == SLOT_IN(Registration, device_count);
 }
 
+static bool measure_backend(Graph *graph) {
+    Word made[MOST_METHODS];
+    void *object = memcpy(made, numbered, sizeof made);
+    const char *options = "";
+    host.init_backend_slot =
+        SLOT_OF(ggml.backend_dev_init(object, options), AT(object), AT(options));
+    host.graph_compute_slot =
+        SLOT_OF(ggml.backend_graph_compute_async(object, graph), AT(object), AT(graph));
+    return host.init_backend_slot >= 0 && host.graph_compute_slot >= 0;
+}
+
 /* `type` is the only extra buffer type, and its context is the numbered object. */
 static bool virtual_functions_fit(BufferType *type, Tensor *node) {
     const uintptr_t object = AT(&numbered_object), op = AT(node);
@@ -211,7 +222,8 @@ static const char *measure_in(Context *context) {
     words[methods + CONTEXT_WORD].pointer = (void *)&numbered_object;
     if (!measure_type(type)) return "buffer types";
     if (!measure_buffer(context)) return "buffers";
-    if (!registrations_fit()) return "backends";
+    if (!registrations_fit() || !measure_backend(ggml.new_graph_custom(context, 8, false)))
+        return "backends";
 
     Tensor *factor = ggml.new_tensor_3d(context, host.type.f32, 4, 1, 1);
     Tensor *node = ggml.mul_mat(context, factor, factor);

@@ -8,11 +8,13 @@
 #include "buffer.h"
 #include "child.h"
 #include "first_use.h"
+#include "graphs.h"
 #include "hooks.h"
 #include "identify.h"
 #include "launch.h"
 #include "messages.h"
 #include "precedence.h"
+#include "process.h"
 #include "proof.h"
 #include "summary.h"
 
@@ -61,11 +63,13 @@ static const char *enlist_and_prove(void) {
     lay_out_buffer_type(&our_extension);
     if (!enlist()) return "there is no memory";
     const char *reason = prove_enlisted(&hosts);
-    if (reason)
+    if (reason) {
         withdraw();
-    else
-        first_use_begin();
-    return reason;
+        return reason;
+    }
+    first_use_begin();
+    watch_graphs_and_buffers();
+    return NULL;
 }
 
 static const char *measure_and_prove(void) {
@@ -95,6 +99,8 @@ static const char *join_first_host(void *library) {
     host.packing_threads = 1;
     if (lowgemm_default_threads(&host.packing_threads) != LOWGEMM_OK)
         say("packing on one thread: %s", lowgemm_last_error());
+    host.is_limited = has_resource_limit();
+    if (host.is_limited) host.packing_threads = 1; /* a thread's stack counts against it */
     if (!is_known(sizeof(Outline))) return join_unknown_host();
     if ((part = measure_slots())) return because_of_layout(part);
     return is_known(sizeof(Layout)) ? enlist_and_prove() : join_unknown_host();

@@ -57,8 +57,11 @@ enum {
     FLASH_PARAMETERS
 };
 
-/* MUL_MAT's parameter that marks its matrix as a Hadamard rotation, and so no part of the model. */
-enum { PRODUCT_HINT = 1 };
+/* A product's parameters. A hint marks its matrix as a rotation, and so no part of the model. */
+enum { PRODUCT_SUMS = 0, PRODUCT_HINT = 1, PRODUCT_INPUT = 3 };
+
+/* ggml_prec: the coarsest form that a product's sums or input may take. 1 is older hosts' fp32. */
+enum { OLD_F32 = 1, AT_F32 = 10, AT_BF16 = 15, AT_F16 = 20, AT_Q8 = 30, AT_Q4 = 40 };
 
 /* The start of ggml_compute_params, which each of the host's threads gives to a kernel. */
 typedef struct {
@@ -161,7 +164,7 @@ typedef struct {
     int buffer_slots[BUFFER_METHODS];
 } Layout;
 
-/* The layouts of hosts that have run real models. To add one, see docs/llama-cpp.md. */
+/* The layouts of hosts that have run real models. To add one, see docs/llama-cpp-plugin.md. */
 static const Layout KNOWN_LAYOUTS[] = {
     {{1, 6, 9}, {0, 1, 2}, {0, 1, 2, 3, 4, 5, 7}},  /* llama.cpp 5649, 6191 */
     {{1, 7, 9}, {0, 1, 2}, {0, 1, 2, 3, 4, 5, 7}},  /* Ollama 0.12 */

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "budget.h"
 #include "operations.h"
 #include "origin.h"
 #include "process.h"
@@ -21,18 +22,10 @@ static bool is_unnamed(const Tensor *tensor) {
     return !*tensor->name;
 }
 
-/* Wherever we put a model, it takes addresses beside those of the host's own mapping. */
 static bool has_addresses_for_model(void) {
-    const Room room = room_for_addresses();
-    if (room.bytes == SIZE_MAX) return true;
-    OpenModels open;
-    find_open_models(&open);
-    const size_t needed = open.bytes + with_host_share(once_packed(open.bytes));
-    if (needed <= room.bytes) return true;
-    Remark remark = {.explains_what_is_left = true};
-    set_remark(&remark,
-               "the weights stay with the host, since we would need %.0f MiB and %s leaves %.0f",
-               mebibytes(needed), room.limit, mebibytes(room.bytes));
+    Remark remark;
+    if (room_for_addresses().bytes == SIZE_MAX || has_addresses_for(open_models_bytes(), &remark))
+        return true;
     summary_declined(&remark);
     return false;
 }

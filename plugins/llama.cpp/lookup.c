@@ -6,7 +6,8 @@
 
 /* A view must consist of its tensor's whole rows. */
 bool is_lookup_we_run(const Tensor *op) {
-    if (op->op != host.op.get_rows || op->type != host.type.f32 || has_sources_from(op, 2))
+    if (op->op != host.op.get_rows || op->type != host.type.f32 || has_sources_from(op, 2) ||
+        has_parameters_from(op, 0))
         return false;
     const Tensor *table = op->src[0], *owner = owner_of(table);
     for (size_t axis = 1; axis < AXES; axis++)

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <sys/vfs.h>
 #include <time.h>
 #include <unistd.h>
@@ -14,8 +15,7 @@
 #include "hash.h"
 #include "tensors.h"
 
-/* Reproducible images give every file the same times, so an identity has a sample too. */
-enum { SAMPLE_BYTES = 1024 };
+enum { SAMPLES = 16, SAMPLE_BYTES = 256, MOST_READ_AHEAD = 64 << 10 };
 
 /* ---- Mappings ---- */
 
@@ -62,7 +62,7 @@ bool find_origin(Origin *origin, const char *bytes, size_t count) {
     return found;
 }
 
-bool is_mapped(const char *path) {
+static bool is_mapped(const char *path) {
     FILE *maps = fopen("/proc/self/maps", "re");
     if (!maps) return false;
     bool found = false;
@@ -73,10 +73,10 @@ bool is_mapped(const char *path) {
 
 /* ---- Identity ---- */
 
-/* Two changes within one tick have the same time. Where times are whole, a tick is 2 seconds. And
- * a write through a mapping changes the time only if its page was clean. */
+/* Two changes within one tick have the same time. And a write through a mapping changes the time
+ * only if its page was clean. */
 static void let_settle(int file, struct timespec changed) {
-    const double tick = changed.tv_nsec ? 0.02 : 2;
+    const double tick = 0.02;
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
     const double age =
@@ -85,10 +85,12 @@ static void let_settle(int file, struct timespec changed) {
     fdatasync(file);
 }
 
-/* tmpfs does not note writes through a mapping at all. */
-static bool notes_changes(int file) {
+/* Only a running clock gives a time of change with a fraction of a second. An image's times are
+ * whatever its maker chose, and tmpfs does not note writes through a mapping at all. */
+static bool notes_changes(int file, const struct stat *status) {
     struct statfs system;
-    return !fstatfs(file, &system) && system.f_type != TMPFS_MAGIC;
+    return status->st_ctim.tv_nsec && !fstatfs(file, &system) && system.f_type != TMPFS_MAGIC &&
+           !(system.f_flags & ST_RDONLY);
 }
 
 uint64_t identity_in(const Origin *origin, const char *bytes, size_t count, bool wait) {
@@ -96,7 +98,7 @@ uint64_t identity_in(const Origin *origin, const char *bytes, size_t count, bool
     if (file < 0) return 0;
     struct stat status;
     const bool known = !fstat(file, &status) && status.st_ino == origin->inode &&
-                       S_ISREG(status.st_mode) && notes_changes(file);
+                       S_ISREG(status.st_mode) && notes_changes(file, &status);
     if (known && wait) let_settle(file, status.st_ctim);
     close(file);
     if (!known) return 0;
@@ -107,30 +109,95 @@ uint64_t identity_in(const Origin *origin, const char *bytes, size_t count, bool
                               status.st_ctim.tv_sec,
                               status.st_ctim.tv_nsec,
                               origin->offset + ((uintptr_t)bytes - origin->start)};
-    return hash_bytes(hash_bytes(0, facts, sizeof facts), bytes, least(count, SAMPLE_BYTES));
+    uint64_t hash = hash_bytes(0, facts, sizeof facts);
+    const size_t length = least(count, SAMPLE_BYTES);
+    for (size_t i = 0; i < SAMPLES; i++)
+        hash = hash_bytes(hash, bytes + (count - length) * i / (SAMPLES - 1), length);
+    return hash;
 }
 
 /* ---- Open files ---- */
 
-/* 0 unless it is a GGUF file or one of whisper.cpp's. */
-static size_t model_bytes(int file) {
-    struct stat status;
-    char magic[5] = "";
-    if (fstat(file, &status) || !S_ISREG(status.st_mode) || pread(file, magic, 4, 0) != 4) return 0;
-    return !strcmp(magic, "GGUF") || !strcmp(magic, "lmgg") ? status.st_size : 0;
+typedef struct {
+    int file;       /* our own descriptor, since the host's may demand aligned reads */
+    off_t position; /* of the host's */
+    size_t bytes;
+    char path[PATH_MAX];
+} OpenModel;
+
+/* Moves to the next GGUF file or whisper.cpp model. Start with a file of -1. */
+static bool next_open_model(DIR *files, OpenModel *model) {
+    for (const struct dirent *entry; files && (entry = readdir(files));) {
+        char *end, link[64], magic[5] = "";
+        const int hosts = (int)strtol(entry->d_name, &end, 10);
+        struct stat status;
+        if (*end || hosts == model->file || fstat(hosts, &status) || !S_ISREG(status.st_mode) ||
+            (fcntl(hosts, F_GETFL) & (O_ACCMODE | O_NONBLOCK)) != O_RDONLY)
+            continue;
+        if (model->file >= 0) close(model->file);
+        snprintf(link, sizeof link, "/proc/self/fd/%d", hosts);
+        model->file = open(link, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+        if (pread(model->file, magic, 4, 0) != 4 ||
+            (strcmp(magic, "GGUF") != 0 && strcmp(magic, "lmgg") != 0))
+            continue;
+        model->position = lseek(hosts, 0, SEEK_CUR);
+        model->bytes = status.st_size;
+        read_link(link, model->path);
+        return true;
+    }
+    if (model->file >= 0) close(model->file);
+    if (files) closedir(files);
+    return false;
 }
 
-void find_open_models(OpenModels *models) {
-    *models = (OpenModels){.bytes = 0};
+size_t open_models_bytes(void) {
+    size_t bytes = 0;
     DIR *files = opendir("/proc/self/fd");
-    if (!files) return;
-    for (const struct dirent *entry; (entry = readdir(files));) {
-        char *end, link[64];
-        const int file = (int)strtol(entry->d_name, &end, 10);
-        const size_t bytes = *end ? 0 : model_bytes(file);
-        snprintf(link, sizeof link, "/proc/self/fd/%d", file);
-        if (bytes && !models->bytes) read_link(link, models->path);
-        models->bytes += bytes;
+    for (OpenModel model = {.file = -1}; next_open_model(files, &model);) bytes += model.bytes;
+    return bytes;
+}
+
+bool is_a_model_mapped(void) {
+    bool found = false;
+    DIR *files = opendir("/proc/self/fd");
+    for (OpenModel model = {.file = -1}; next_open_model(files, &model);)
+        found = found || is_mapped(model.path);
+    return found;
+}
+
+/* A reader may have gone a little past the bytes, to fill its buffer. */
+static bool has_just_read(const OpenModel *model, const char *bytes, size_t count) {
+    const size_t tail = least(count, MOST_READ_AHEAD), window = tail + MOST_READ_AHEAD;
+    const off_t start = model->position - (off_t)least(model->position, window);
+    char *recent = malloc(window);
+    const ssize_t got = recent ? pread(model->file, recent, model->position - start, start) : -1;
+    const bool found = got > 0 && memmem(recent, got, bytes + count - tail, tail);
+    free(recent);
+    return found;
+}
+
+void name_first_shard(char *path) {
+    static const char first[] = "-00001-of-00000.gguf";
+    const size_t length = strlen(path), number = strlen("-00001");
+    char *ending = path + length - least(length, strlen(first));
+    if (*ending == '-' && strspn(ending + 1, "0123456789") == number - 1 &&
+        !strncmp(ending + number, "-of-", strlen("-of-")))
+        memcpy(ending, first, number); // NOLINT(bugprone-not-null-terminated-result)
+}
+
+bool find_open_model(const char *bytes, size_t count, char path[PATH_MAX]) {
+    bool is_sure = false, has_rival = false;
+    DIR *files = opendir("/proc/self/fd");
+    *path = '\0';
+    for (OpenModel model = {.file = -1}; next_open_model(files, &model);) {
+        const bool has_read = has_just_read(&model, bytes, count);
+        name_first_shard(model.path);
+        if (!*path || has_read > is_sure) {
+            memcpy(path, model.path, PATH_MAX);
+            is_sure = has_read, has_rival = false;
+        } else if (has_read == is_sure && strcmp(path, model.path) != 0) {
+            has_rival = true;
+        }
     }
-    closedir(files);
+    return !has_rival;
 }

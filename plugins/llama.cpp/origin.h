@@ -21,14 +21,16 @@ bool find_origin(Origin *origin, const char *bytes, size_t count);
  * none. With `wait`, it returns only when the file's clock would show a further change. */
 uint64_t identity_in(const Origin *origin, const char *bytes, size_t count, bool wait);
 
-/* The models that are open, as they are while they load. This is a guess, so no result may depend
- * on it. */
-typedef struct {
-    char path[PATH_MAX]; /* of the first, or empty */
-    size_t bytes;
-} OpenModels;
+/* Of the models that are open, as they are while they load. These are guesses, so no result may
+ * depend on them. */
+size_t open_models_bytes(void);
+bool is_a_model_mapped(void);
 
-void find_open_models(OpenModels *models);
-bool is_mapped(const char *path);
+/* Writes the path of the open model that these bytes were just read from, or an empty one if none
+ * is open. False if there is no telling among several. */
+bool find_open_model(const char *bytes, size_t count, char path[PATH_MAX]);
+
+/* Makes a shard's path that of its model's first. */
+void name_first_shard(char *path);
 
 #endif

@@ -3,8 +3,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "host.h"
+#include "tensors.h"
 
+enum { HUGE_PAGE = 2 << 20 };
 enum { POPULATE_READ = 22 }; /* MADV_POPULATE_READ, which older headers lack */
 
 size_t whole_pages(size_t bytes) {
@@ -17,11 +18,33 @@ static void advise_inside(const char *start, size_t bytes, int advice) {
     if (bytes >= gap + page) madvise((char *)start + gap, (bytes - gap) / page * page, advice);
 }
 
-char *new_pages(size_t bytes) {
-    char *start = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+static char *map_pages(size_t bytes, int protection) {
+    char *start = mmap(NULL, bytes, protection, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (start == MAP_FAILED) return NULL;
     ask_for_huge_pages(start, whole_pages(bytes));
     return start;
+}
+
+char *new_pages(size_t bytes) {
+    return map_pages(bytes, PROT_READ | PROT_WRITE);
+}
+
+char *new_sealed_pages(size_t bytes) {
+    return map_pages(bytes, PROT_READ);
+}
+
+bool unseal(char *start, size_t bytes) {
+    const size_t lead = (uintptr_t)start % whole_pages(1);
+    return mprotect(start - lead, lead + bytes, PROT_READ | PROT_WRITE) == 0;
+}
+
+bool unseal_within(char *pages, size_t all_bytes, size_t offset, size_t bytes) {
+    const size_t end = offset + bytes + -(uintptr_t)(pages + offset + bytes) % HUGE_PAGE;
+    return unseal(pages + offset, least(end, all_bytes) - offset);
+}
+
+void seal(char *start, size_t bytes) {
+    mprotect(start, bytes, PROT_READ);
 }
 
 void ask_for_huge_pages(char *start, size_t bytes) {

@@ -2,12 +2,20 @@
 #ifndef LOWGEMM_LLAMA_PAGES_H
 #define LOWGEMM_LLAMA_PAGES_H
 
+#include <stdbool.h>
 #include <stddef.h>
 
 size_t whole_pages(size_t bytes);
 
 /* Zeros, which munmap() frees. NULL if there is no memory. */
 char *new_pages(size_t bytes);
+
+/* Pages that are read-only but while they are filled. Within new_sealed_pages(), unsealing takes
+ * whole huge pages, so that those can be had. It fails if ulimit -d allows no more. */
+char *new_sealed_pages(size_t bytes);
+bool unseal_within(char *pages, size_t all_bytes, size_t offset, size_t bytes);
+bool unseal(char *start, size_t bytes);
+void seal(char *start, size_t bytes);
 
 /* They spare decode its TLB misses, but are too coarse for --numa to place. */
 void ask_for_huge_pages(char *start, size_t bytes);

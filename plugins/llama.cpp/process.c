@@ -8,7 +8,7 @@
 
 #include "tensors.h"
 
-enum { KILOBYTE = 1024, USUAL_HOST_SHARE = 512 << 20 };
+enum { KILOBYTE = 1024 };
 
 /* The number after `field` on the first line that starts so, or else `missing`. */
 static size_t read_number(const char *folder, const char *name, const char *field, size_t missing) {
@@ -46,14 +46,26 @@ static Room room_in_machine(void) {
     return (Room){KILOBYTE * least(total, available + swap), "the machine's free memory"};
 }
 
-/* A group has the files of either version 1 or version 2. */
+static size_t sum_of_statistics(const char *folder, const char *const *fields, size_t count) {
+    size_t sum = 0;
+    for (size_t i = 0; i < count; i++) sum += read_number(folder, "memory.stat", fields[i], 0);
+    return sum;
+}
+
+/* A group has the files of either version 1 or version 2. All counts as used but the pages of files
+ * that can be dropped. */
 static size_t room_in_group(const char *folder) {
     static const char *const limits[] = {"memory.limit_in_bytes", "memory.max", "memory.high"};
+    static const char *const uses[] = {"total_rss ", "total_shmem ", "total_unevictable "};
+    static const char *const uses_2[] = {"anon ",       "shmem ",        "unevictable ",
+                                         "pagetables ", "kernel_stack ", "slab_unreclaimable ",
+                                         "sock "};
     size_t limit = SIZE_MAX;
     for (size_t i = 0; i < COUNT(limits); i++)
         limit = least(limit, read_number(folder, limits[i], "", SIZE_MAX));
-    return left_of(limit, read_number(folder, "memory.stat", "total_rss ", 0) +
-                              read_number(folder, "memory.stat", "anon ", 0));
+    if (limit >= SIZE_MAX / 4) return SIZE_MAX;
+    const size_t used = sum_of_statistics(folder, uses, COUNT(uses));
+    return left_of(limit, used ? used : sum_of_statistics(folder, uses_2, COUNT(uses_2)));
 }
 
 /* A container's group is at the mount point, whatever its path says: walking up finds it. */
@@ -93,8 +105,8 @@ Room room_in_memory(void) {
     return tighter(room_in_machine(), room_in_groups());
 }
 
-Room room_for_private_memory(void) {
-    return tighter(room_in_memory(), (Room){room_under(RLIMIT_DATA, "VmData:"), "ulimit -d"});
+Room room_for_data(void) {
+    return (Room){room_under(RLIMIT_DATA, "VmData:"), "ulimit -d"};
 }
 
 Room room_for_addresses(void) {
@@ -105,6 +117,15 @@ size_t locked_bytes(void) {
     return own_bytes("VmLck:");
 }
 
-size_t with_host_share(size_t weight_bytes) {
-    return weight_bytes + least(weight_bytes, USUAL_HOST_SHARE);
+bool has_resource_limit(void) {
+    return room_for_data().bytes != SIZE_MAX || room_for_addresses().bytes != SIZE_MAX;
+}
+
+bool has_own_memory_limit(void) {
+    return has_resource_limit() || room_in_groups().bytes < room_in_machine().bytes;
+}
+
+size_t untouched_bytes(size_t sealed_bytes) {
+    return left_of(own_bytes("VmData:") + sealed_bytes,
+                   own_bytes("RssAnon:") + own_bytes("VmSwap:"));
 }

@@ -2,6 +2,7 @@
 #ifndef LOWGEMM_LLAMA_PROCESS_H
 #define LOWGEMM_LLAMA_PROCESS_H
 
+#include <stdbool.h>
 #include <stddef.h>
 
 /* How many more bytes it may have, and the words for what decides that. */
@@ -13,15 +14,19 @@ typedef struct {
 /* For pages of any kind. A file's pages can be dropped, so those in use count as free. */
 Room room_in_memory(void);
 
-/* The same for pages that no file backs. */
-Room room_for_private_memory(void);
-
+/* Under ulimit -d and -v. */
+Room room_for_data(void);
 Room room_for_addresses(void);
 
-size_t locked_bytes(void);
+/* Whether either of those is set. */
+bool has_resource_limit(void);
 
-/* What a model with so many bytes of weights needs. The host's own share is a guess, since the
- * context that decides it comes later. */
-size_t with_host_share(size_t weight_bytes);
+/* Whether one of them or a control group allows less than the machine does. */
+bool has_own_memory_limit(void);
+
+/* Private memory that was allocated but has no pages yet, if so many bytes are read-only. */
+size_t untouched_bytes(size_t sealed_bytes);
+
+size_t locked_bytes(void);
 
 #endif

@@ -21,12 +21,26 @@ static size_t lists_bytes(const Tensor *op) {
     return row_count(op) * (2 * sizeof(void *) + sizeof(int32_t));
 }
 
+/* False for a parameter that we do not know. Our sums are fp32, which meets any demand. */
+static bool read_parameters(const Tensor *op, lowgemm_compute *compute) {
+    const int32_t sums = op->op_params[PRODUCT_SUMS], input = op->op_params[PRODUCT_INPUT];
+    for (size_t i = 0; i < PARAMETERS; i++)
+        if (op->op_params[i] && i != PRODUCT_SUMS && i != PRODUCT_INPUT) return false;
+    if (sums && sums != OLD_F32 && sums != AT_F32 && sums != AT_BF16 && sums != AT_F16)
+        return false;
+    *compute = input == AT_F32                       ? LOWGEMM_COMPUTE_FP32
+               : input == AT_BF16 || input == AT_F16 ? LOWGEMM_COMPUTE_INT16
+                                                     : LOWGEMM_COMPUTE_INT8;
+    return *compute != LOWGEMM_COMPUTE_INT8 || !input || input == AT_Q8 || input == AT_Q4;
+}
+
 /* The experts that a token chose may all read one row, which is then prepared once. */
 static lowgemm_experts describe(const Tensor *op, const Matrices *matrices, lowgemm_input *x) {
     const bool shares_rows = op->op == host.op.mul_mat_id && op->src[1]->ne[1] == 1;
     const size_t used = shares_rows ? op->ne[1] : 1;
     *x = (lowgemm_input){.struct_size = sizeof *x, .rows = row_count(op) / used};
     is_float_type(op->src[1]->type, &x->type);
+    read_parameters(op, &x->compute);
     return (lowgemm_experts){.struct_size = sizeof(lowgemm_experts),
                              .count = matrices->count,
                              .up.weights = matrices->stack,
@@ -76,7 +90,9 @@ bool is_product_we_run(const Tensor *op) {
     if (!is_product(op) || has_sources_from(op, op->op == host.op.mul_mat ? 2 : 3)) return false;
     const Tensor *x = op->src[1];
     lowgemm_type type;
-    return is_float_type(x->type, &type) && has_dense_rows(x) && op->type == host.type.f32 &&
+    lowgemm_compute compute;
+    return read_parameters(op, &compute) && is_float_type(x->type, &type) && has_dense_rows(x) &&
+           op->type == host.type.f32 &&
            (!x->buffer || ggml.backend_buffer_is_host(x->buffer) || is_watched(x->buffer));
 }
 

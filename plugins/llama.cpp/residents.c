@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "budget.h"
 #include "pages.h"
 #include "summary.h"
 
@@ -55,12 +56,28 @@ static void insert(const Tensor *owner, Weight *weight) {
     pthread_mutex_unlock(&mutex);
 }
 
+static bool has_room_for(const Tensor *owner) {
+    Remark remark;
+    const size_t bytes = ggml.nbytes(owner);
+    if (has_addresses_for(bytes, &remark) &&
+        has_room_to_grow(weight_slot_bytes(owner) - bytes, &remark))
+        return true;
+    summary_declined(&remark);
+    return false;
+}
+
 void pack_resident(const Tensor *owner, const Remark *remark) {
+    if (!has_room_for(owner)) {
+        leave_resident(owner);
+        return;
+    }
     Weight *weight = weight_new(owner);
     char *slot = weight ? new_pages(weight_slot_bytes(owner)) : NULL;
     if (slot) {
         weight->remark = remark;
-        weight_move_from_home(weight, slot);
+        weight->plain = owner->data;
+        weight_pack_into(weight, slot);
+        seal(slot, weight_slot_bytes(owner));
     } else {
         say("leaving %s to the host: there is no memory to pack it in", owner->name);
         if (weight) weight_free(weight);

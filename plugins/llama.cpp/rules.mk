@@ -11,7 +11,7 @@ LLAMA_BUILD = $(LLAMA_PACKAGE)-build-$(LLAMA_CPU)
 PACKAGES += g++ python3-venv
 TESTS += test-llama
 BENCHES += bench-llama bench-llama-depth bench-llama-experts bench-llama-large
-.PHONY: llama-source llama-host gguf-models llama-plugin test-llama tidy-llama
+.PHONY: llama-source llama-host gguf-models llama-plugin llama-test-programs test-llama tidy-llama
 .PHONY: bench-llama bench-llama-depth bench-llama-experts bench-llama-large
 
 BUILD_HOST = mkdir -p $(CACHE) && flock $(LLAMA_PACKAGE).lock plugins/llama.cpp/build-host \
@@ -35,29 +35,31 @@ gguf-models: venv llama-host
 	    $(LLAMA_SOURCE) build/llama/bin $(GGUF_MODELS)
 
 # `make` builds the plug-in, for every host. This also builds the pinned llama.cpp to try it with,
-# unless LLAMA_CPP says that the user has one, and copies the plug-in to LLAMA_PLUGIN if that is set.
+# unless LLAMA_CPP says that the user has one.
 llama-plugin: all $(if $(LLAMA_CPP),,llama-host)
 	@test -f build/libggml-lowgemm.so || { \
 	    echo "The plug-in needs 64-bit Linux, and the CMake option LOWGEMM_LLAMA_CPP" >&2; false; }
-	$(if $(LLAMA_PLUGIN),@cmake -E copy_if_different build/libggml-lowgemm.so "$(LLAMA_PLUGIN)")
-	@echo "Built $(or $(LLAMA_PLUGIN),build/libggml-lowgemm.so)"
+	@echo "Built build/libggml-lowgemm.so"
 
 # For the tests' own programs, which use the pinned host's headers.
 LLAMA_CXXFLAGS = -std=c++17 -O2 -Wall -Wextra -Wpedantic -Wshadow \
     $(addprefix -isystem $(LLAMA_SOURCE)/,include ggml/include ggml/src)
 
-build/llama/logits: tests/llama/logits.cpp llama-host
+build/llama/%: tests/llama/%.cpp llama-host
 	@$(CMAKE_CXX_COMPILER_LAUNCHER) $(CXX) $(LLAMA_CXXFLAGS) -Werror -c $< -o $@.o
-	@$(CXX) $@.o -pthread -Lbuild/llama/bin -lllama -lggml -lggml-rpc -Wl,-rpath,'$$ORIGIN/bin' -o $@
+	@$(CXX) $@.o -pthread -Lbuild/llama/bin -lllama -lggml -lggml-base -lggml-cpu -lggml-rpc \
+	    -Wl,-rpath,'$$ORIGIN/bin' -o $@
 
 build/llama/hardware.so: tests/llama/hardware.cpp llama-host
 	@$(CMAKE_CXX_COMPILER_LAUNCHER) $(CXX) $(LLAMA_CXXFLAGS) -Werror -fPIC -c $< -o $@.o
 	@$(CXX) -shared $@.o -Lbuild/llama/bin -lggml -lggml-cpu -lggml-base -Wl,-rpath,'$$ORIGIN/bin' -o $@
 
-build/llama/bad_disk.so: tests/llama/bad_disk.cpp llama-host
+build/llama/odd_system.so: tests/llama/odd_system.cpp llama-host
 	@$(CXX) $(LLAMA_CXXFLAGS) -Werror -fPIC -shared $< -o $@
 
-test-llama: llama-plugin $(addprefix build/llama/,logits hardware.so bad_disk.so) python gguf-models
+llama-test-programs: $(addprefix build/llama/,logits first_products hardware.so odd_system.so)
+
+test-llama: llama-plugin llama-test-programs python gguf-models
 	GGUF_MODELS=$(GGUF_MODELS) LLAMA_SOURCE=$(LLAMA_SOURCE) PYTHONPATH=build/python \
 	    $(PYTHON) -m pytest -q tests/llama
 

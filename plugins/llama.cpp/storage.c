@@ -1,33 +1,38 @@
 #include "storage.h"
 
+#include <errno.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
 
-#include "cache_file.h"
 #include "loader.h"
-#include "origin.h"
 #include "pages.h"
+#include "process.h"
 #include "summary.h"
 
-/* One of the host's plain buffers. */
 struct Block {
     Block *next;
-    Buffer *buffer;
+    char *start;
+    size_t bytes;
 };
 
-/* ---- Slots in memory ---- */
+static size_t slot_bytes(const Weight *weight) {
+    return whole_lines(most(weight_slot_bytes(&weight->shape), 1));
+}
+
+/* ---- Packing as they load ---- */
 
 static bool add_block(Storage *storage, size_t bytes) {
-    Buffer *buffer = ggml.backend_buft_alloc_buffer(ggml.backend_cpu_buffer_type(), bytes);
-    Block *block = buffer ? malloc(sizeof *block) : NULL;
-    if (!block) {
-        ggml.backend_buffer_free(buffer);
+    Block *block = malloc(sizeof *block);
+    char *start = block ? new_pages(bytes) : NULL;
+    if (!start) {
+        free(block);
         return false;
     }
-    *block = (Block){storage->blocks, buffer};
+    *block = (Block){storage->blocks, start, bytes};
     storage->blocks = block;
-    storage->next = ggml.backend_buffer_get_base(buffer);
+    storage->next = start;
     storage->left = bytes;
-    ask_for_huge_pages(storage->next, bytes);
     return true;
 }
 
@@ -37,7 +42,7 @@ static void count_placed(Storage *storage, const Weight *weight) {
 
 /* A new block is meant for all of the buffer that is still to come. False if there is no memory. */
 static bool give_slot(Storage *storage, Weight *weight) {
-    const size_t bytes = whole_lines(most(weight_slot_bytes(&weight->shape), 1));
+    const size_t bytes = slot_bytes(weight);
     if (bytes > storage->left &&
         !add_block(storage, most(bytes, once_packed(storage->bytes_to_come))))
         return false;
@@ -48,29 +53,108 @@ static bool give_slot(Storage *storage, Weight *weight) {
     return true;
 }
 
-/* ---- The choice ---- */
+/* ---- Packing late ---- */
 
-/* A host that reads its file needs the memory with or without us. */
-static bool host_maps_its_model(void) {
-    OpenModels open;
-    find_open_models(&open);
-    return is_mapped(open.path);
+static bool awaits_packing(const Weight *weight) {
+    return !weight->slot && weight->plain && !weight->is_only_looked_up &&
+           !weight->written_by_graphs && can_pack_whole(&weight->shape);
 }
 
-void storage_init(Storage *storage, size_t bytes) {
+size_t storage_bytes_to_pack(const Storage *storage) {
+    size_t bytes = 0;
+    for (const Weight *weight = storage->weights; weight; weight = weight->next)
+        if (awaits_packing(weight))
+            bytes += weight->mapping ? slot_bytes(weight)
+                                     : most(slot_bytes(weight) - weight_source_bytes(weight), 1);
+    return bytes;
+}
+
+static void drop_region(Storage *storage) {
+    if (storage->region) munmap(storage->region, storage->region_bytes);
+    storage->region = NULL;
+    storage->region_bytes = storage->second_copy = 0;
+}
+
+/* Only the slot that is being filled is writable. */
+bool storage_pack(Storage *storage) {
+    size_t bytes = 0, at = 0;
+    for (const Weight *weight = storage->weights; weight; weight = weight->next)
+        if (awaits_packing(weight)) bytes += slot_bytes(weight);
+    if (!(storage->region = new_sealed_pages(bytes))) return false;
+    storage->region_bytes = bytes;
+    for (Weight *weight = storage->weights; weight; weight = weight->next) {
+        if (!awaits_packing(weight)) continue;
+        if (!unseal_within(storage->region, bytes, at, slot_bytes(weight))) continue;
+        if (weight->mapping) storage->second_copy += slot_bytes(weight);
+        weight_pack_into(weight, storage->region + at);
+        seal(storage->region, bytes);
+        at += slot_bytes(weight);
+    }
+    if (storage->state != LOADING) storage_lock(storage);
+    return true;
+}
+
+static bool is_in_region(const Storage *storage, const char *bytes) {
+    return (uintptr_t)bytes - (uintptr_t)storage->region < storage->region_bytes;
+}
+
+bool storage_give_back(Storage *storage) {
+    for (const Weight *weight = storage->weights; weight; weight = weight->next)
+        if (is_in_region(storage, weight->slot) &&
+            (!weight->plain || weight->plain == weight->slot))
+            return false;
+    for (Weight *weight = storage->weights; weight; weight = weight->next)
+        if (is_in_region(storage, weight->slot)) weight_give_back(weight);
+    drop_region(storage);
+    storage_lock(storage);
+    return true;
+}
+
+void storage_lock(Storage *storage) {
+    for (Weight *weight = storage->weights; storage->wants_locking && weight;
+         weight = weight->next) {
+        const size_t bytes = weight->slot ? slot_bytes(weight) : weight_source_bytes(weight);
+        if (!weight_start(weight) || mlock(weight_start(weight), bytes) == 0) continue;
+        say("could not lock the packed weights in memory: %s; see ulimit -l", strerror(errno));
+        storage->wants_locking = false;
+    }
+}
+
+/* ---- The choice ---- */
+
+/* As the host's own allocation would find out. It can report that now, and not at a write. */
+static bool could_allocate(size_t bytes) {
+    char *pages = new_pages(bytes);
+    return pages && munmap(pages, bytes) == 0;
+}
+
+/* A model that is not mapped grows only a little. Keeping it as it comes costs a copy, which is
+ * worth while only where that little may count. */
+bool storage_init(Storage *storage, size_t bytes) {
     *storage = (Storage){.bytes_to_come = bytes};
-    if (!is_loading_a_model()) return;
+    if (!is_loading_a_model()) return true;
+    const bool is_mapped = is_a_model_mapped();
     storage->wants_cache = cache_folder() != NULL;
-    storage->room = room_for_private_memory();
-    storage->bytes_needed = with_host_share(once_packed(bytes));
-    storage->is_too_large = storage->bytes_needed > storage->room.bytes && host_maps_its_model();
+    storage->packs_late = is_mapped || has_own_memory_limit() || room_in_memory().bytes / 2 < bytes;
+    return is_mapped || storage->wants_cache || could_allocate(bytes);
+}
+
+static size_t bucket_of(const Tensor *tensor) {
+    return (uintptr_t)tensor / sizeof *tensor % STORAGE_BUCKETS;
+}
+
+Weight *storage_find(const Storage *storage, const Tensor *tensor) {
+    Weight *weight = storage->buckets[bucket_of(tensor)];
+    while (weight && weight->tensor != tensor) weight = weight->next_in_bucket;
+    return weight;
 }
 
 Weight *storage_add(Storage *storage, const Tensor *tensor) {
     Weight *weight = weight_new(tensor);
     if (!weight) return NULL;
     weight->next = storage->weights;
-    storage->weights = weight;
+    weight->next_in_bucket = storage->buckets[bucket_of(tensor)];
+    storage->weights = storage->buckets[bucket_of(tensor)] = weight;
     weight->remark = &storage->remark;
     weight->is_only_looked_up = is_only_looked_up(tensor);
     if (weight->is_only_looked_up) {
@@ -78,40 +162,35 @@ Weight *storage_add(Storage *storage, const Tensor *tensor) {
         return weight;
     }
     summary_await(weight);
-    /* Here the host can still report that there is no memory, which it cannot at a write. */
-    return storage->wants_cache || storage->is_too_large || give_slot(storage, weight) ? weight
-                                                                                       : NULL;
+    return storage->wants_cache || storage->packs_late || give_slot(storage, weight) ? weight
+                                                                                     : NULL;
 }
 
 static bool serve_from_cache(Storage *storage, Weight *weight, const char *from) {
+    if (weight->is_only_looked_up) return false;
     if (storage->wants_cache && !storage->cache && cache_folder())
         storage->cache = cache_new(cache_folder(), storage->weights, &storage->remark);
     return storage->cache && cache_serve(storage->cache, weight, from);
 }
 
 static bool leave_in_file(Storage *storage, Weight *weight, const char *from) {
-    if (!storage->is_too_large || !weight_stay_in_file(weight, from)) return false;
-    if (storage->remark.explains_what_is_left) return true;
-    const Remark of_cache = storage->remark;
-    set_remark(&storage->remark,
-               "the weights stay in the model's file, since packing them would take %.0f MiB and "
-               "%s leaves %.0f; %s",
-               mebibytes(storage->bytes_needed), storage->room.limit,
-               mebibytes(storage->room.bytes),
-               *of_cache.text ? of_cache.text
-                              : "`lowgemm run --cache` or " CACHE_VARIABLE " maps them packed");
-    return storage->remark.explains_what_is_left = true;
+    if (!find_origin(&storage->origin, from, weight_source_bytes(weight)) ||
+        !weight_stay_in_file(weight, from))
+        return false;
+    storage->is_in_file |= !weight->is_only_looked_up;
+    return true;
 }
 
 void storage_write(Storage *storage, Weight *weight, const char *from, size_t offset, size_t size) {
-    const bool is_homeless = !weight_start(weight) && !weight->is_only_looked_up;
-    if (is_homeless && size == weight_source_bytes(weight)) {
-        if (serve_from_cache(storage, weight, from) || leave_in_file(storage, weight, from)) {
-            count_placed(storage, weight);
-            return;
-        }
-        if (!give_slot(storage, weight)) give_up("there is no memory for the weights");
+    const bool is_first = !weight_start(weight) && size == weight_source_bytes(weight);
+    if (storage->state == LOADING && size == weight_source_bytes(weight) && !storage->wants_locking)
+        storage->wants_locking = host_locks_memory();
+    if (is_first &&
+        (serve_from_cache(storage, weight, from) || leave_in_file(storage, weight, from))) {
+        count_placed(storage, weight);
+        return;
     }
+    if (is_first && !storage->packs_late && !weight->is_only_looked_up) give_slot(storage, weight);
     weight_write(weight, from, offset, size);
 }
 
@@ -123,10 +202,11 @@ void storage_free(Storage *storage) {
         weight_free(weight);
     }
     cache_free(storage->cache);
+    drop_region(storage);
     while (storage->blocks) {
         Block *block = storage->blocks;
         storage->blocks = block->next;
-        ggml.backend_buffer_free(block->buffer);
+        munmap(block->start, block->bytes);
         free(block);
     }
 }

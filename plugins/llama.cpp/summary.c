@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "buffer.h"
+#include "precedence.h"
 #include "tally.h"
 #include "watch.h"
 
@@ -30,6 +31,13 @@ static atomic_int attention_seen;
 static bool may_speak;
 static Pass pass;
 static size_t pass_number = FIRST_PASS, weights_awaited;
+
+/* The host's texts may end before our line is said. */
+#define KEEP(field, text) keep(field, sizeof(field), text)
+
+static void keep(char *field, size_t bytes, const char *text) {
+    snprintf(field, bytes, "%s", text ? text : "");
+}
 
 static void start_pass(void) {
     memset(&pass, 0, sizeof pass);
@@ -66,13 +74,13 @@ static bool is_first_use(const Tensor *matrix) {
 static void note_other_type(const Tensor *matrix) {
     if (ggml.nbytes(matrix) <= pass.tally.largest_other) return;
     pass.tally.largest_other = ggml.nbytes(matrix);
-    pass.tally.other_type = ggml.type_name(matrix->type);
+    KEEP(pass.tally.other_type, ggml.type_name(matrix->type));
 }
 
 static void count_product(const Tensor *matrix, bool taken) {
     if (!is_first_use(matrix)) return;
     const Weight *weight = weight_of(matrix);
-    if (weight && weight->remark) pass.tally.remark = *weight->remark;
+    if (weight && weight->remark && *weight->remark->text) pass.tally.remark = *weight->remark;
     if (taken) {
         pass.tally.tensors++;
         pass.tally.taken_bytes += ggml.nbytes(matrix);
@@ -141,14 +149,18 @@ void summary_planned_attention(const char *reason) {
     if (!reason)
         tally->attention_taken++;
     else if (!tally->attention_left++)
-        snprintf(tally->attention_reason, sizeof tally->attention_reason, "%s", reason);
+        KEEP(tally->attention_reason, reason);
     pthread_mutex_unlock(&mutex);
 }
 
 void summary_computing(void) {
     if (!counting) return;
     pthread_mutex_lock(&mutex);
-    if (pass.first_weight || attention_seen) pass.has_run = true;
+    if (!pass.has_run && (pass.first_weight || attention_seen)) {
+        pass.has_run = true;
+        KEEP(pass.tally.gpu, gpu_ahead());
+        KEEP(pass.tally.matrix_unit, matrix_unit_ahead());
+    }
     if (pass.is_complete) end_pass();
     pthread_mutex_unlock(&mutex);
 }

@@ -5,8 +5,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "precedence.h"
-
 /* Below this share, the line explains the rest. A few small matrices in fp32 need no words. */
 enum { USUAL_PERCENT = 95 };
 
@@ -27,7 +25,7 @@ static int percent(size_t taken, size_t left) {
 }
 
 static void explain_weights(Line *line, const Tally *tally, const char *gpu) {
-    if (tally->other_type && tally->other_bytes >= tally->unoffered_bytes && !gpu)
+    if (*tally->other_type && tally->other_bytes >= tally->unoffered_bytes && !gpu)
         append(line, "; %s weights stay with the host: use a file of a type in `lowgemm info`",
                tally->other_type);
     else if (tally->has_other_uses)
@@ -46,7 +44,8 @@ static void explain_weights(Line *line, const Tally *tally, const char *gpu) {
 }
 
 void say_tally(const Tally *tally) {
-    const char *tier = "", *gpu = gpu_ahead(), *matrix_unit = matrix_unit_ahead();
+    const char *tier = "", *gpu = *tally->gpu ? tally->gpu : NULL;
+    const char *matrix_unit = *tally->matrix_unit ? tally->matrix_unit : NULL;
     lowgemm_isa(&tier);
     const int share = percent(tally->taken_bytes, tally->unoffered_bytes + tally->other_bytes);
     Line line = {""};
@@ -68,7 +67,7 @@ void say_tally(const Tally *tally) {
         append(&line, "; the host's %s kernels choose first, unless LOWGEMM_FIRST=1", matrix_unit);
     if (*tally->remark.text) append(&line, "; %s", tally->remark.text);
     if (share < USUAL_PERCENT && !tally->remark.explains_what_is_left &&
-        (!matrix_unit || tally->unoffered_bytes || tally->other_type))
+        (!matrix_unit || tally->unoffered_bytes || *tally->other_type))
         explain_weights(&line, tally, gpu);
     if (tally->attention_left)
         append(&line, "; attention stays with the host: %s", tally->attention_reason);

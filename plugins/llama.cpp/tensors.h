@@ -57,6 +57,12 @@ static inline bool has_sources_from(const Tensor *op, size_t first) {
     return false;
 }
 
+static inline bool has_parameters_from(const Tensor *op, size_t first) {
+    for (size_t i = first; i < PARAMETERS; i++)
+        if (op->op_params[i]) return true;
+    return false;
+}
+
 /* The host plans empty operations too, such as the head's in a batch that wants no logits. */
 static inline bool reads_nothing(const Tensor *op) {
     return !element_count(op) || op->op == host.op.none || op->op == host.op.view ||

@@ -3,7 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <unistd.h>
+
+#include "pages.h"
 
 /* Views beyond this many times their tensor's size are left to the host. */
 enum { VIEW_BUDGET = 2 };
@@ -33,20 +34,17 @@ static void drop_mapping(Weight *weight) {
     weight->mapping = NULL;
 }
 
-static void drop_copy(Weight *weight) {
-    free(weight->copy);
-    weight->copy = NULL;
-}
-
 /* Maps a file's pages again, so that they outlive the loader's mapping and take no memory of their
- * own. The kernel refuses this for private memory, such as a read buffer that will be reused. */
+ * own. Not every kernel does just what Linux does, so the result is looked at. */
 bool weight_stay_in_file(Weight *weight, const char *from) {
-    const size_t lead = (uintptr_t)from % sysconf(_SC_PAGESIZE);
+    const size_t page = whole_pages(1), lead = (uintptr_t)from % page;
     const size_t bytes = lead + weight_source_bytes(weight);
     char *pages = mremap((char *)from - lead, 0, bytes, MREMAP_MAYMOVE);
     if (pages == MAP_FAILED) return false;
-    drop_mapping(weight);
-    drop_copy(weight);
+    if (memcmp(pages + lead, from, least(bytes - lead, page)) != 0) {
+        munmap(pages, bytes);
+        return false;
+    }
     weight->mapping = pages;
     weight->mapping_bytes = bytes;
     weight->plain = pages + lead;
@@ -84,19 +82,19 @@ static char *writable(Weight *weight) {
 
 /* ---- The packed matrices ---- */
 
-/* Its pages are copied as they are written, and the cache's file stays as it is. */
+/* A cached weight's pages are copied as they are written, and the file stays as it is. */
 static char *writable_slot(Weight *weight) {
-    if (weight->slot_is_read_only &&
-        mprotect(weight->slot, weight_slot_bytes(&weight->shape), PROT_READ | PROT_WRITE))
+    if (weight->slot_is_read_only && !unseal(weight->slot, weight_slot_bytes(&weight->shape)))
         give_up("there is no memory to change a weight in");
     weight->slot_is_read_only = false;
     return weight->slot;
 }
 
 static void pack_whole(Weight *weight, const char *from) {
-    pack(&weight->shape, from, weight->slot, host.packing_threads);
+    pack(&weight->shape, from, writable_slot(weight), host.packing_threads);
     weight->packed = adopt(&weight->shape, weight->slot);
     if (!weight_is_packed(weight)) return;
+    if (!weight->home) weight->home = weight->copy;
     weight->plain = NULL;
     weight->stale = weight->written_by_graphs = false; /* until such a graph is planned again */
 }
@@ -128,7 +126,6 @@ static void drop_packed(Weight *weight) {
         free(view);
     }
     weight->view_bytes = 0;
-    drop_copy(weight);
 }
 
 static bool have_one_shape(const Tensor *a, const Tensor *b) {
@@ -167,6 +164,7 @@ Weight *weight_new(const Tensor *tensor) {
 void weight_free(Weight *weight) {
     drop_packed(weight);
     drop_mapping(weight);
+    free(weight->copy);
     pthread_mutex_destroy(&weight->mutex);
     free(weight);
 }
@@ -179,17 +177,31 @@ bool weight_adopt(Weight *weight, char *slot) {
     return true;
 }
 
-void weight_move_from_home(Weight *weight, char *slot) {
-    weight->home = weight->shape.data;
-    weight->slot = slot;
-    pack_and_drop(&weight->shape, weight->home, slot, host.packing_threads);
-    weight->packed = adopt(&weight->shape, slot);
-    if (!weight_is_packed(weight)) give_up(lowgemm_last_error());
+void weight_pack_into(Weight *weight, char *slot) {
+    pthread_mutex_lock(&weight->mutex);
+    if (weight->mapping) {
+        read_in(weight->mapping, weight->mapping_bytes);
+        pack(&weight->shape, weight->plain, slot, host.packing_threads);
+        drop_pages(weight->mapping, weight->mapping_bytes);
+    } else {
+        pack_and_drop(&weight->shape, weight->plain, slot, host.packing_threads);
+        weight->home = weight->plain;
+        weight->plain = NULL;
+    }
+    weight->stale = false;
+    if (!weight_adopt(weight, slot)) give_up(lowgemm_last_error());
+    pthread_mutex_unlock(&weight->mutex);
+}
+
+void weight_give_back(Weight *weight) {
+    pthread_mutex_lock(&weight->mutex);
+    drop_packed(weight);
+    weight->slot = NULL;
+    pthread_mutex_unlock(&weight->mutex);
 }
 
 static void write_source(Weight *weight, const char *from, size_t offset, size_t size) {
     const bool whole = size == weight_source_bytes(weight);
-    if (whole && !weight->slot && weight_stay_in_file(weight, from)) return;
     if (weight->slot && !weight_is_packed(weight) && is_packable(&weight->shape)) {
         if (whole && can_pack_whole(&weight->shape)) pack_whole(weight, from);
         if (weight_is_packed(weight)) return;
@@ -219,10 +231,8 @@ void weight_read(Weight *weight, char *to, size_t offset, size_t size) {
 
 void weight_clear(Weight *weight, uint8_t value) {
     pthread_mutex_lock(&weight->mutex);
-    if (weight_is_packed(weight)) {
-        drop_packed(weight);
-        weight->plain = writable_slot(weight);
-    }
+    if (weight_is_packed(weight) && !weight->plain) weight->plain = writable_slot(weight);
+    drop_packed(weight);
     memset(writable(weight), value, weight_source_bytes(weight));
     pthread_mutex_unlock(&weight->mutex);
 }
@@ -249,6 +259,7 @@ const Matrices *weight_matrices(Weight *weight, const Tensor *use) {
     if (!use->view_src) return &weight->packed;
     if (use->type != weight->shape.type || !is_packable(use)) return NULL;
     if (have_one_shape(use, &weight->shape) && ggml.is_contiguous(use)) return &weight->packed;
+    if (host.is_limited) return NULL; /* the host needs no more memory for it */
     pthread_mutex_lock(&weight->mutex);
     const View *view = find_or_pack_view(weight, use);
     pthread_mutex_unlock(&weight->mutex);

@@ -11,12 +11,12 @@
 typedef struct View View;
 
 typedef struct Weight {
-    struct Weight *next;  /* in its buffer */
-    const Tensor *tensor; /* only to compare with: it may be gone */
+    struct Weight *next, *next_in_bucket; /* in its buffer */
+    const Tensor *tensor;                 /* only to compare with: it may be gone */
     Tensor shape;
     bool is_only_looked_up;
 
-    /* Without a slot it is never packed, and stays in the model's file if that is mapped. */
+    /* Without a slot it is not packed. */
     char *slot;
     bool slot_is_read_only;
     Matrices packed;
@@ -44,16 +44,20 @@ size_t weight_slot_bytes(const Tensor *tensor);
 Weight *weight_new(const Tensor *tensor);
 void weight_free(Weight *weight);
 
-/* Three more ways for a new weight to get its bytes. */
+/* Two more ways for a new weight to get its bytes. */
 
 /* From whole pages of a private, read-only mapping. False unless they hold it, packed. */
 bool weight_adopt(Weight *weight, char *slot);
 
-/* Where they are. False unless that is in a shared mapping. */
+/* Where they are, which must be in a file's shared mapping. */
 bool weight_stay_in_file(Weight *weight, const char *from);
 
-/* From the tensor's own memory, whose pages are given up until the bytes are needed there again. */
-void weight_move_from_home(Weight *weight, char *slot);
+/* For a weight that has bytes but no slot. The caller then seals the slot. Unless the bytes are a
+ * file's, their pages are given up until they are needed again. */
+void weight_pack_into(Weight *weight, char *slot);
+
+/* Undoes that, for a weight that still has its bytes. */
+void weight_give_back(Weight *weight);
 
 /* Offsets count the source's bytes. */
 void weight_write(Weight *weight, const char *from, size_t offset, size_t size);

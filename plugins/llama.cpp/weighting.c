@@ -8,9 +8,8 @@ static bool is_plain_f32(const Tensor *tensor) {
 
 bool is_weighting(const Tensor *op) {
     if (op->op != host.op.mul || op->src[1]->ne[0] != 1 || has_sources_from(op, 2)) return false;
-    for (size_t i = 0; i < PARAMETERS; i++)
-        if (op->op_params[i]) return false;
-    return is_plain_f32(op) && is_plain_f32(op->src[0]) && is_plain_f32(op->src[1]);
+    return !has_parameters_from(op, 0) && is_plain_f32(op) && is_plain_f32(op->src[0]) &&
+           is_plain_f32(op->src[1]);
 }
 
 void compute_weighting(const Worker *worker, const Tensor *op) {

@@ -5,6 +5,7 @@ ORT_OLDEST := $(shell sed -n 's/^VERSION = "\([0-9.]*\)".*/\1/p' plugins/onnxrun
 ORT_FETCHED := $(CACHE)/onnxruntime-cpp-$(ORT_OLDEST)
 ORT_OLDEST_WHEEL := $(CACHE)/onnxruntime-wheel-$(ORT_OLDEST)
 export ONNXRUNTIME_ROOT ?= $(ORT_FETCHED)
+ORT_INCLUDE = $(dir $(shell find $(ONNXRUNTIME_ROOT)/ -name onnxruntime_c_api.h))
 
 PACKAGES += g++ python3-dev python3-venv
 TESTS += test-hosts
@@ -54,10 +55,11 @@ bench-torch: python
 	PYTHONPATH=$(CURDIR)/build/python $(PYTHON) -m bench.torch_models
 
 # These programs are compiled by their tests, so CMake knows no flags for them.
-OUTSIDE_PROGRAMS := tests/hosts/ort_host.c tests/hosts/ort_shared_weights.c tests/install/consumer.c
+OUTSIDE_PROGRAMS := tests/hosts/ort_host.c tests/hosts/ort_shared_weights.c tests/install/consumer.c \
+    $(wildcard tests/sanitizers/*.c)
 TIDIED_APART += $(OUTSIDE_PROGRAMS)
 .PHONY: tidy-outside
 tidy: tidy-outside
 tidy-outside: onnxruntime-headers
 	@$(call clang_tidy,$(filter $(ONLY),$(OUTSIDE_PROGRAMS)),-- -std=c11 -Iinclude \
-	    -isystem $(dir $(shell find $(ONNXRUNTIME_ROOT)/ -name onnxruntime_c_api.h)))
+	    -isystem $(ORT_INCLUDE) -DPLUG_IN=__FILE__)

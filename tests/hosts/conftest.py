@@ -6,6 +6,11 @@ import pytest
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
+if sanitized := os.environ.get("SANITIZED_ORT"):
+    import lowgemm.onnxruntime
+
+    lowgemm.onnxruntime.library_path = lambda: sanitized
+
 
 @pytest.fixture(autouse=True)
 def _own_folder(tmp_path, monkeypatch):

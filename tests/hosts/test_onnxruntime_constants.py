@@ -15,6 +15,8 @@ from onnx.helper import make_node
 
 from lowgemm.onnxruntime import session
 
+pytestmark = pytest.mark.sanitized
+
 NAMES = {"b": "y.1", "scales": "y.2", "zero_points": "y.3", "bias": "y.5", "addend": "addend"}
 TRUE = np.array(True)
 as_value = onnxruntime.OrtValue.ortvalue_from_numpy

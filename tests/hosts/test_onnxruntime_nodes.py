@@ -11,6 +11,8 @@ from onnx.helper import make_node
 
 from lowgemm.onnxruntime import session
 
+pytestmark = pytest.mark.sanitized
+
 VERBOSE = {"log_severity_level": 0}
 NO_PREPACKING = {"session.disable_prepacking": "1"}
 prepacking = pytest.mark.parametrize("entries", [{}, NO_PREPACKING], ids=["on", "off"])

@@ -27,6 +27,8 @@ from qdq_graphs import CODE_TYPES, Product, model
 
 from lowgemm.onnxruntime import session
 
+pytestmark = pytest.mark.sanitized
+
 LEVEL, BLOCK = "session.qdq_matmulnbits_accuracy_level", "session.qdq_matmulnbits_block_size"
 PAIR = ["lowgemm"] * 2
 TRUE = np.array(True)
@@ -160,7 +162,7 @@ def test_a_bias_is_folded(known_shape, entries):
 
 
 @prepacking
-@pytest.mark.parametrize("sequential", [True, False])
+@pytest.mark.parametrize("sequential", [True, False], ids=["sequential", "parallel"])
 def test_tied_weights_among_activations_of_their_shape(sequential, entries):
     """The runtime adds a DequantizeLinear after its reader, and plans to reuse their outputs."""
     product, nodes, x = Product(n=64, k=64), [], "x"

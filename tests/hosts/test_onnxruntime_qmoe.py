@@ -446,6 +446,8 @@ def test_a_replacement_that_does_not_fit_is_refused(spoil, entries):
 
 RESIDENT_AFTER_LOADING = """
 import lowgemm.onnxruntime
+
+pytestmark = pytest.mark.sanitized
 print(open("/proc/self/status").read())
 loaded = lowgemm.onnxruntime.session("m.onnx")
 print(open("/proc/self/status").read())

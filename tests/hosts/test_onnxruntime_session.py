@@ -257,6 +257,7 @@ def test_a_build_without_the_plug_in_says_what_to_install():
     shutil.copytree(package, "lowgemm", ignore=shutil.ignore_patterns(Path(library_path()).name))
     code = "import lowgemm.onnxruntime as o; o.session('model.onnx')"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert result.returncode == 1
     assert "onnxruntime-cpp" in result.stderr
     assert "ONNXRUNTIME_ROOT" in result.stderr
 

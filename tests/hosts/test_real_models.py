@@ -97,7 +97,9 @@ import onnxruntime, onnxruntime_genai
 for runtime in onnxruntime, onnxruntime_genai:
     runtime.register_execution_provider_library({PROVIDER!r}, {library_path()!r})
 """
-    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    result = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, check=True
+    )
     assert result.stderr.count("a second ONNX Runtime has loaded this library") == 1
 
 

@@ -273,7 +273,9 @@ for folder in "loaded", "swapped":
         except RuntimeError:
             print("refused")
 """
-    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    result = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, check=True
+    )
     assert result.stdout.split() == ["refused"] * 4
     assert "needs_import_lowgemm_transformers" in result.stderr
 

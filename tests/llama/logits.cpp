@@ -2,12 +2,16 @@
 // Runs a fixed prompt and then single tokens through each of several contexts at once. Writes
 // floats: for each context and token, the logits and then the hidden state that they came from.
 // Then prints its own status and mappings, with the model still loaded.
-// $PROMPT_TOKENS and $ALL_TOKENS set the lengths, and $CACHE a ggml_type for K and V. With
-// $UNIFIED=1 sequences share the cache, as in llama-server. $FLASH, $REPACK and $NO_HOST are the
-// options of those names. $WORKERS lists RPC workers, which get all of the layers.
+// $PROMPT_TOKENS, $ALL_TOKENS and $CONTEXT set the lengths, and $CACHE a ggml_type for K and V.
+// With $UNIFIED=1 sequences share the cache, as in llama-server. $FLASH, $REPACK and $NO_HOST are
+// the options of those names. $WORKERS lists RPC workers, which get all of the layers. With
+// $LATER_CONTEXT, one with so many cells runs after the others, and then a usual one again.
+// With $MEANWHILE=1 it starts as soon as the first has read its prompt.
+// $OTHER_MODELS lists more models, which load at the same time as the first.
 #include "ggml-rpc.h"
 #include "llama-cpp.h"
 
+#include <atomic>
 #include <cstdio>
 #include <cstdlib>
 #include <fstream>
@@ -15,6 +19,7 @@
 #include <iostream>
 #include <sstream>
 #include <string>
+#include <thread>
 #include <vector>
 
 namespace {
@@ -30,10 +35,13 @@ void require(bool condition, const char *step) {
     std::_Exit(1);
 }
 
-std::vector<float> evaluate(llama_model *model, llama_adapter_lora *lora, int threads) {
+std::atomic<bool> has_read_a_prompt;
+
+std::vector<float> evaluate(llama_model *model, llama_adapter_lora *lora, int threads, int cells) {
     llama_context_params params = llama_context_default_params();
     const int prompt_tokens = setting("PROMPT_TOKENS", 37), all_tokens = setting("ALL_TOKENS", 48);
     params.n_ctx = params.n_batch = params.n_ubatch = (all_tokens / 256 + 1) * 256;
+    if (cells) params.n_ctx = cells;
     params.type_k = params.type_v = static_cast<ggml_type>(setting("CACHE", GGML_TYPE_F16));
     params.kv_unified = setting("UNIFIED", 0);
     if (!setting("FLASH", 1)) params.flash_attn_type = LLAMA_FLASH_ATTN_TYPE_DISABLED;
@@ -61,19 +69,40 @@ std::vector<float> evaluate(llama_model *model, llama_adapter_lora *lora, int th
             rows.insert(rows.end(), hidden, hidden + llama_model_n_embd(model));
         }
         llama_batch_ext_clear(batch);
+        has_read_a_prompt = true;
     }
     return rows;
 }
 
+std::vector<std::string> listed(const char *name) {
+    const char *text = std::getenv(name);
+    std::istringstream list(text ? text : "");
+    std::vector<std::string> items;
+    for (std::string item; std::getline(list, item, ',');) items.push_back(item);
+    return items;
+}
+
 bool add_workers() {
-    const char *list = std::getenv("WORKERS");
-    std::istringstream addresses(list ? list : "");
-    for (std::string address; std::getline(addresses, address, ',');) {
+    for (const std::string &address : listed("WORKERS")) {
         ggml_backend_reg_t worker = ggml_backend_rpc_add_server(address.c_str());
         require(worker != nullptr, "reach a worker");
         ggml_backend_register(worker);
     }
-    return list != nullptr;
+    return !listed("WORKERS").empty();
+}
+
+std::atomic<size_t> unopened;
+
+// Holds each loader at its first report, when it has its file open, until all have theirs.
+llama_model_ptr load(const std::string &path, llama_model_params params) {
+    params.progress_callback = [](float progress, void *) {
+        if (progress == 0 && unopened > 0)
+            for (--unopened; unopened > 0;) std::this_thread::yield();
+        return true;
+    };
+    llama_model_ptr model(llama_model_load_from_file(path.c_str(), params));
+    require(model != nullptr, "load the model");
+    return model;
 }
 
 } // namespace
@@ -86,14 +115,28 @@ int main(int argc, char **argv) {
     params.n_gpu_layers = add_workers() ? -1 : 0;
     params.use_extra_bufts = setting("REPACK", 1);
     params.no_host = setting("NO_HOST", 0);
-    const llama_model_ptr model(llama_model_load_from_file(argv[1], params));
-    require(model != nullptr, "load the model");
+    std::vector<std::future<llama_model_ptr>> others;
+    unopened = 1 + listed("OTHER_MODELS").size();
+    for (const std::string &path : listed("OTHER_MODELS"))
+        others.push_back(std::async(std::launch::async, load, path, params));
+    const llama_model_ptr model = load(argv[1], params);
     llama_adapter_lora *lora = argc == 7 ? llama_adapter_lora_init(model.get(), argv[6]) : nullptr;
     require(lora || argc == 6, "load the LoRA adapter");
 
     std::vector<std::future<std::vector<float>>> results(std::stoi(argv[5]));
-    for (auto &result : results)
-        result = std::async(std::launch::async, evaluate, model.get(), lora, std::stoi(argv[4]));
+    const auto start = [&](std::launch when, int cells) {
+        return std::async(when, evaluate, model.get(), lora, std::stoi(argv[4]), cells);
+    };
+    for (auto &result : results) result = start(std::launch::async, setting("CONTEXT", 0));
+    if (const int cells = setting("LATER_CONTEXT", 0)) {
+        while (!has_read_a_prompt) std::this_thread::yield();
+        results.push_back(
+            start(setting("MEANWHILE", 0) ? std::launch::async : std::launch::deferred, cells));
+        results.push_back(std::async(std::launch::deferred, [&] {
+            std::this_thread::sleep_for(std::chrono::milliseconds(300)); // until the next review
+            return start(std::launch::deferred, 0).get();
+        }));
+    }
     std::ofstream output(argv[2], std::ios::binary);
     for (auto &result : results) {
         const std::vector<float> rows = result.get();

@@ -16,11 +16,21 @@ RUN = ROOT / "build/lowgemm", "run", "--"
 DENSE = Shape(layers=2, width=256, hidden=512, heads=4, kv_heads=2, vocabulary=1000)
 SHAPES = {"tied": DENSE, "untied": replace(DENSE, tied=False), "experts": replace(DENSE, experts=6)}
 STAND_IN = str(ROOT / "build/llama/hardware.so")
+ODD_SYSTEM = str(ROOT / "build/llama/odd_system.so")
 NUMA = {"LD_PRELOAD": STAND_IN, "HARDWARE": "NUMA"}
 
 
 def environment(name):
     return Path(os.environ[name])
+
+
+def with_sanitizer(variables):
+    """If the tests run under one, so must every host that they start."""
+    if "SANITIZER" not in os.environ:
+        return variables
+    options = {name: text for name, text in os.environ.items() if name.endswith("SAN_OPTIONS")}
+    preloaded = f"{os.environ['SANITIZER']} {variables.get('LD_PRELOAD', '')}"
+    return variables | options | {"LD_PRELOAD": preloaded}
 
 
 @dataclass
@@ -46,9 +56,12 @@ def evaluate(
     output = model.with_suffix(f".{threading.get_ident()}.logits")
     arguments = [model, output, load_mode, str(threads), str(contexts), *([lora] if lora else [])]
     variables |= {"GGML_BACKEND_PATH": str(plugin)} if plugin else {}
+    variables = with_sanitizer({"OMP_WAIT_POLICY": "passive", "LOWGEMM_FIRST": "1"} | variables)
+    if before and "SANITIZER" in os.environ:  # it is for the host alone
+        before = [*before, "env", f"LD_PRELOAD={variables.pop('LD_PRELOAD')}"]
     process = subprocess.run(
         [*before, ROOT / "build/llama/logits", *arguments],
-        env={"OMP_WAIT_POLICY": "passive", "LOWGEMM_FIRST": "1"} | variables,
+        env=variables,
         capture_output=True,
         text=True,
     )

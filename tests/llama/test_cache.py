@@ -13,12 +13,11 @@ import gguf
 import numpy as np
 import pytest
 from graphs import ggml
-from models import RUN, SHAPES, evaluate
+from models import ODD_SYSTEM, RUN, SHAPES, evaluate
 from tensors import K, N, blocks, map_file
 from uses import assert_holds, is_taken, without_data
 
 import lowgemm
-from support import ROOT
 from support.llama_models import write_model
 from support.peers.ggml import TYPES
 
@@ -63,8 +62,7 @@ def case(make_model, tmp_path):
 
 
 def bad_disk(trouble, write):
-    shim = ROOT / "build/llama/bad_disk.so"
-    return {"LD_PRELOAD": str(shim), "BAD_DISK": trouble, "BAD_WRITE": str(write)}
+    return {"LD_PRELOAD": ODD_SYSTEM, "BAD_DISK": trouble, "BAD_WRITE": str(write)}
 
 
 def command(*words, **variables):
@@ -86,7 +84,7 @@ def test_one_file_serves_a_link_and_every_way_to_load(case, tmp_path):
     case.assert_writes()
     (link := tmp_path / "link").symlink_to(case.model)
     case.model = link
-    for load_mode in "mmap", "none", "mlock":
+    for load_mode in "mmap", "none", "mlock", "dio":
         case.assert_maps(load_mode=load_mode)
     assert case.file()
 
@@ -109,6 +107,7 @@ def change_in_place(case, file, tensor, restore_time=True):
     assert not np.array_equal(case.logits, old)
 
 
+@pytest.mark.sanitized
 @pytest.mark.parametrize("load_mode", LOAD_MODES)
 def test_a_changed_model_replaces_its_file(case, load_mode):
     case.assert_writes(load_mode=load_mode)
@@ -117,6 +116,40 @@ def test_a_changed_model_replaces_its_file(case, load_mode):
         case.assert_writes(load_mode=load_mode)
         case.assert_maps(load_mode=load_mode)
         assert case.file()
+
+
+def test_one_changed_byte_of_a_model_whose_times_are_fixed(case):
+    image = {"LD_PRELOAD": ODD_SYSTEM, "FIXED_TIMES": "1"}
+    case.assert_writes(**image)
+    case.assert_maps(**image)
+    [head] = [t for t in gguf.GGUFReader(case.model, "r+").tensors if "token_embd" in t.name]
+    head.data[33, 7] ^= 0x77
+    case.learn()
+    case.assert_writes(**image)
+
+
+def test_versions_of_a_model_that_is_read_directly_share_one_file(case):
+    for _ in range(2):
+        case.assert_writes(load_mode="dio")
+        for tensor in gguf.GGUFReader(case.model, "r+").tensors:
+            if tensor.data.dtype == np.uint8:
+                tensor.data[..., 20] ^= 1
+        case.learn()
+    assert str(case.model) in command("cache", case.folder).stdout
+    assert case.file()
+
+
+@pytest.mark.sanitized
+@pytest.mark.parametrize("load_mode", LOAD_MODES)
+def test_models_that_load_at_once_have_a_file_each(case, make_model, load_mode):
+    others = [str(make_model("experts", file_type)) for file_type in ("Q4_0", "Q8_0")]
+    case.start(load_mode=load_mode, OTHER_MODELS=",".join(others))
+    *lines, _ = command("cache", case.folder).stdout.splitlines()
+    assert sorted(line.split(".lowgemm")[1].strip() for line in lines) == sorted(
+        [str(case.model), *others]
+    )
+    for model in others:
+        Case(Path(model), case.folder).assert_maps(load_mode=load_mode)
 
 
 def test_a_model_in_tmpfs_whose_changes_leave_no_trace(case):
@@ -138,6 +171,7 @@ def test_a_changed_shard(make_model, tmp_path):
     change_in_place(case, second, -1)
     case.assert_writes()
     case.assert_maps()
+    case.assert_maps(load_mode="none")
 
 
 def overwrite(file, offset, data):

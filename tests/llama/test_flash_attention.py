@@ -12,6 +12,8 @@ import lowgemm
 from support.exact_attention import exact_attention
 from support.peers import ggml as reference
 
+pytestmark = pytest.mark.sanitized
+
 FLOATS = {"float32": np.float32, "float16": np.float16, "bfloat16": ml_dtypes.bfloat16}
 HEADS, KV_HEADS, KEYS, D, DV = 6, 2, 768, 96, 64
 LAST_PARAMETER = 84 + 60  # its offset in a ggml_tensor

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 
@@ -28,9 +29,7 @@ def test_every_way_in_gives_the_same(make_model, way):
 
 
 def test_two_copies_join_once(make_model, tmp_path):
-    copy = tmp_path / "copy.so"
-    command = ["make", "llama-plugin", f"LLAMA_CPP={tmp_path}", f"LLAMA_PLUGIN={copy}"]
-    subprocess.run(command, cwd=ROOT, check=True, capture_output=True)
+    copy = shutil.copy(PLUGIN, tmp_path / "copy.so")
     both = evaluate(make_model("tied"), LD_PRELOAD=str(copy))
     assert both.lines() == evaluate(make_model("tied")).lines()
 
@@ -71,6 +70,7 @@ def test_steps_aside_when_loaded_too_late():
     script = "import graphs; graphs.extra_buffer_types(); graphs.our_buffer_type()"
     variables = os.environ | {"PYTHONPATH": f"{ROOT}:{ROOT / 'tests/llama'}"}
     process = subprocess.run([sys.executable, "-c", script], env=variables, capture_output=True)
+    assert process.returncode == 1  # its own assertion
     assert b"stepping aside: the plug-in must be loaded before" in process.stderr
 
 

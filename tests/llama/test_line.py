@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from models import RUN, evaluate
 
+from support.bert import write_bert
 from support.llama_models import HOST
 
 
@@ -59,3 +60,12 @@ def test_each_model_has_its_own(make_model):
 def test_it_comes_once_more_if_a_later_context_changes_attention(make_model):
     off, on = bench_lines("-m", make_model("tied"), "-fa", "off,on", "-ub", "4,8")
     assert off.startswith(on.replace("100% of attention", "0% of attention; "))
+
+
+def test_a_program_that_ends_within_a_pass_has_its_own_status_and_the_line(tmp_path):
+    """By then the host's list of devices is gone."""
+    model, once = write_bert(tmp_path / "model.gguf"), "-p 8 -n 0 -r 1 --no-warmup -embd 1"
+    command = [*RUN, HOST / "llama-bench", "-m", model, *once.split()]
+    process = subprocess.run(command, capture_output=True, text=True)
+    assert process.returncode == 0, process.stderr
+    assert "took 0% of the weights and 100% of attention; f16 weights stay" in process.stderr

@@ -7,7 +7,7 @@ from dataclasses import replace
 import gguf
 import numpy as np
 import pytest
-from models import DENSE, NUMA, SHAPES, environment, evaluate
+from models import DENSE, NUMA, ODD_SYSTEM, SHAPES, environment, evaluate
 from rwkv import write_rwkv
 
 import lowgemm
@@ -60,6 +60,7 @@ def test_logits(make_model, kind, file_type):
     np.testing.assert_array_equal(ours.logits, lowgemm.matmul(ours.hidden, weights))
 
 
+@pytest.mark.sanitized
 @pytest.mark.parametrize("kind", ["tied", "experts"])
 @pytest.mark.parametrize(
     "options",
@@ -71,6 +72,14 @@ def test_settings_change_no_bit(make_model, kind, options):
     assert other.lines() == usual.lines()
     for logits in other.logits.reshape(-1, *usual.logits.shape):
         np.testing.assert_array_equal(logits, usual.logits)
+
+
+@pytest.mark.parametrize("load_mode", ["mmap", "none"])
+def test_a_kernel_that_remaps_otherwise_changes_no_bit(make_model, load_mode):
+    odd = evaluate(
+        make_model("untied"), load_mode=load_mode, LD_PRELOAD=ODD_SYSTEM, FRESH_PAGES="1"
+    )
+    np.testing.assert_array_equal(odd.logits, evaluate(make_model("untied")).logits)
 
 
 @pytest.mark.parametrize("cache", ["F16", "Q8_0"])
@@ -172,6 +181,7 @@ def test_forty_thousand_experts_take_few_mappings_and_addresses(tmp_path):
     assert ours.memory("RssAnon") < 1.1 * size
 
 
+@pytest.mark.sanitized
 @pytest.mark.parametrize("load_mode", ["mmap", "none"])
 def test_an_architecture_that_reshapes_a_weight(tmp_path, load_mode):
     sizes = DENSE.width, DENSE.vocabulary

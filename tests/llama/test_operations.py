@@ -1,12 +1,17 @@
 """Products with weights in the plug-in's buffer."""
 
+import ctypes
+
 import ml_dtypes
 import numpy as np
 import pytest
 from graphs import ggml, our_buffer_type
 from tensors import K, N, assert_product, blocks, map_file, normal
 
+import lowgemm
 from support.peers import ggml as reference
+
+pytestmark = pytest.mark.sanitized
 
 
 def assert_host_product(graph, weights, x, data):
@@ -97,6 +102,35 @@ def test_nan_stays_in_its_row(graph):
     rows = multiply(graph, "Q4_K", data, x)
     assert np.isnan(rows[1]).all()
     assert_product(rows[::2], x[::2], data, "Q4_K")
+
+
+def with_parameter(node, index, value):
+    """They follow a tensor's type, buffer, shape, strides and operation."""
+    ctypes.c_int32.from_address(node + 84 + 4 * index).value = value
+    return node
+
+
+@pytest.mark.parametrize(("index", "value"), [(0, 99), (1, 99), (2, 30), (3, 99), (15, 1)])
+def test_a_product_with_an_unknown_parameter_stays_with_the_host(graph, index, value):
+    data, x = blocks("Q8_0"), normal(3, K)
+    plain = graph.place(graph.tensor("Q8_0", (N, K)), graph.plain_type(), data)
+    nodes = (
+        graph.op("mul_mat", w, graph.input(x)) for w in (graph.weights("Q8_0", (N, K), data), plain)
+    )
+    ours, hosts = (graph.compute(with_parameter(node, index, value)) for node in nodes)
+    np.testing.assert_array_equal(ours, hosts)
+
+
+@pytest.mark.parametrize(
+    ("precision", "mode"), [(10, "fp32"), (15, "int16"), (20, "int16"), (30, "int8"), (40, "int8")]
+)
+def test_the_input_is_no_coarser_than_the_product_allows(graph, precision, mode):
+    data, x = blocks("Q8_0"), normal(3, K)
+    node = graph.op("mul_mat", graph.weights("Q8_0", (N, K), data), graph.input(x))
+    ggml.prec_set_src(node, precision, 1)
+    ggml.prec_set_acc(node, 10)
+    expected = lowgemm.matmul(x, lowgemm.from_ggml(data, "Q8_0", N, K), compute=mode)
+    np.testing.assert_array_equal(graph.compute(node), expected)
 
 
 def test_weights_can_be_replaced(graph):

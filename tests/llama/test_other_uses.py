@@ -19,6 +19,8 @@ from uses import (
 import lowgemm
 from support.peers import ggml as reference
 
+pytestmark = pytest.mark.sanitized
+
 
 def test_a_weight_of_ones(graph):
     data = np.frombuffer(64 * (np.float16(1).tobytes() + b"\x99" * 16), np.uint8)

@@ -3,24 +3,27 @@
 import ctypes
 import re
 import shutil
+import subprocess
 from dataclasses import replace
 
 import gguf
 import numpy as np
 import pytest
 from graphs import Graph, ggml
-from models import RUN, evaluate
+from models import evaluate, with_sanitizer
 from tensors import K, N, assert_product, blocks, normal
 from uses import as_floats, assert_holds, assert_written_between_two_products, look_up, product
 
-from support import llama_programs, servers
-from support.llama_models import HOST, LLAMA_1B, random_model
+from support import ROOT, llama_programs, servers
+from support.llama_models import HOST, LLAMA_1B, PLUGIN, random_model
 from support.peers import ggml as reference
 
 
 def start_worker(folder, program=HOST / "ggml-rpc-server", **variables):
-    command = [*RUN, program, "--threads", "2"]
-    return servers.rpc_worker(command, folder, OMP_WAIT_POLICY="passive", **variables)
+    variables = with_sanitizer(
+        variables | {"OMP_WAIT_POLICY": "passive", "LD_PRELOAD": str(PLUGIN)}
+    )
+    return servers.rpc_worker([program, "--threads", "2"], folder, **variables)
 
 
 def lines(worker):
@@ -72,6 +75,15 @@ def test_a_workers_memory_stays_near_its_share(tmp_path):
         assert ["(100% of the weights)" in line for line in lines(worker)] == [True, True]
         assert 1 < worker.peak_memory() / model.stat().st_size < 1.2
     model.unlink()
+
+
+@pytest.mark.sanitized
+def test_of_several_first_products_at_once_one_packs(tmp_path):
+    (program := tmp_path / "rpc-server").symlink_to(ROOT / "build/llama/first_products")
+    variables = with_sanitizer({"LD_PRELOAD": str(PLUGIN)})
+    process = subprocess.run([program], env=variables, capture_output=True, text=True)
+    assert process.returncode == 0, process.stderr[-3000:]
+    assert "kernels took 1 tensors" in process.stderr
 
 
 # ---- A client may do anything with a buffer ----
@@ -128,6 +140,7 @@ def test_a_packed_weight_serves_every_other_use(graph, type_name):
     assert_holds(graph, weights, data, type_name)
 
 
+@pytest.mark.sanitized
 def test_no_write_leaves_a_stale_copy(graph):
     data, other = blocks("Q8_0", 2)
     weights, row, x = packed(graph, "Q8_0", data), data[0].nbytes, normal(3, K)
@@ -144,6 +157,7 @@ def test_no_write_leaves_a_stale_copy(graph):
     assert not product(graph, weights, x).any()
 
 
+@pytest.mark.sanitized
 def test_copies_among_packed_and_plain_tensors(graph):
     data, other = blocks("Q8_0", 2)
     source, target = packed(graph, "Q8_0", data), packed(graph, "Q8_0", other)
@@ -154,6 +168,7 @@ def test_copies_among_packed_and_plain_tensors(graph):
     assert_holds(graph, target, data, "Q8_0")
 
 
+@pytest.mark.sanitized
 def test_another_tensor_in_the_same_bytes(graph):
     data, x = blocks("Q8_0"), normal(3, K)
     weights, row = packed(graph, "Q8_0", data), data[0].nbytes
@@ -183,6 +198,7 @@ def test_a_use_that_comes_before_the_first_product_in_its_graph(graph, first):
     np.testing.assert_array_equal(look_up(graph, weights, range(N)), as_floats(graph, weights))
 
 
+@pytest.mark.sanitized
 def test_a_graph_writes_a_weight_between_two_products(graph):
     assert_written_between_two_products(graph, graph.plain_type())
 

@@ -1,4 +1,4 @@
-"""Writes Whisper's tiny model for whisper.cpp, as Q5_0: `make_whisper.py QUANTIZER FILE`."""
+"""Writes Whisper's tiny model for whisper.cpp in two types: `make_whisper.py QUANTIZER F16 Q5_0`."""
 
 import json
 import re
@@ -79,7 +79,7 @@ def records(folder):
 
 
 if __name__ == "__main__":
-    quantizer, target = sys.argv[1], Path(sys.argv[2])
+    quantizer, halves_target, target = map(Path, sys.argv[1:])
     files = ["config.json", "preprocessor_config.json", "vocab.json", "model.safetensors"]
     checkpoint = Path(snapshot_download("openai/whisper-tiny", allow_patterns=files))
     with tempfile.TemporaryDirectory(dir=target.parent) as work:
@@ -87,3 +87,4 @@ if __name__ == "__main__":
         halves.write_bytes(b"".join(records(checkpoint)))
         subprocess.run([quantizer, halves, quantized, "q5_0"], check=True, capture_output=True)
         quantized.rename(target)
+        halves.rename(halves_target)

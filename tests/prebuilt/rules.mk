@@ -4,7 +4,7 @@ PREBUILT := $(CACHE)/hosts
 WHISPER := $(PREBUILT)/whisper.cpp-1.8.3
 OLLAMA := $(PREBUILT)/ollama-0.24.0
 PREBUILT_HOSTS := $(PREBUILT)/llama.cpp-6191 $(PREBUILT)/llama.cpp-9222 $(WHISPER) $(OLLAMA)
-WHISPER_MODEL := $(GGUF_MODELS)/whisper-tiny-q5_0.bin
+WHISPER_MODEL := $(GGUF_MODELS)/whisper-tiny-f16.bin
 
 PACKAGES += espeak-ng
 TESTS += test-prebuilt
@@ -17,7 +17,7 @@ $(PREBUILT)/%/complete: | venv
 
 $(WHISPER_MODEL): | $(WHISPER)/complete
 	@mkdir -p $(@D)
-	$(PYTHON) tests/prebuilt/make_whisper.py $(WHISPER)/bin/whisper-quantize $@
+	$(PYTHON) tests/prebuilt/make_whisper.py $(WHISPER)/bin/whisper-quantize $@ $(@:f16.bin=q5_0.bin)
 
 ifeq ($(shell uname -m),x86_64)
 test-prebuilt: dist gguf-models $(PREBUILT_HOSTS:%=%/complete) $(WHISPER_MODEL)

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 from support import ROOT, servers
+from support.bert import write_bert
 from support.llama_models import HOST, Shape, random_model, write_model
 
 PREBUILT, MODELS = Path(os.environ["PREBUILT"]), Path(os.environ["GGUF_MODELS"])
@@ -19,6 +20,7 @@ OLD, NEW = PREBUILT / "llama.cpp-6191/bin", PREBUILT / "llama.cpp-9222/bin"
 MODEL = MODELS / "smollm2-Q4_K_M.gguf"
 PROMPT = "The capital of France is"
 ALL = r"\w+ kernels took \d+ tensors, [\d.]+ MiB \(100% of the weights\) and 100% of attention"
+FLOAT = r"\w+ kernels took 0% of the weights and \d+% of attention; f16 weights stay .*"
 CLEAN = {"PATH": "/usr/bin:/bin", "LOWGEMM_FIRST": "1"}
 
 
@@ -111,16 +113,29 @@ def test_a_mixture_of_experts(launcher, llama_server, tmp_path):
     assert re.search(r"took 15 tensors.* and 100% of attention$", the_line(log))
 
 
-def test_whisper(launcher, tmp_path):
+@pytest.mark.parametrize(
+    ("file_type", "line"),
+    [("q5_0", f"{ALL}; the packed weights are mapped from .*"), ("f16", FLOAT)],
+    ids=["q5_0", "f16"],
+)
+def test_whisper(launcher, file_type, line, tmp_path):
     speech = tmp_path / "speech.wav"
     run(
         "espeak-ng", *["-v", "en-us", "-s", "140", "-w"], speech, "Good morning. How are you today?"
     )
     program = PREBUILT / "whisper.cpp-1.8.3/bin/whisper-cli"
-    command = [*launcher, program, "-m", MODELS / "whisper-tiny-q5_0.bin", "-t", "2", speech]
+    command = [
+        *launcher,
+        program,
+        "-m",
+        MODELS / f"whisper-tiny-{file_type}.bin",
+        "-t",
+        "2",
+        speech,
+    ]
     done = run(*command, LOWGEMM_CACHE=tmp_path / "cache")
     assert "how are you" in done.stdout.lower()
-    assert re.fullmatch(f"{ALL}; the packed weights are mapped from .*", the_line(done.stderr))
+    assert re.fullmatch(line, the_line(done.stderr))
 
 
 @pytest.mark.parametrize(
@@ -168,6 +183,14 @@ def test_llama_cpp_python(launcher, python, launched, before):
     done = run(*launcher * launched, python[0], "-c", before + ANSWER, **python[1])
     assert "Paris" in done.stdout and "False" not in done.stdout
     assert re.fullmatch(ALL, the_line(done.stderr))
+
+
+def test_one_embedding_with_a_float_model(launcher, python, tmp_path):
+    model = f"llama_cpp.Llama({str(write_bert(tmp_path / 'model.gguf'))!r}, embedding=True, verbose=False)"
+    code = f"import llama_cpp; model = {model}; print(len(model.embed('text')))"
+    done = run(*launcher, python[0], "-c", code, **python[1])
+    assert done.stdout == "128\n"
+    assert re.fullmatch(FLOAT, the_line(done.stderr))
 
 
 def test_enabling_too_late_warns_and_changes_nothing(python):
