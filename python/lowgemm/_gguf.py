@@ -12,7 +12,7 @@ import gguf
 import numpy as np
 
 from ._gguf_layer import GgufLayer, GgufStack
-from ._layer import Contents, aliases, blaming
+from ._layer import Contents, Stamp, aliases, blaming
 
 _PART_NUMBER = re.compile(r"-\d{5}(-of-(\d{5})(\.\w+)?)$", re.IGNORECASE)
 _ARRAY_HEADER = struct.calcsize("<IQ")  # its items' type and count
@@ -79,7 +79,9 @@ def read(path: Path) -> Contents:
             "does not apply the Hadamard transform that their inputs need",
             stacklevel=4,
         )
-    return find_matrices({tensor.name: tensor for part in parts for tensor in part.tensors})
+    contents = find_matrices({tensor.name: tensor for part in parts for tensor in part.tensors})
+    contents.stamps = [Stamp(Path(str(part.data.filename)), stays_open=True) for part in parts]
+    return contents
 
 
 def find_matrices(tensors: dict[str, gguf.ReaderTensor]) -> Contents:

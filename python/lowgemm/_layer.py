@@ -1,7 +1,8 @@
 """What the readers of model files have in common."""
 
+import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
@@ -28,6 +29,28 @@ class Contents:
     stacks: dict[str, Stack] = field(default_factory=dict)
     # For names that are in the file but are not layers: why not.
     hints: dict[str, str] = field(default_factory=dict)
+    # Of the files that its layers map.
+    stamps: list["Stamp"] = field(default_factory=list)
+
+
+class Stamp:
+    """Layers are read as they are asked for. This tells when one would come from another model."""
+
+    def __init__(self, file: Path, *, stays_open: bool) -> None:
+        self._file, self._before, self._stays_open = file, file.stat(), stays_open
+
+    def check(self) -> None:
+        with suppress(FileNotFoundError):
+            now = self._file.stat()
+            is_kept = self._stays_open and not os.path.samestat(self._before, now)
+            if not is_kept and _version(now) != _version(self._before):
+                raise ValueError(
+                    f"{self._file.name} has changed since it was opened: load it again"
+                )
+
+
+def _version(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 @contextmanager

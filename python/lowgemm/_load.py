@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 from ._experts import Experts
-from ._layer import Contents, blaming
+from ._layer import Contents, Stamp, blaming
 from ._weights import Weights
 
 # ONNX has no magic number, but protobuf writes its first field, ir_version, first.
@@ -97,11 +97,16 @@ class _PackedOnUse(Mapping[str, _Packed]):
     _unknown: str
 
     def __init__(
-        self, path: Path, sources: Mapping[str, _Source[_Packed]], hints: dict[str, str]
+        self,
+        path: Path,
+        sources: Mapping[str, _Source[_Packed]],
+        hints: dict[str, str],
+        stamps: list[Stamp],
     ) -> None:
         self._path = path
         self._sources = sources
         self._hints = hints
+        self._stamps = stamps
         self._packed: dict[str, _Packed] = {}
 
     def __getitem__(self, name: str) -> _Packed:
@@ -110,6 +115,8 @@ class _PackedOnUse(Mapping[str, _Packed]):
         if name not in self:
             raise KeyError(f"{self._path}: {name}: {self._hints.get(name, self._unknown)}")
         with blaming(f"{self._path}: {name}", ValueError, TypeError):
+            for stamp in self._stamps:
+                stamp.check()
             return self._packed.setdefault(name, self._sources[name].pack())
 
     def __contains__(self, name: object) -> bool:
@@ -136,9 +143,9 @@ class Layers(_PackedOnUse[Weights]):
     _unknown = "no quantized matrix has this name"
 
     def __init__(self, path: Path, contents: Contents) -> None:
-        super().__init__(path, contents.layers, contents.hints)
+        super().__init__(path, contents.layers, contents.hints, contents.stamps)
         hints = contents.hints | dict.fromkeys(contents.layers, "this is one matrix, not a stack")
-        self._stacks = _Stacks(path, contents.stacks, hints)
+        self._stacks = _Stacks(path, contents.stacks, hints, contents.stamps)
 
     @property
     def experts(self) -> Mapping[str, Experts]:

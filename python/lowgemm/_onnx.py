@@ -22,7 +22,7 @@ from ._onnx_constants import (
     steps,
 )
 from ._onnx_qmoe import QmoeStack, matrices
-from ._onnx_tensors import external_file, locate
+from ._onnx_tensors import DataFolder, external_file
 from ._weights import Weights
 
 # The inputs after A, named as from_nbits names them. The last one, the bias, is not a weight.
@@ -33,7 +33,7 @@ _Entry = TypeVar("_Entry")
 
 @dataclass(frozen=True)
 class OnnxLayer:
-    folder: Path
+    folder: DataFolder
     attributes: dict[str, int]
     inputs: Inputs
 
@@ -68,7 +68,8 @@ def read(path: Path) -> Contents:
     with blaming(str(path), ValueError):
         needed = [inputs for _, inputs in nodes] + [matrix.inputs for _, matrix in stacks]
         constants = [constant for inputs in needed for constant in inputs.values()]
-        folder = _data_folder(path, [t for constant in constants for t in _stored(constant)])
+        stored = [tensor for constant in constants for tensor in _stored(constant)]
+        folder = _data_folder(path, stored)
 
     contents = Contents()
     for node, inputs in nodes:
@@ -116,7 +117,7 @@ def _stored(constant: Constant | None) -> list[onnx.TensorProto]:
     return [step for step in sources if not isinstance(step, Computed)]
 
 
-def _data_folder(path: Path, tensors: list[onnx.TensorProto]) -> Path:
+def _data_folder(path: Path, tensors: list[onnx.TensorProto]) -> DataFolder:
     """The first that has all of the external data, among those that the model's links lead through.
 
     An incomplete download should show when the model is opened, not at some later layer.
@@ -125,6 +126,4 @@ def _data_folder(path: Path, tensors: list[onnx.TensorProto]) -> Path:
     folders = [alias.parent for alias in aliases(path)]
     complete = (f for f in folders if all(external_file(t, f).is_file() for t in external))
     folder = next(complete, path.parent)
-    for tensor in external:
-        locate(tensor, folder)
-    return folder
+    return DataFolder(folder, external)

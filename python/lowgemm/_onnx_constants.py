@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import onnx
 
 from ._arguments import Array
 from ._layer import blaming
-from ._onnx_tensors import to_array
+from ._onnx_tensors import DataFolder, to_array
 
 _RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")  # how those operators' names start
 
@@ -71,7 +70,7 @@ def steps(constant: Constant) -> list[Constant]:
     return list(done.values())
 
 
-def evaluate(constant: Constant, folder: Path) -> Array:
+def evaluate(constant: Constant, folder: DataFolder) -> Array:
     values: dict[int, Array] = {}
     for step in steps(constant):
         if isinstance(step, Computed):
@@ -82,7 +81,7 @@ def evaluate(constant: Constant, folder: Path) -> Array:
     return values[id(constant)]
 
 
-def evaluate_inputs(inputs: Inputs, folder: Path) -> dict[str, Array]:
+def evaluate_inputs(inputs: Inputs, folder: DataFolder) -> dict[str, Array]:
     arrays = {}
     for role, constant in inputs.items():
         if constant is None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from ._experts import Experts
 from ._fields import pack_fields, resized, unpack_fields
 from ._nbits import NBits
 from ._onnx_constants import Inputs, Scope, evaluate_inputs
+from ._onnx_tensors import DataFolder
 
 # Each matrix's inputs, by position. Its bias is not a weight.
 _INPUTS = {
@@ -55,7 +55,7 @@ class QmoeMatrix:
 
 @dataclass(frozen=True)
 class QmoeStack:
-    folder: Path
+    folder: DataFolder
     matrix: QmoeMatrix
 
     def source(self) -> NBits:

@@ -13,6 +13,7 @@ import onnx
 from onnx.external_data_helper import ExternalDataInfo, uses_external_data
 
 from ._arguments import Array
+from ._layer import Stamp
 
 
 def external_file(tensor: onnx.TensorProto, folder: Path) -> Path:
@@ -23,7 +24,7 @@ def external_file(tensor: onnx.TensorProto, folder: Path) -> Path:
     return folder / os.path.normpath(location)
 
 
-def locate(tensor: onnx.TensorProto, folder: Path) -> tuple[Path, int, int]:
+def _locate(tensor: onnx.TensorProto, folder: Path) -> tuple[Path, int, int]:
     """The file, offset and length of a tensor's external data, which must all be there."""
     file, info = external_file(tensor, folder), ExternalDataInfo(tensor)
     if not file.is_file():
@@ -41,9 +42,18 @@ def locate(tensor: onnx.TensorProto, folder: Path) -> tuple[Path, int, int]:
     return file, offset, length
 
 
-def to_array(tensor: onnx.TensorProto, folder: Path) -> Array:
+class DataFolder:
+    """One that has all the data of these external tensors."""
+
+    def __init__(self, path: Path, tensors: list[onnx.TensorProto]) -> None:
+        files = {_locate(tensor, path)[0] for tensor in tensors}
+        self.path, self.stamps = path, {file: Stamp(file, stays_open=False) for file in files}
+
+
+def to_array(tensor: onnx.TensorProto, folder: DataFolder) -> Array:
     if uses_external_data(tensor):
-        file, offset, length = locate(tensor, folder)
+        file, offset, length = _locate(tensor, folder.path)
+        folder.stamps[file].check()
         tensor = onnx.TensorProto(name=tensor.name, dims=tensor.dims, data_type=tensor.data_type)
         with file.open("rb") as stream:
             stream.seek(offset)

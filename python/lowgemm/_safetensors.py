@@ -9,7 +9,7 @@ from typing import Any
 from safetensors import SafetensorError, safe_open
 
 from ._arguments import Array
-from ._layer import blaming
+from ._layer import Stamp, blaming
 
 _SHARD_NUMBER = re.compile(r"-\d+-of-\d+\.safetensors$")
 _USUAL_NAME = "model.safetensors"
@@ -24,11 +24,13 @@ class Tensor:
     type: str  # as safetensors has it, such as "I32" or "BF16"
     shape: tuple[int, ...]
     _file: Any
+    _stamp: Stamp
 
     def read(self) -> Array:
         if self.type == "BF16":
             import ml_dtypes  # noqa: F401 - gives NumPy the type that safetensors asks it for
-        with blaming(self.name, SafetensorError):
+        with blaming(self.name, SafetensorError, ValueError):
+            self._stamp.check()
             array: Array = self._file.get_tensor(self.name)
         return array
 
@@ -104,8 +106,9 @@ def open_file(path: Path) -> dict[str, Tensor]:
     with blaming(f"{path.name} is truncated or not a safetensors file", SafetensorError):
         # The pages of a mapped file would stay in the process beside their packed copy.
         file: Any = safe_open(path, "numpy", backend="pread")
+    stamp = Stamp(path, stays_open=True)
     views = {name: file.get_slice(name) for name in file.keys()}  # noqa: SIM118
     return {
-        name: Tensor(name, view.get_dtype(), tuple(view.get_shape()), file)
+        name: Tensor(name, view.get_dtype(), tuple(view.get_shape()), file, stamp)
         for name, view in views.items()
     }

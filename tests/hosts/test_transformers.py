@@ -563,3 +563,18 @@ def test_quantize_warns_of_a_coarse_head_and_of_float_experts():
         quantize_(tiny_model("gpt2"))
     with pytest.warns(UserWarning, match=r"9\d% of the model's weights stay float.*experts=True"):
         quantize_(tiny_model("mixtral"), bits=8)
+
+
+def test_quantize_gives_8_bits_to_a_head_that_fewer_would_ruin():
+    """Either kind of head loads into the other."""
+    warnings.filterwarnings("ignore", "quantize_ rounds the output head")
+    exact, usual = tiny_model("qwen2").train(), quantize_(tiny_model("qwen2"))
+    exact.model.norm.weight.data[5], exact.lm_head.weight.data[:, 5] = 200, 0.01
+    with pytest.warns(UserWarning, match="gives the output head 8 bits"):
+        model = quantize_(copy.deepcopy(exact), filter=lambda _, name: name == "lm_head")
+    assert model.training
+    assert error(logits(model).log_softmax(-1), logits(exact).log_softmax(-1)) < 0.03
+    heads = model.lm_head, usual.lm_head
+    for source, target in zip(heads, copy.deepcopy(heads[::-1]), strict=True):
+        target.load_state_dict(source.state_dict())
+        assert torch.equal(target(torch.arange(64.0)), source(torch.arange(64.0)))

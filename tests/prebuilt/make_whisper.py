@@ -1,4 +1,4 @@
-"""Writes Whisper's tiny model for whisper.cpp in two types: `make_whisper.py QUANTIZER F16 Q5_0`."""
+"""Writes Whisper's tiny model for whisper.cpp: `make_whisper.py QUANTIZER F16 Q5_0`."""
 
 import json
 import re

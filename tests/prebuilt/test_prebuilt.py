@@ -186,7 +186,8 @@ def test_llama_cpp_python(launcher, python, launched, before):
 
 
 def test_one_embedding_with_a_float_model(launcher, python, tmp_path):
-    model = f"llama_cpp.Llama({str(write_bert(tmp_path / 'model.gguf'))!r}, embedding=True, verbose=False)"
+    file = str(write_bert(tmp_path / "model.gguf"))
+    model = f"llama_cpp.Llama({file!r}, embedding=True, verbose=False)"
     code = f"import llama_cpp; model = {model}; print(len(model.embed('text')))"
     done = run(*launcher, python[0], "-c", code, **python[1])
     assert done.stdout == "128\n"

@@ -233,6 +233,15 @@ def test_compressed_tensors_reordered_inputs_need_their_groups(folder):
     sample.assert_refuses_one_layer("weight_g_idx is missing, and the config's actorder")
 
 
+def test_a_file_that_is_overwritten_gives_no_more_layers(folder):
+    file = Sample(folder).write() / "model.safetensors"
+    os.utime(file, (0, 0))
+    layers = lowgemm.load(folder)
+    file.write_bytes(bytes(file.stat().st_size))
+    with pytest.raises(ValueError, match="has changed since it was opened"):
+        layers["up"]
+
+
 def test_having_no_descriptor_left_is_named(folder):
     path, limits = Sample(folder).write(shards=8), resource.getrlimit(resource.RLIMIT_NOFILE)
     lowgemm.load(path)  # imports the reader

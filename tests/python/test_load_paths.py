@@ -167,3 +167,20 @@ def test_external_data_may_take_a_detour_and_omit_its_length(tmp_path):
     set_external(path, "location", "./sub/../data")
     set_external(path, "length", None)
     assert_loads(path)
+
+
+@pytest.mark.parametrize("kind", ["gguf", "onnx"])
+def test_a_file_that_is_overwritten_gives_no_more_layers(kind, tmp_path):
+    model = write_gguf(tmp_path / "m", TENSORS) if kind == "gguf" else write_external(tmp_path)
+    file = model if kind == "gguf" else tmp_path / "model.onnx_data"
+    os.utime(file, (0, 0))
+    layers = lowgemm.load(model)
+    file.write_bytes(bytes(file.stat().st_size))
+    with pytest.raises(ValueError, match=f"{file.name} has changed since it was opened"):
+        layers["w"]
+
+
+def test_a_file_that_is_replaced_gives_the_layers_that_were_opened(tmp_path):
+    layers = lowgemm.load(write_gguf(tmp_path / "m", TENSORS))
+    write_gguf(tmp_path / "new", {"other": ONES}).replace(tmp_path / "m")
+    assert layers["w"].dequantize().tolist() == [[1] * 32]

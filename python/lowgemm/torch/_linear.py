@@ -1,12 +1,16 @@
 """The quantized linear layer."""
 
+from collections.abc import Mapping
+from dataclasses import replace
+from types import MappingProxyType
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
+from .._arguments import Array
 from .._matmul import matmul, mode_code
-from .._stored import Form
+from .._stored import Form, rebuild
 from .._weights import Weights
 from . import _operators
 from ._packed import PackedMatrix
@@ -20,6 +24,8 @@ class Linear(PackedMatrix, nn.Linear):  # type: ignore[override]
 
     __module__ = "lowgemm.torch"
     _float_class: type[nn.Module] = nn.Linear
+    # An output head's width may come from a trial, so its state may have another: the mode of each.
+    _modes: Mapping[int, str] = MappingProxyType({})
 
     def __init__(
         self,
@@ -57,6 +63,14 @@ class Linear(PackedMatrix, nn.Linear):  # type: ignore[override]
         matmul([0.0] * self.in_features, weights, compute=self.compute, threads=1)
         super()._adopt(weights, tie)
 
+    def _rebuild(self, arrays: Mapping[str, Array]) -> Weights:
+        bits = 8 * arrays["qweight"].shape[-1] // self._form.block_size
+        if bits == self._form.bits or bits not in self._modes:
+            return super()._rebuild(arrays)
+        weights = rebuild(replace(self._form, bits=bits), arrays)
+        self.compute = self._modes[bits]
+        return weights
+
     def forward(self, input: Tensor) -> Tensor:
         held, bias, mode = self._held, self.bias, mode_code(self.compute)
         if held.tie is None and _operators.is_unobserved(input, bias):
@@ -89,6 +103,11 @@ class Linear(PackedMatrix, nn.Linear):  # type: ignore[override]
             shape = state["out_features"], state["in_features"]
             state["_form"] = vars(Form(*shape, state.pop("_bits"), state.pop("_block_size")))
         super().__setstate__(state)
+
+
+def head_mode(compute: str) -> str:
+    """A head's input often has outliers, which would coarsen the rest of an int8 block."""
+    return "fp32" if compute == "fp32" else "int16"
 
 
 def _is_of_transformers(layer: nn.Module, *names: str) -> bool:

@@ -114,7 +114,7 @@ def _portable_key(module: PackedModule[Any]) -> Tensor:
 class PackedMatrix(PackedModule[Weights], StandIn):
     """A module whose `weight` is packed."""
 
-    _PACKED_STATE = "_held", "_key", "_form", "compute", "_float", "_float_class"
+    _PACKED_STATE = "_held", "_key", "_form", "compute", "_float", "_float_class", "_modes"
 
     packed_weight: nn.Parameter  # follows model.to(dtype), so that `weight` can tell the type
 

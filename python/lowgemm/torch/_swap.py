@@ -10,7 +10,7 @@ from torch import nn
 from .._arguments import brief
 from .._matmul import mode_code
 from ._experts import FusedExperts, is_fused_experts
-from ._linear import Linear, is_linear, is_transposed
+from ._linear import Linear, head_mode, is_linear, is_transposed
 
 _Model = TypeVar("_Model", bound=nn.Module)
 
@@ -65,9 +65,15 @@ def quantize_(
     if not places:
         warnings.warn("quantize_ found no float nn.Linear or Conv1D to swap", stacklevel=2)
     if bits < 8 and (head := _find_head(model, places)):
+        layer, modes = places[head], {bits: compute, 8: head_mode(compute)}
+        if _needs_8_bits(model, layer, converted[layer]):
+            converted[layer] = Linear(layer, 8, block_size, modes[8], symmetric=symmetric)
+            outcome = f"gives the output head 8 bits, since {bits} would harm this model"
+        else:
+            outcome = f"rounds the output head to {bits} bits, which can harm a model"
+        vars(converted[layer])["_modes"] = modes
         warnings.warn(
-            f"quantize_ rounds the output head to {bits} bits, which can ruin a model: leave it "
-            f"float with filter=lambda layer, name: name != {head!r}",
+            f"quantize_ {outcome}: filter=lambda layer, name: name != {head!r} leaves it float",
             stacklevel=2,
         )
     warn_of_float_weights(model, candidates.values(), stacklevel=3)
@@ -90,6 +96,16 @@ def follow_ties(model: nn.Module, swapped: Mapping[nn.Module, nn.Module]) -> Non
                 new._follow(old.get_parameter("weight"))
             if old._parameters.get("bias") in kept:
                 new.bias = old.get_parameter("bias")
+
+
+def _needs_8_bits(model: nn.Module, head: nn.Module, packed: nn.Module) -> bool:
+    """Only a transformers model tells how to run it."""
+    modeling = sys.modules.get("transformers.modeling_utils")
+    if not modeling or not isinstance(model, modeling.PreTrainedModel):
+        return False
+    from ..transformers._head import needs_8_bits
+
+    return needs_8_bits(model, head, packed)
 
 
 def _tell_transformers(model: nn.Module, *settings: Any, **options: Any) -> None:

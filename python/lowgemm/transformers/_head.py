@@ -1,5 +1,7 @@
 """The output head, which is much of a small model, and the layer that rounding hurts most."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -7,7 +9,7 @@ from torch import Tensor, nn
 from transformers.quantizers.quantizers_utils import should_convert_module
 from transformers.utils import logging
 
-from ..torch._linear import Linear, is_linear
+from ..torch._linear import Linear, head_mode, is_linear
 from ..torch._swap import follow_ties
 from ._config import LowgemmConfig
 from ._modules import find_ties
@@ -17,11 +19,7 @@ _logger = logging.get_logger("transformers.quantizers.lowgemm")
 _TRIAL_TOKENS = 32
 # In nats a token, which is about the share by which perplexity rises.
 _MOST_DIVERGENCE = 0.002
-
-
-def head_mode(compute: str) -> str:
-    """A head's input often has outliers, which would coarsen the rest of an int8 block."""
-    return "fp32" if compute == "fp32" else "int16"
+_MOST_AT_FEWER_BITS = 0.02
 
 
 def quantize_head(model: Any, config: LowgemmConfig, compute: str) -> None:
@@ -48,24 +46,49 @@ def _replace(model: nn.Module, old: nn.Module, new: nn.Module) -> None:
 
 
 def _try_out(model: Any, head: nn.Module, packed: Linear) -> str | None:
-    """What speaks against `packed`. Outliers magnify the rounding of weights, and only running
-    the model shows them: GPT-2 would lose 2% at 8 bits."""
-    if model.main_input_name != "input_ids" or model.config.is_encoder_decoder:
-        return "it cannot try this kind of model on tokens alone"
-    try:
-        exact = _predict(model)
-        _replace(model, head, packed)
-        if find_ties(model) is None:
-            return "this kind of model could no longer tie it"
-        rounded = _predict(model)
-    except Exception as error:  # the model's own code, given input that it may not expect
-        return f"a trial failed with {error!r}"
-    finally:
-        _replace(model, packed, head)
-    divergence = float((exact.exp() * (exact - rounded)).nansum(-1).mean())
+    """What speaks against `packed`. GPT-2 would lose 2% at 8 bits."""
+    with _in_place_of(model, head, packed):
+        can_tie = find_ties(model) is not None
+    if not can_tie:
+        return "this kind of model could no longer tie it"
+    if isinstance(divergence := _divergence(model, head, packed), str):
+        return divergence
     if divergence <= _MOST_DIVERGENCE:
         return None
     return f"at 8 bits its predictions would diverge by {divergence:.1%}"
+
+
+def needs_8_bits(model: Any, head: nn.Module, packed: nn.Module) -> bool:
+    """Whether a trial shows it."""
+    divergence = _divergence(model, head, packed)
+    return not isinstance(divergence, str) and divergence > _MOST_AT_FEWER_BITS
+
+
+@contextmanager
+def _in_place_of(model: nn.Module, head: nn.Module, packed: nn.Module) -> Iterator[None]:
+    _replace(model, head, packed)
+    try:
+        yield
+    finally:
+        _replace(model, packed, head)
+
+
+def _divergence(model: Any, head: nn.Module, packed: nn.Module) -> float | str:
+    """Or why it is unknown. Outliers magnify the rounding of weights, and only running the model
+    shows them."""
+    if model.main_input_name != "input_ids" or model.config.is_encoder_decoder:
+        return "it cannot try this kind of model on tokens alone"
+    training = [module for module in model.modules() if module.training]
+    try:
+        exact = _predict(model.eval())
+        with _in_place_of(model, head, packed):
+            rounded = _predict(model)
+    except Exception as error:  # the model's own code, given input that it may not expect
+        return f"a trial failed with {error!r}"
+    finally:
+        for module in training:
+            module.training = True
+    return float((exact.exp() * (exact - rounded)).nansum(-1).mean())
 
 
 @torch.no_grad()

@@ -16,10 +16,11 @@ from transformers.quantizers.base import HfQuantizer
 from .. import _saved
 from .._checkpoint import read_layers
 from .._safetensors import open_file
+from ..torch._linear import head_mode
 from ..torch._packed import PackedModule
 from ..torch._swap import warn_of_float_weights
 from ._config import METHOD, LowgemmConfig
-from ._head import head_mode, quantize_head
+from ._head import quantize_head
 from ._modules import Packed, declare_footprint, follow_embeddings, swap_in, swap_out
 from ._placing import Placing
 from ._rounding import Rounding, stack_while_reading
