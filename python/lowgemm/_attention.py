@@ -94,7 +94,8 @@ def _strided_floats(name: str, array: Array) -> Array:
 
 def _once(array: Array, axes: int) -> Array:
     """Without what np.broadcast_to has repeated along its first axes."""
-    return array[tuple(slice(None if step else 1) for step in array.strides[:axes])]
+    steps = array.strides[:axes]
+    return array if all(steps) else array[tuple(slice(None if step else 1) for step in steps)]
 
 
 def _tensor(name: str, value: npt.ArrayLike, blocks: bool = False) -> Array:
@@ -146,6 +147,8 @@ def _mask(mask: npt.ArrayLike, shape: tuple[int, ...]) -> Array:
 
 def _steppable(array: Array) -> Array:
     """Copied only if the library cannot step through it."""
+    if array.flags.c_contiguous:
+        return array
     row_bytes = array.shape[-1] * array.itemsize
     axes = zip(array.shape[:-1], array.strides[:-1], strict=True)
     if array.strides[-1] == array.itemsize and all(n == 1 or step >= row_bytes for n, step in axes):

@@ -1,6 +1,6 @@
 """What the modules that hold packed weights have in common: how they are saved and copied."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from multiprocessing.context import get_spawning_popen
 from typing import Any, Generic, TypeVar
 
@@ -12,16 +12,13 @@ from .._experts import Experts
 from .._stored import TENSORS, TRIPWIRES, Form, form_of, rebuild, tensors_of
 from .._weights import Weights
 from . import _operators
-from ._keys import Held, key_for, portable_key
+from ._keys import Held, key_for, may_be_saved, portable_key
 from ._stand_in import StandIn
 from ._tensors import to_array, to_tensor
 from ._tie import Tie, Watched, rounded_like
 from ._weight import PackedWeight
 
 _Packed = TypeVar("_Packed", Weights, Experts)
-
-_is_exporting = getattr(torch.compiler, "is_exporting", lambda: False)  # from PyTorch 2.7
-_is_tracing: Callable[[], bool] = torch.jit.is_tracing  # type: ignore[attr-defined]
 
 
 class PackedModule(nn.Module, Generic[_Packed]):
@@ -40,7 +37,7 @@ class PackedModule(nn.Module, Generic[_Packed]):
         return weights
 
     def _key_for_graph(self) -> Tensor:
-        return _portable_key(self) if _is_exporting() or _is_tracing() else self._key
+        return portable_key(self._held.number) if may_be_saved() else self._key
 
     def _rebuild(self, arrays: Mapping[str, Array]) -> _Packed:
         raise NotImplementedError
@@ -104,11 +101,6 @@ class PackedModule(nn.Module, Generic[_Packed]):
         return (
             f"type={form.type}" if form.type else f"bits={form.bits}, block_size={form.block_size}"
         )
-
-
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _portable_key(module: PackedModule[Any]) -> Tensor:
-    return portable_key(module._weights)
 
 
 class PackedMatrix(PackedModule[Weights], StandIn):
