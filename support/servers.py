@@ -64,7 +64,7 @@ class Server:
 def serving(
     command: Command, port: int, ready: str | None, folder: Path, variables: Mapping[str, str]
 ) -> Iterator[Server]:
-    """Ends the server as Ctrl-C would, and then whatever it leaves running. Raises unless it ran
+    """Asks the server to end, and then ends whatever it leaves running. Raises unless it ran
     until then and ended cleanly, as did any runner that Ollama started."""
     log_file = folder / f"server-{port}.log"
     with log_file.open("wb") as log:
@@ -76,14 +76,14 @@ def serving(
         server.wait_until_it_answers(ready)
         yield server
     finally:
-        process.send_signal(signal.SIGINT)
+        process.terminate()  # a shell's background jobs ignore Ctrl-C
         with contextlib.suppress(subprocess.TimeoutExpired):
             process.wait(10)
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
     crash = re.search(r"SIG(SEGV|ABRT|BUS|ILL)|signal: (segmentation|abort|bus)", server.log())
-    if crash or process.returncode not in (0, -signal.SIGINT):  # an RPC worker has no handler
+    if crash or process.returncode not in (0, -signal.SIGTERM):  # an RPC worker has no handler
         raise RuntimeError(f"the server ended with {process.returncode}:\n{server.log()[-3000:]}")
 
 
