@@ -20,6 +20,8 @@ import lowgemm
 from lowgemm import _verify
 from lowgemm.onnxruntime import session
 
+pytestmark = pytest.mark.sanitized
+
 FP32, INT16, INT8 = 2e-6, 3e-4, 0.04  # the relative error that each mode stays under
 GPT_OSS = {"activation_alpha": 1.702, "activation_beta": 1.0, "swiglu_limit": 0.75}
 NO_PREPACKING = {"session.disable_prepacking": "1"}
@@ -446,8 +448,6 @@ def test_a_replacement_that_does_not_fit_is_refused(spoil, entries):
 
 RESIDENT_AFTER_LOADING = """
 import lowgemm.onnxruntime
-
-pytestmark = pytest.mark.sanitized
 print(open("/proc/self/status").read())
 loaded = lowgemm.onnxruntime.session("m.onnx")
 print(open("/proc/self/status").read())
