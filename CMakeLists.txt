@@ -4,7 +4,7 @@ string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version}")
 project(lowgemm VERSION ${version} LANGUAGES C
         DESCRIPTION "Float activations times 1- to 8-bit block-quantized weights, on CPUs")
 
-option(LOWGEMM_OPENMP "Run lowgemm_matmul and lowgemm_attend on OpenMP threads" ON)
+option(LOWGEMM_OPENMP "Give the default executor OpenMP's threads" ON)
 option(LOWGEMM_CLI "Build the lowgemm command" ${PROJECT_IS_TOP_LEVEL})
 option(LOWGEMM_LLAMA_CPP "Build the llama.cpp plug-in, on 64-bit Linux" ${PROJECT_IS_TOP_LEVEL})
 option(LOWGEMM_INSTALL "Install the libraries, the header and the package files" ${PROJECT_IS_TOP_LEVEL})
@@ -53,12 +53,8 @@ endfunction()
 
 include(cmake/tiers.cmake)
 
-file(GLOB folders CONFIGURE_DEPENDS src/attention/*.c src/experts/*.c src/formats/*.c
-  src/kernels/scalar/*.c)
-lowgemm_objects(lowgemm_portable
-  src/allocation.c src/arguments.c src/block.c src/cpu.c src/cpu_count.c src/errors.c src/matmul.c
-  src/pack.c src/prepared.c src/product.c src/sources.c src/stages.c src/team.c src/threads.c
-  src/tiers.c src/weights.c src/kernels/codebooks.c src/kernels/layout.c ${folders})
+file(GLOB portable CONFIGURE_DEPENDS src/*/*.c src/kernels/scalar/*.c)
+lowgemm_objects(lowgemm_portable ${portable})
 target_include_directories(lowgemm_portable PRIVATE ${PROJECT_BINARY_DIR}/generated)
 
 set(lowgemm_links $<$<NOT:$<BOOL:${MSVC}>>:m>)

@@ -10,7 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "workload.h"
+#include "bench/workload.h"
 
 enum { MOST_BUILDS = 8, MOST_ROUNDS = 1000, COLD_ROWS = 16 };
 #define SHORTEST_TURN 0.002

@@ -64,7 +64,7 @@ bench-compare: compare-tool
 compare-tool: all
 	@mkdir -p build/bench
 	$(CC) -std=c11 -O2 -fopenmp -Wall -Wextra -Wpedantic -Wshadow -Werror -Iinclude -Isrc -Icli \
-	    bench/compare.c $(foreach name,options workload machine peak_x86 peak_arm, \
+	    bench/compare.c $(foreach name,options/options $(addprefix bench/,workload machine peak_x86 peak_arm), \
 	        build/cli/CMakeFiles/lowgemm_cli.dir/$(name).c.o) \
 	    build/cli/liblowgemm_samples.a build/liblowgemm.a -lm -ldl \
 	    $(COMPARED_CALLS:%=-Wl,--wrap=lowgemm_%) -o build/bench/compare

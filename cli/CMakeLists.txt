@@ -2,13 +2,13 @@ include(CheckCSourceCompiles)
 include(GNUInstallDirs)
 
 # Made-up weights, activations and attention, guard pages and float64 results. The C tests use it too.
-add_library(lowgemm_samples STATIC data.c exact.c formats.c scene.c sources.c system.c)
+file(GLOB sources CONFIGURE_DEPENDS base/*.c samples/*.c)
+add_library(lowgemm_samples STATIC ${sources})
 target_include_directories(lowgemm_samples PUBLIC . ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(lowgemm_samples PUBLIC lowgemm_static $<$<BOOL:${UNIX}>:m>)
 
-add_executable(lowgemm_cli main.c options.c info.c check.c trial.c bench.c workload.c report.c
-                           check_attention.c check_experts.c bench_attention.c known_blocks.c machine.c
-                           peak_x86.c peak_arm.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c bench/*.c check/*.c options/*.c)
+add_executable(lowgemm_cli ${sources})
 target_link_libraries(lowgemm_cli PRIVATE lowgemm_samples)
 set_target_properties(lowgemm_cli PROPERTIES OUTPUT_NAME lowgemm
                                              RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
@@ -18,8 +18,8 @@ endif()
 if(CMAKE_SYSTEM_NAME STREQUAL Linux)
     set(plug_in ${PROJECT_SOURCE_DIR}/plugins/llama.cpp)
     file(RELATIVE_PATH to_libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-    target_sources(lowgemm_cli PRIVATE run.c cache.c compare.c bench_table.c programs.c
-                                       ${plug_in}/launch.c ${plug_in}/cache_file.c)
+    file(GLOB sources CONFIGURE_DEPENDS run/*.c)
+    target_sources(lowgemm_cli PRIVATE ${sources} ${plug_in}/launch.c ${plug_in}/cache_file.c)
     target_include_directories(lowgemm_cli PRIVATE ${plug_in})
     target_compile_definitions(lowgemm_cli PRIVATE _GNU_SOURCE PROGRAMS_TO_LIBRARIES="${to_libraries}")
 endif()

@@ -3,12 +3,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cpu_count.h"
-#include "data.h"
+#include "base/data.h"
+#include "base/system.h"
 #include "inspect.h"
-#include "options.h"
-#include "programs.h"
-#include "system.h"
+#include "options/options.h"
+#include "platform/cpu_count.h"
+#include "run/programs.h"
 
 #ifdef __linux__
 static void print_plug_in(const char *host, const char *name, const char *needs) {

@@ -1,8 +1,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "options.h"
-#include "system.h"
+#include "base/system.h"
+#include "options/options.h"
 
 static const char usage[] =
     "Usage: lowgemm COMMAND [OPTION...]\n"

@@ -33,7 +33,8 @@ typedef enum lowgemm_status {
     LOWGEMM_OK = 0,
     LOWGEMM_INVALID = 1,     /* a malformed argument or environment variable */
     LOWGEMM_UNSUPPORTED = 2, /* a sound request that this version cannot serve */
-    LOWGEMM_NO_MEMORY = 3
+    LOWGEMM_NO_MEMORY = 3,
+    LOWGEMM_STOPPED = 4 /* by an executor's should_stop; the outputs are partly written */
 } lowgemm_status;
 
 typedef enum lowgemm_type {
@@ -70,9 +71,42 @@ LOWGEMM_API lowgemm_status lowgemm_isa(const char **name);
  * at first use. */
 LOWGEMM_API lowgemm_status lowgemm_default_threads(size_t *threads);
 
+/* The same without OMP_NUM_THREADS, for a host's pool of unknown size. It counts at each call. */
+LOWGEMM_API lowgemm_status lowgemm_pool_threads(size_t *threads);
+
+/* What the process's control groups still let it take, or SIZE_MAX. Cached files count as free. */
+LOWGEMM_API size_t lowgemm_group_memory(void);
+
+/* Widens `count` numbers of F32, F16 or BF16, such as a bias. */
+LOWGEMM_API lowgemm_status lowgemm_to_floats(lowgemm_type type, const void *data, size_t count,
+                                             float *values);
+
+/* ---- Executors ---- */
+
+typedef void lowgemm_task(void *argument, size_t index);
+
+/* The threads of a call that ends in `_on`. Any executor gives the same bits. */
+typedef struct lowgemm_executor {
+    size_t struct_size;
+    size_t threads; /* up to 1024; default 1 */
+    /* Needed for more than one. Calls task(argument, index) once for each index in [0, count), in
+     * any order or at once, and returns when all have. Tasks never wait for each other. */
+    void (*parallel_for)(void *context, size_t count, lowgemm_task *task, void *argument);
+    /* Optional. A long call asks on its caller's thread, as often as that thread comes to a new
+     * part of the work. Once this is true, the call frees what it took and returns STOPPED. */
+    bool (*should_stop)(void *context);
+    void *context;
+} lowgemm_executor;
+
+/* Fills in the default executor, which calls with a `threads` argument use: at most so many of
+ * OpenMP's threads, and no more than the process has CPUs. 0 means lowgemm_default_threads(). Its
+ * `context` is yours to set. A program that uses no such call need not link OpenMP. */
+LOWGEMM_API lowgemm_status lowgemm_openmp(size_t threads, lowgemm_executor *executor);
+
 /* ---- Weights ---- */
 
-/* Packed and immutable. They keep no pointer into their source. Packing starts no threads. */
+/* Packed and immutable. They keep no pointer into their source. Packing starts no threads
+ * but an executor's. */
 typedef struct lowgemm_weights lowgemm_weights;
 
 /* The tensors of ONNX Runtime's MatMulNBits, with blocks = ceil(k / block_size).
@@ -145,6 +179,30 @@ typedef struct lowgemm_ggml {
     size_t data_bytes;
 } lowgemm_ggml;
 
+/* A matrix in any layout: element [i][j] is number i * n_stride + j * k_stride of `data`. Here a
+ * stride of 0 repeats. Integers of 2 or 4 bits share bytes, lowest first. This will not grow. */
+typedef struct lowgemm_strided {
+    const void *data;
+    size_t bytes; /* at least */
+    size_t n_stride, k_stride;
+} lowgemm_strided;
+
+/* Integers in groups along k, read where they lie. A weight is (code - zero point) * scale. */
+typedef struct lowgemm_groups {
+    size_t struct_size;
+    size_t n, k;
+    size_t bits;                 /* 2, 4 or 8; default 4 */
+    size_t group_size;           /* default k; a multiple of block_size unless it covers k */
+    size_t block_size;           /* of the activations: 16, 32, 64, 128 or 256; default 32 */
+    lowgemm_strided codes;       /* [n][k] */
+    lowgemm_strided scales;      /* [n][groups] */
+    lowgemm_strided zero_points; /* optional; [n][groups]; default the middle of the codes' range */
+    lowgemm_type scale_type;     /* F32, F16 or BF16 */
+    lowgemm_type
+        zero_point_type; /* PACKED like the codes; beside unsigned ones also a float type */
+    bool is_signed;      /* two's complement */
+} lowgemm_groups;
+
 /* Any source: set exactly one. */
 typedef struct lowgemm_source {
     size_t struct_size;
@@ -152,7 +210,13 @@ typedef struct lowgemm_source {
     const lowgemm_xnnpack *xnnpack;
     const lowgemm_matrix *matrix;
     const lowgemm_ggml *ggml;
+    const lowgemm_groups *groups;
 } lowgemm_source;
+
+/* Like lowgemm_from_nbits() and its kin. */
+LOWGEMM_API lowgemm_status lowgemm_pack_on(const lowgemm_source *source,
+                                           const lowgemm_executor *executor,
+                                           lowgemm_weights **weights);
 
 /* Packing into the caller's memory, on the caller's threads.
  *
@@ -179,10 +243,12 @@ LOWGEMM_API void lowgemm_free(lowgemm_weights *weights);
 typedef struct lowgemm_info {
     size_t struct_size; /* set by the caller */
     size_t n, k;
-    size_t bits;        /* of one code; for IQ1 to IQ3, the number in the name */
-    size_t block_size;  /* the activation block of the int8 and int16 modes */
-    size_t bytes;       /* the packed size */
-    uint64_t input_key; /* weights with equal keys can share prepared activations */
+    size_t bits;           /* of one code; for IQ1 to IQ3, the number in the name */
+    size_t block_size;     /* the activation block of the int8 and int16 modes */
+    size_t bytes;          /* the packed size */
+    uint64_t input_key;    /* weights with equal keys can share prepared activations */
+    const char *ggml_type; /* or NULL */
+    size_t ggml_row_bytes;
 } lowgemm_info;
 
 LOWGEMM_API lowgemm_status lowgemm_describe(const lowgemm_weights *weights, lowgemm_info *info);
@@ -207,6 +273,14 @@ LOWGEMM_API lowgemm_status lowgemm_nbits_layout(const lowgemm_weights *weights,
 LOWGEMM_API lowgemm_status lowgemm_to_nbits(const lowgemm_weights *weights, void *codes,
                                             size_t codes_bytes, void *scales, size_t scales_bytes,
                                             void *zero_points, size_t zero_points_bytes);
+
+/* The same for more weights: also those with a g_idx, or in blocks that are no power of two. */
+LOWGEMM_API lowgemm_status lowgemm_export_layout(const lowgemm_weights *weights,
+                                                 lowgemm_nbits *layout);
+LOWGEMM_API lowgemm_status lowgemm_export(const lowgemm_weights *weights, void *codes,
+                                          size_t codes_bytes, void *scales, size_t scales_bytes,
+                                          void *zero_points, size_t zero_points_bytes, void *g_idx,
+                                          size_t g_idx_bytes);
 
 /* ---- Multiplying ---- */
 
@@ -235,13 +309,36 @@ typedef struct lowgemm_output {
     float min, max;        /* both 0 unless `clamp` is set */
 } lowgemm_output;
 
-/* Multiplies on at most `threads` OpenMP threads, and on no more than the process has CPUs; 0 means
- * lowgemm_default_threads(). An output that overlaps the input or the bias is refused. */
+/* `threads` is as for lowgemm_openmp(). An output that overlaps an input is refused. */
 LOWGEMM_API lowgemm_status lowgemm_matmul(const lowgemm_weights *weights, const lowgemm_input *x,
                                           const lowgemm_output *y, size_t threads);
 
-/* The same work in stages, for hosts with their own threads. Stages allocate nothing and start no
- * threads.
+/* One of 1 to 8 products of one input, such as Q, K and V. This struct will not grow. */
+typedef struct lowgemm_product {
+    const lowgemm_weights *weights;
+    const lowgemm_output *y;
+} lowgemm_product;
+
+/* Each has the bits of lowgemm_matmul(). The weights need only the same k. */
+LOWGEMM_API lowgemm_status lowgemm_matmul_on(const lowgemm_product *products, size_t count,
+                                             const lowgemm_input *x,
+                                             const lowgemm_executor *executor);
+
+/* The same work in stages, which go as the experts' do below. Sizing reads no `y` and no rows. Up
+ * to 8 rows take one stage. With thousands, a fault in a row is told by the stages, which then
+ * write nothing. */
+LOWGEMM_API lowgemm_status lowgemm_products_bytes(const lowgemm_product *products, size_t count,
+                                                  const lowgemm_input *x, size_t threads,
+                                                  size_t *scratch_bytes);
+LOWGEMM_API lowgemm_status lowgemm_products_prepare(const lowgemm_product *products, size_t count,
+                                                    const lowgemm_input *x, size_t threads,
+                                                    void *scratch, size_t scratch_bytes,
+                                                    size_t *stages);
+LOWGEMM_API lowgemm_status lowgemm_products_run(void *scratch, size_t scratch_bytes, size_t stage,
+                                                size_t thread);
+
+/* A product's two halves, for hosts that hand out the parts themselves or keep prepared rows. They
+ * allocate nothing and start no threads.
  *
  *   1. lowgemm_plan() gives the scratch size, and good part counts for `threads` (0: the default).
  *      It uses only x's rows and compute. The size is a constant plus a fixed amount for each row.
@@ -298,7 +395,7 @@ typedef enum lowgemm_fusion {
  *
  * Without `mix`, y has a row for each choice, [rows][used][n]. With it, y is [rows][n], and has the
  * weighted sum in the order of the experts' indexes. y takes no bias. */
-typedef struct lowgemm_experts {
+typedef struct lowgemm_experts { /* NOLINT(clang-analyzer-optin.performance.Padding): the ABI */
     size_t struct_size;
     size_t count;
     lowgemm_stack up, gate, down;
@@ -312,22 +409,28 @@ typedef struct lowgemm_experts {
     size_t used;        /* choices a row; default 1 */
     const int32_t *ids; /* [rows][used]; one that is out of range is INVALID */
     const float *mix;   /* optional; [rows][used] */
+    /* For stages: `ids` and `mix` last until the last one, so that all threads can check and sort
+     * them. A fault in a row may then be told by the stages, which write nothing. */
+    bool sorts_in_stages;
 } lowgemm_experts;
 
-/* `threads` is as for lowgemm_matmul(). x's mode serves every matrix. */
+/* `threads` is as for lowgemm_openmp(). x's mode serves every matrix. */
 LOWGEMM_API lowgemm_status lowgemm_route(const lowgemm_experts *experts, const lowgemm_input *x,
                                          const lowgemm_output *y, size_t threads);
+LOWGEMM_API lowgemm_status lowgemm_route_on(const lowgemm_experts *experts, const lowgemm_input *x,
+                                            const lowgemm_output *y,
+                                            const lowgemm_executor *executor);
 
 /* The same work in stages, with the same bits. Stages allocate nothing and start no threads.
  *
  *   1. lowgemm_experts_bytes() gives the scratch size for 1 to 1024 `threads`, whatever the
- * routing. It reads no rows and no `ids`, and only sees whether `mix` is set.
- *   2. lowgemm_experts_prepare(), once. It is done with `ids` and `mix` when it returns, and tells
- *      how many stages there are. The scratch needs at least that size, must overlap no input, and
- *      must not move.
+ *      routing. It reads no rows and no `ids`, and only sees whether `mix` is set.
+ *   2. lowgemm_experts_prepare(), once. By default it is done with `ids` and `mix` when it returns.
+ *      It tells how many stages there are. The scratch needs at least that size, must overlap no
+ *      input, and must not move.
  *   3. For each stage in [0, stages): lowgemm_experts_run() for every thread in [0, threads), in
- * any order or at once. They share the work and never wait. All must return before the next stage.
- */
+ *      any order or at once. They share the work and never wait. All must return before the next
+ *      stage. */
 LOWGEMM_API lowgemm_status lowgemm_experts_bytes(const lowgemm_experts *experts,
                                                  const lowgemm_input *x, size_t threads,
                                                  size_t *scratch_bytes);
@@ -370,8 +473,10 @@ typedef struct lowgemm_attention {
     size_t listed_keys;    /* negative for one that no query sees; then keys = listed_keys */
 } lowgemm_attention;
 
-/* `threads` is as for lowgemm_matmul(). */
+/* `threads` is as for lowgemm_openmp(). */
 LOWGEMM_API lowgemm_status lowgemm_attend(const lowgemm_attention *attention, size_t threads);
+LOWGEMM_API lowgemm_status lowgemm_attend_on(const lowgemm_attention *attention,
+                                             const lowgemm_executor *executor);
 
 /* The same work in stages, with the same bits. Stages allocate nothing and start no threads.
  *

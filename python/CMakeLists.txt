@@ -1,7 +1,6 @@
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 
 Python_add_library(lowgemm_python MODULE attention.c export.c extension.c linear.c route.c signals.c)
-target_include_directories(lowgemm_python PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(lowgemm_python PRIVATE Py_LIMITED_API=0x030B0000)
 target_link_libraries(lowgemm_python PRIVATE lowgemm::static)
 set_target_properties(lowgemm_python PROPERTIES OUTPUT_NAME _core C_VISIBILITY_PRESET hidden)
@@ -17,6 +16,7 @@ lowgemm_warnings(lowgemm_python)
 # The component "python" is all that goes into the package, and a plain install leaves it out.
 set(in_package DESTINATION lowgemm COMPONENT python EXCLUDE_FROM_ALL)
 install(TARGETS lowgemm_python LIBRARY ${in_package})
+install(FILES ../plugins/onnxruntime/qmoe/schema.def RENAME qmoe_schema.def ${in_package})
 if(TARGET lowgemm_cli)
   install(TARGETS lowgemm_cli RUNTIME ${in_package})
   install(FILES _lowgemm_command.py DESTINATION . COMPONENT python EXCLUDE_FROM_ALL)

@@ -1,16 +1,14 @@
-#define PY_SSIZE_T_CLEAN
-#include "attention.h"
-
-#include "kernels/attention.h"
-#include "results.h"
-#include "signals.h"
+#include "extension.h"
 
 enum { Q, K, V, OUT, MASK, SINKS, BUFFERS };
 
 /* The C API takes no lengths, so every size comes from the buffer itself. */
 static bool describe(const Py_buffer *view, int type, lowgemm_tensor *tensor) {
-    const size_t unit = is_quantized((lowgemm_type)type) ? CACHE_BLOCK : 1;
-    const size_t unit_bytes = cell_bytes((lowgemm_type)type, unit);
+    const size_t unit = type == LOWGEMM_Q8_0 || type == LOWGEMM_Q4_0 ? 32 : 1;
+    const size_t unit_bytes = type == LOWGEMM_Q8_0   ? 34
+                              : type == LOWGEMM_Q4_0 ? 18
+                              : type == LOWGEMM_F32  ? 4
+                                                     : 2;
     if (view->ndim != 4) return false;
     const size_t row_bytes = (size_t)(view->shape[3] * view->itemsize);
     if (row_bytes % unit_bytes ||
@@ -64,12 +62,13 @@ PyObject *attention_method(PyObject *Py_UNUSED(module), PyObject *args) {
 
     Py_buffer views[BUFFERS] = {0};
     PyObject *result = NULL;
-    lowgemm_status status;
+    Watch watch;
     if (get_buffers(objects, views)) {
         if (!describe_all(views, types, &a))
             PyErr_SetString(PyExc_ValueError, "attention: the buffers do not fit one another");
-        else if (attend_with_signals(&a, (Control){.threads = (size_t)threads}, &status))
-            result = none_or_raise(status);
+        else
+            result = none_or_raise(
+                WATCHED(watch, (size_t)threads, false, lowgemm_attend_on(&a, &watch.executor)));
     }
     for (int i = 0; i < BUFFERS; i++) PyBuffer_Release(&views[i]);
     return result;

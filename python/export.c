@@ -1,12 +1,5 @@
 /* Weights, back in the bytes of their source format. */
-#define PY_SSIZE_T_CLEAN
-#include "export.h"
-
-#include "converters.h"
-#include "formats/nbits_export.h"
-#include "results.h"
-#include "signals.h"
-#include "weights.h"
+#include "extension.h"
 
 /* A bytearray, or NULL, also once an earlier one has failed. */
 static PyObject *new_buffer(size_t bytes) {
@@ -22,16 +15,15 @@ PyObject *export_nbits_method(PyObject *Py_UNUSED(module), PyObject *args) {
     int standard = 0;
     if (!PyArg_ParseTuple(args, "O&p", as_weights, &weights, &standard)) return NULL;
     lowgemm_nbits layout = {.struct_size = sizeof layout};
-    if (standard || weights->ggml_type) {
-        const lowgemm_status status = lowgemm_nbits_layout(weights, &layout);
-        if (status != LOWGEMM_OK) return raise_for(status);
-    }
-    layout = lowgemm_exported_layout(weights);
+    const lowgemm_status status =
+        (standard ? lowgemm_nbits_layout : lowgemm_export_layout)(weights, &layout);
+    if (status != LOWGEMM_OK) return raise_for(status);
     PyObject *codes = new_buffer(layout.codes_bytes), *scales = new_buffer(layout.scales_bytes);
     PyObject *zeros = new_buffer(layout.zero_points_bytes), *g_idx = new_buffer(layout.g_idx_bytes);
     if (g_idx) {
         uint8_t *to[] = {start_of(codes), start_of(scales), start_of(zeros), start_of(g_idx)};
-        WITHOUT_GIL(lowgemm_export_tensors(weights, to[0], to[1], to[2], to[3]));
+        WITHOUT_GIL(lowgemm_export(weights, to[0], layout.codes_bytes, to[1], layout.scales_bytes,
+                                   to[2], layout.zero_points_bytes, to[3], layout.g_idx_bytes));
     }
     /* If one is NULL, this releases the others and fails. */
     return Py_BuildValue("NNiNiN", codes, scales, (int)layout.scale_type, zeros,
@@ -41,9 +33,7 @@ PyObject *export_nbits_method(PyObject *Py_UNUSED(module), PyObject *args) {
 PyObject *export_ggml_method(PyObject *Py_UNUSED(module), PyObject *capsule) {
     const lowgemm_weights *weights = NULL;
     if (!as_weights(capsule, &weights)) return NULL;
-    const GgmlType *type = weights->ggml_type;
-    const size_t n = weights->layout.n;
-    const size_t bytes = type ? n * bytes_of(type, weights->layout.k) : 0;
+    const size_t n = info_of(weights).n, bytes = n * info_of(weights).ggml_row_bytes;
     PyObject *blocks = new_buffer(bytes);
     if (!blocks) return NULL;
     uint8_t *start = start_of(blocks);

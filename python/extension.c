@@ -1,31 +1,24 @@
 /* lowgemm._core: the C API over plain buffers, on Python's stable ABI.
  * Shapes, types and defaults are the Python modules' job. _core.pyi names the arguments. */
-#define PY_SSIZE_T_CLEAN
-#include <Python.h>
+#include "extension.h"
 
-#include "attention.h"
-#include "converters.h"
-#include "export.h"
-#include "linear.h"
-#include "results.h"
-#include "route.h"
-#include "signals.h"
-#include "weights.h"
-
-/* ---- Results ---- */
+/* ---- Packing ---- */
 
 static void free_weights(PyObject *capsule) {
     lowgemm_free(PyCapsule_GetPointer(capsule, CAPSULE_NAME));
 }
 
-static PyObject *capsule_or_raise(lowgemm_status status, lowgemm_weights *weights) {
+static PyObject *pack(lowgemm_source source, size_t threads) {
+    lowgemm_weights *weights = NULL;
+    Watch watch;
+    source.struct_size = sizeof source;
+    const lowgemm_status status =
+        WATCHED(watch, threads, true, lowgemm_pack_on(&source, &watch.executor, &weights));
     if (status != LOWGEMM_OK) return raise_for(status);
     PyObject *capsule = PyCapsule_New(weights, CAPSULE_NAME, free_weights);
     if (!capsule) lowgemm_free(weights);
     return capsule;
 }
-
-/* ---- Packing ---- */
 
 static PyObject *quantize(PyObject *Py_UNUSED(module), PyObject *args) {
     lowgemm_matrix source = {.struct_size = sizeof source};
@@ -39,12 +32,9 @@ static PyObject *quantize(PyObject *Py_UNUSED(module), PyObject *args) {
     source.data = data.buf;
     source.data_bytes = (size_t)data.len;
     source.asymmetric = !symmetric;
-
-    lowgemm_weights *weights = NULL;
-    lowgemm_status status;
-    bool finished = quantize_with_signals(&source, threads ? threads : 1, &weights, &status);
+    PyObject *result = pack((lowgemm_source){.matrix = &source}, threads);
     PyBuffer_Release(&data);
-    return finished ? capsule_or_raise(status, weights) : NULL;
+    return result;
 }
 
 static PyObject *from_nbits(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -63,15 +53,12 @@ static PyObject *from_nbits(PyObject *Py_UNUSED(module), PyObject *args) {
     source.zero_points_bytes = (size_t)zero_points.len;
     source.g_idx = g_idx.buf;
     source.g_idx_bytes = (size_t)g_idx.len;
-
-    lowgemm_weights *weights = NULL;
-    lowgemm_status status;
-    WITHOUT_GIL(status = lowgemm_from_nbits(&source, &weights));
+    PyObject *result = pack((lowgemm_source){.nbits = &source}, 1);
     PyBuffer_Release(&codes);
     PyBuffer_Release(&scales);
     PyBuffer_Release(&zero_points);
     PyBuffer_Release(&g_idx);
-    return capsule_or_raise(status, weights);
+    return result;
 }
 
 static PyObject *from_xnnpack(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -85,13 +72,10 @@ static PyObject *from_xnnpack(PyObject *Py_UNUSED(module), PyObject *args) {
     source.codes_bytes = (size_t)codes.len;
     source.scales = scales.buf;
     source.scales_bytes = (size_t)scales.len;
-
-    lowgemm_weights *weights = NULL;
-    lowgemm_status status;
-    WITHOUT_GIL(status = lowgemm_from_xnnpack(&source, &weights));
+    PyObject *result = pack((lowgemm_source){.xnnpack = &source}, 1);
     PyBuffer_Release(&codes);
     PyBuffer_Release(&scales);
-    return capsule_or_raise(status, weights);
+    return result;
 }
 
 static PyObject *from_ggml(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -99,12 +83,10 @@ static PyObject *from_ggml(PyObject *Py_UNUSED(module), PyObject *args) {
     const char *type = NULL;
     size_t n = 0, k = 0;
     if (!PyArg_ParseTuple(args, "y*sO&O&", &data, &type, as_size, &n, as_size, &k)) return NULL;
-
-    lowgemm_weights *weights = NULL;
-    lowgemm_status status;
-    WITHOUT_GIL(status = lowgemm_from_ggml(type, data.buf, (size_t)data.len, n, k, &weights));
+    const lowgemm_ggml source = {sizeof source, n, k, type, data.buf, (size_t)data.len};
+    PyObject *result = pack((lowgemm_source){.ggml = &source}, 1);
     PyBuffer_Release(&data);
-    return capsule_or_raise(status, weights);
+    return result;
 }
 
 /* ---- Reading weights back ---- */
@@ -112,23 +94,30 @@ static PyObject *from_ggml(PyObject *Py_UNUSED(module), PyObject *args) {
 static PyObject *describe(PyObject *Py_UNUSED(module), PyObject *capsule) {
     const lowgemm_weights *weights = NULL;
     if (!as_weights(capsule, &weights)) return NULL;
-    lowgemm_info info = {.struct_size = sizeof info};
-    lowgemm_status status = lowgemm_describe(weights, &info);
-    if (status != LOWGEMM_OK) return raise_for(status);
-    const GgmlType *type = weights->ggml_type;
+    const lowgemm_info info = info_of(weights);
     return Py_BuildValue("nnnnnz", (Py_ssize_t)info.n, (Py_ssize_t)info.k, (Py_ssize_t)info.bits,
-                         (Py_ssize_t)weights->layout.encoding.block, (Py_ssize_t)info.bytes,
-                         type ? lowgemm_ggml_name(type) : NULL);
+                         (Py_ssize_t)info.block_size, (Py_ssize_t)info.bytes, info.ggml_type);
 }
 
+/* Signals' handlers run between its steps. */
 static PyObject *dequantize(PyObject *Py_UNUSED(module), PyObject *args) {
+    enum { WEIGHTS_PER_STEP = 1 << 23 };
     const lowgemm_weights *weights = NULL;
     Py_buffer values;
     if (!PyArg_ParseTuple(args, "O&w*", as_weights, &weights, &values)) return NULL;
-    lowgemm_status status;
-    bool finished = dequantize_with_signals(weights, values.buf, (size_t)values.len, &status);
+    const size_t n = info_of(weights).n, k = info_of(weights).k, step = WEIGHTS_PER_STEP / k + 1;
+    lowgemm_status status = LOWGEMM_OK;
+    if ((uint64_t)values.len != (uint64_t)n * k * sizeof(float)) /* for its message */
+        status = lowgemm_dequantize(weights, values.buf, (size_t)values.len);
+    for (size_t first = 0; first < n && status == LOWGEMM_OK; first += step) {
+        const size_t rows = step < n - first ? step : n - first;
+        WITHOUT_GIL(status = lowgemm_dequantize_rows(weights, first, rows,
+                                                     (float *)values.buf + first * k,
+                                                     rows * k * sizeof(float)));
+        if (PyErr_CheckSignals() != 0) status = LOWGEMM_STOPPED;
+    }
     PyBuffer_Release(&values);
-    return finished ? none_or_raise(status) : NULL;
+    return none_or_raise(status);
 }
 
 /* The rows that int64 indexes name. */
@@ -153,9 +142,8 @@ static PyObject *dequantize_rows(PyObject *Py_UNUSED(module), PyObject *args) {
 /* The C API takes no lengths for these three, so they are checked here. */
 static bool lengths_fit(const lowgemm_weights *weights, const lowgemm_input *x,
                         const Py_buffer *input, const Py_buffer *output, const Py_buffer *bias) {
-    lowgemm_info info = {.struct_size = sizeof info};
-    if (lowgemm_describe(weights, &info) != LOWGEMM_OK || x->rows > (size_t)input->len)
-        return false;
+    const lowgemm_info info = info_of(weights);
+    if (x->rows > (size_t)input->len) return false;
     size_t column_bytes = x->rows * (x->type == LOWGEMM_F32 ? sizeof(float) : sizeof(uint16_t));
     return (size_t)input->len / info.k == column_bytes &&
            (size_t)output->len / info.n == column_bytes &&
@@ -168,10 +156,10 @@ static PyObject *matmul(PyObject *Py_UNUSED(module), PyObject *args) {
     lowgemm_output y = {.struct_size = sizeof y};
     Py_buffer input, output, bias;
     int compute = 0, clamp = 0;
-    Control control = {0};
+    size_t threads = 0;
     if (!PyArg_ParseTuple(args, "O&y*w*O&O&z*iO&|pff", as_weights, &weights, &input, &output,
-                          as_size, &x.rows, as_type, &x.type, &bias, &compute, as_size,
-                          &control.threads, &clamp, &y.min, &y.max))
+                          as_size, &x.rows, as_type, &x.type, &bias, &compute, as_size, &threads,
+                          &clamp, &y.min, &y.max))
         return NULL;
     x.data = input.buf;
     x.compute = (lowgemm_compute)compute;
@@ -182,8 +170,10 @@ static PyObject *matmul(PyObject *Py_UNUSED(module), PyObject *args) {
 
     PyObject *result = NULL;
     if (lengths_fit(weights, &x, &input, &output, &bias)) {
-        lowgemm_status status;
-        if (matmul_with_signals(weights, &x, &y, control, &status)) result = none_or_raise(status);
+        const lowgemm_product product = {weights, &y};
+        Watch watch;
+        result = none_or_raise(
+            WATCHED(watch, threads, false, lowgemm_matmul_on(&product, 1, &x, &watch.executor)));
     } else {
         PyErr_SetString(PyExc_ValueError, "x, out or bias: the length does not fit the weights");
     }
@@ -219,6 +209,7 @@ static PyMethodDef methods[] = {
     {"linear", (PyCFunction)(void (*)(void))linear_method, METH_FASTCALL, NULL},
     {"route", route_method, METH_VARARGS, NULL},
     {"attention", attention_method, METH_VARARGS, NULL},
+    {"set_main_thread", set_main_thread_method, METH_O, NULL},
     {"isa", isa, METH_NOARGS, NULL},
     {"version", version, METH_NOARGS, NULL},
     {NULL, NULL, 0, NULL},

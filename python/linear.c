@@ -1,13 +1,7 @@
 /* The product for PyTorch, on its own team of threads. Tensors lack the buffer protocol, and to
  * wrap them would take longer than a small product, so they come as addresses that the caller
  * checked. */
-#define PY_SSIZE_T_CLEAN
-#include "linear.h"
-
-#include "converters.h"
-#include "results.h"
-#include "signals.h"
-#include "weights.h"
+#include "extension.h"
 
 enum { X, Y, ROWS, TYPE, BIAS, BIAS_TYPE, COMPUTE, THREADS, NUMBERS };
 
@@ -23,9 +17,10 @@ static PyObject *multiply(const lowgemm_weights *weights, const size_t *given, c
                              .compute = (lowgemm_compute)given[COMPUTE]};
     const lowgemm_output y = {
         .struct_size = sizeof y, .data = pointer(given[Y]), .bias = bias, .type = x.type};
-    const Control control = {.threads = given[THREADS], .hosts_team = true};
-    lowgemm_status status;
-    return matmul_with_signals(weights, &x, &y, control, &status) ? none_or_raise(status) : NULL;
+    const lowgemm_product product = {weights, &y};
+    Watch watch;
+    return none_or_raise(
+        WATCHED(watch, given[THREADS], true, lowgemm_matmul_on(&product, 1, &x, &watch.executor)));
 }
 
 PyObject *linear_method(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
@@ -40,10 +35,11 @@ PyObject *linear_method(PyObject *Py_UNUSED(module), PyObject *const *args, Py_s
     const void *bias = pointer(given[BIAS]);
     const lowgemm_type bias_type = (lowgemm_type)given[BIAS_TYPE];
     if (!bias || bias_type == LOWGEMM_F32) return multiply(weights, given, bias);
-    float *widened = PyMem_Malloc(weights->layout.n * sizeof *widened);
+    const size_t n = info_of(weights).n;
+    float *widened = PyMem_Malloc(n * sizeof *widened);
     if (!widened) return PyErr_NoMemory();
-    for (size_t i = 0; i < weights->layout.n; i++) widened[i] = load_number(bias, i, bias_type);
-    PyObject *result = multiply(weights, given, widened);
+    const lowgemm_status status = lowgemm_to_floats(bias_type, bias, n, widened);
+    PyObject *result = status == LOWGEMM_OK ? multiply(weights, given, widened) : raise_for(status);
     PyMem_Free(widened);
     return result;
 }

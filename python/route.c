@@ -1,9 +1,4 @@
-#define PY_SSIZE_T_CLEAN
-#include "route.h"
-
-#include "converters.h"
-#include "results.h"
-#include "signals.h"
+#include "extension.h"
 
 enum { UP, GATE, DOWN, MATRICES };
 
@@ -24,10 +19,8 @@ static bool get_stack(PyObject *object, Stack *stack) {
     if (!PyArg_ParseTuple(object, "O&z*z*", as_weights, &stack->weights, &stack->scales,
                           &stack->bias))
         return false;
-    stack->info.struct_size = sizeof stack->info;
-    const lowgemm_status status = lowgemm_describe(stack->weights, &stack->info);
-    if (status != LOWGEMM_OK) raise_for(status);
-    return status == LOWGEMM_OK;
+    stack->info = info_of(stack->weights);
+    return true;
 }
 
 static lowgemm_stack describe(const Stack *stack) {
@@ -60,7 +53,8 @@ static bool lengths_fit(const Buffers *b, const lowgemm_experts *e, const lowgem
            holds(&b->y, e->mix ? x->rows : choices, n, item_bytes);
 }
 
-static PyObject *run(const Buffers *b, lowgemm_experts e, lowgemm_input x, Control control) {
+static PyObject *run(const Buffers *b, lowgemm_experts e, lowgemm_input x, size_t threads,
+                     bool hosts_team) {
     e.up = describe(&b->stacks[UP]);
     e.gate = describe(&b->stacks[GATE]);
     e.down = describe(&b->stacks[DOWN]);
@@ -70,8 +64,9 @@ static PyObject *run(const Buffers *b, lowgemm_experts e, lowgemm_input x, Contr
     if (!lengths_fit(b, &e, &x))
         return PyErr_Format(PyExc_ValueError, "route: the buffers do not fit the experts");
     const lowgemm_output y = {.struct_size = sizeof y, .data = b->y.buf, .type = x.type};
-    lowgemm_status status;
-    return route_with_signals(&e, &x, &y, control, &status) ? none_or_raise(status) : NULL;
+    Watch watch;
+    return none_or_raise(
+        WATCHED(watch, threads, hosts_team, lowgemm_route_on(&e, &x, &y, &watch.executor)));
 }
 
 static void release(Buffers *b) {
@@ -91,20 +86,19 @@ PyObject *route_method(PyObject *Py_UNUSED(module), PyObject *args) {
     Buffers b = {0};
     PyObject *up = NULL, *gate = NULL, *down = NULL;
     int fusion = 0, activation = 0, compute = 0, hosts_team = 0;
-    Control control = {0};
+    size_t threads = 0;
     if (!PyArg_ParseTuple(args, "y*w*y*z*O&O&O&O&OOOiifffiO&|p", &b.x, &b.y, &b.ids, &b.mix,
                           as_size, &x.rows, as_size, &e.used, as_type, &x.type, as_size, &e.count,
                           &up, &gate, &down, &fusion, &activation, &e.alpha, &e.beta, &e.limit,
-                          &compute, as_size, &control.threads, &hosts_team))
+                          &compute, as_size, &threads, &hosts_team))
         return NULL;
     e.fusion = (lowgemm_fusion)fusion;
     e.activation = (lowgemm_activation)activation;
     x.compute = (lowgemm_compute)compute;
-    control.hosts_team = hosts_team;
 
     const bool parsed = get_stack(up, &b.stacks[UP]) && get_stack(gate, &b.stacks[GATE]) &&
                         get_stack(down, &b.stacks[DOWN]);
-    PyObject *result = parsed ? run(&b, e, x, control) : NULL;
+    PyObject *result = parsed ? run(&b, e, x, threads, hosts_team) : NULL;
     release(&b);
     return result;
 }

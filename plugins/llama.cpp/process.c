@@ -1,6 +1,7 @@
 #include "process.h"
 
 #include <limits.h>
+#include <lowgemm.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -46,53 +47,8 @@ static Room room_in_machine(void) {
     return (Room){KILOBYTE * least(total, available + swap), "the machine's free memory"};
 }
 
-static size_t sum_of_statistics(const char *folder, const char *const *fields, size_t count) {
-    size_t sum = 0;
-    for (size_t i = 0; i < count; i++) sum += read_number(folder, "memory.stat", fields[i], 0);
-    return sum;
-}
-
-/* A group has the files of either version 1 or version 2. All counts as used but the pages of files
- * that can be dropped. */
-static size_t room_in_group(const char *folder) {
-    static const char *const limits[] = {"memory.limit_in_bytes", "memory.max", "memory.high"};
-    static const char *const uses[] = {"total_rss ", "total_shmem ", "total_unevictable "};
-    static const char *const uses_2[] = {"anon ",       "shmem ",        "unevictable ",
-                                         "pagetables ", "kernel_stack ", "slab_unreclaimable ",
-                                         "sock "};
-    size_t limit = SIZE_MAX;
-    for (size_t i = 0; i < COUNT(limits); i++)
-        limit = least(limit, read_number(folder, limits[i], "", SIZE_MAX));
-    if (limit >= SIZE_MAX / 4) return SIZE_MAX;
-    const size_t used = sum_of_statistics(folder, uses, COUNT(uses));
-    return left_of(limit, used ? used : sum_of_statistics(folder, uses_2, COUNT(uses_2)));
-}
-
-/* A container's group is at the mount point, whatever its path says: walking up finds it. */
-static size_t room_along(const char *mount, const char *path) {
-    char folder[PATH_MAX];
-    snprintf(folder, sizeof folder, "%s%s/", mount, path);
-    size_t room = SIZE_MAX;
-    for (char *slash; (slash = strrchr(folder + strlen(mount), '/'));) {
-        *slash = '\0';
-        room = least(room, room_in_group(folder));
-    }
-    return room;
-}
-
 static Room room_in_groups(void) {
-    Room room = {SIZE_MAX, "the control group's memory limit"};
-    FILE *groups = fopen("/proc/self/cgroup", "re");
-    if (!groups) return room;
-    for (char line[PATH_MAX / 2]; fgets(line, sizeof line, groups);) {
-        line[strcspn(line, "\n")] = '\0';
-        const char *mount = strstr(line, ":memory:/") ? "/sys/fs/cgroup/memory"
-                            : strstr(line, "0::/")    ? "/sys/fs/cgroup"
-                                                      : NULL;
-        if (mount) room.bytes = least(room.bytes, room_along(mount, strchr(line, '/')));
-    }
-    fclose(groups);
-    return room;
+    return (Room){lowgemm_group_memory(), "the control group's memory limit"};
 }
 
 static size_t room_under(int resource, const char *used) {

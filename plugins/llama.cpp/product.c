@@ -45,6 +45,7 @@ static lowgemm_experts describe(const Tensor *op, const Matrices *matrices, lowg
                              .count = matrices->count,
                              .up.weights = matrices->stack,
                              .skip_negative = true,
+                             .sorts_in_stages = true,
                              .pinned = host.is_numa(), /* each thread keeps to what it packed */
                              .used = used};
 }

@@ -31,10 +31,10 @@ if(api_version LESS 24)
     return()
 endif()
 
-file(GLOB sources CONFIGURE_DEPENDS *.c)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 add_library(lowgemm_onnxruntime MODULE ${sources})
 target_include_directories(lowgemm_onnxruntime SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE_DIR})
-target_include_directories(lowgemm_onnxruntime PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_include_directories(lowgemm_onnxruntime PRIVATE .)
 target_link_libraries(lowgemm_onnxruntime PRIVATE lowgemm::static $<$<PLATFORM_ID:Linux>:m>)
 target_link_options(lowgemm_onnxruntime PRIVATE
     $<$<PLATFORM_ID:Linux>:LINKER:--exclude-libs,ALL,--as-needed>)

@@ -1,12 +1,12 @@
 /* Claims the nodes that lowgemm can run. The runtime keeps the rest. */
 #include "provider.h"
 
-#include "kernels.h"
-#include "node.h"
-#include "qdq_node.h"
-#include "qmoe.h"
+#include "nbits/node.h"
+#include "qdq/node.h"
+#include "qmoe/node.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 typedef struct {
     size_t seen, claimed, folded;
@@ -14,9 +14,8 @@ typedef struct {
 
 /* Over the graph and its subgraphs. */
 typedef struct {
-    Count nbits, qdq;
+    Count nbits, qdq, qmoe;
     size_t calls;
-    size_t qmoe_seen, qmoe_claimed;
 } Tally;
 
 typedef struct {
@@ -28,63 +27,69 @@ typedef struct {
     bool summarized;
 } Provider;
 
-static OrtStatus *leave(const Settings *settings, const char *name, const char *reason) {
-    say(&settings->log, ORT_LOGGING_LEVEL_VERBOSE, "node '%s' stays with the runtime: %s", name,
-        reason);
-    return NULL;
-}
+typedef struct {
+    const Settings *settings;
+    const OrtNode *node;
+    OrtEpGraphSupportInfo *claims;
+} Offer;
 
-static OrtStatus *claim_add(const Settings *settings, const OrtNode *product, int64_t n,
-                            OrtEpGraphSupportInfo *claims, Count *count) {
+/* Also an Add that follows, unless `n` is 0. */
+static OrtStatus *decide(const Offer *offer, const Verdict *verdict, int64_t n, Count *count) {
+    const char *name = NULL;
     const OrtNode *add = NULL;
-    if (settings->fold_add) TRY(find_add(product, n, &add));
+    count->seen++;
+    if (*verdict->refusal) {
+        TRY(ort->Node_GetName(offer->node, &name));
+        say(&offer->settings->log, ORT_LOGGING_LEVEL_VERBOSE,
+            "node '%s' stays with the runtime: %s", name, verdict->refusal);
+        return NULL;
+    }
+    count->claimed++;
+    TRY(ort_ep->EpGraphSupportInfo_AddSingleNode(offer->claims, offer->node));
+    if (n && offer->settings->fold_add) TRY(find_add(offer->node, n, &add));
     count->folded += add != NULL;
-    return add ? ort_ep->EpGraphSupportInfo_AddSingleNode(claims, add) : NULL;
+    return add ? ort_ep->EpGraphSupportInfo_AddSingleNode(offer->claims, add) : NULL;
 }
 
-static OrtStatus *claim_matmul_nbits(const Settings *settings, const OrtNode *source,
-                                     OrtEpGraphSupportInfo *claims, Count *count) {
-    bool ours = false;
-    TRY(is_matmul_nbits(source, &ours));
-    if (!ours) return NULL;
-    count->seen++;
-
-    Node node;
-    TRY(read_node(source, &node));
-    if (*node.refusal) return leave(settings, node.name, node.refusal);
-    count->claimed++;
-    TRY(ort_ep->EpGraphSupportInfo_AddSingleNode(claims, source));
-    if (node.inputs[INPUT_BIAS]) return NULL;
-    return claim_add(settings, source, node.attributes[ATTR_N], claims, count);
+static OrtStatus *claim_nbits(const Offer *offer, Count *count) {
+    NbitsNode node;
+    Verdict verdict = {0};
+    TRY(read_nbits_node(offer->node, &node, &verdict));
+    return decide(offer, &verdict, node.inputs[INPUT_BIAS] ? 0 : node.attributes[ATTR_N].integer,
+                  count);
 }
 
-static OrtStatus *claim_qdq(const Settings *settings, const OrtNode *source,
-                            OrtEpGraphSupportInfo *claims, Count *count) {
+static OrtStatus *claim_qmoe(const Offer *offer, Count *count) {
+    QmoeSpec spec;
+    TRY(read_qmoe_node(offer->node, &spec));
+    return decide(offer, &spec.verdict, 0, count);
+}
+
+static OrtStatus *claim_qdq(const Offer *offer, Count *count) {
     QdqNode node;
-    TRY(read_qdq_node(source, &node));
+    Verdict verdict = {0};
+    TRY(read_qdq_node(offer->node, &node, &verdict));
     if (!node.dequantize) return NULL;
-    count->seen++;
-
-    if (*node.refusal) return leave(settings, node.name, node.refusal);
-    if (!settings->qdq.enabled)
-        return leave(settings, node.name,
-                     "take_qdq is 0, or the runtime's QDQ options are off or unknown");
-    count->claimed++;
-    TRY(ort_ep->EpGraphSupportInfo_AddSingleNode(claims, node.dequantize));
-    TRY(ort_ep->EpGraphSupportInfo_AddSingleNode(claims, source));
-    return node.biased ? NULL : claim_add(settings, source, qdq_n(&node.weights), claims, count);
+    if (!*verdict.refusal && !offer->settings->qdq.enabled)
+        verdict = (Verdict){"take_qdq is 0, or the runtime's QDQ options are off or unknown"};
+    if (!*verdict.refusal)
+        TRY(ort_ep->EpGraphSupportInfo_AddSingleNode(offer->claims, node.dequantize));
+    return decide(offer, &verdict, node.biased ? 0 : qdq_n(&node.weights), count);
 }
 
-static OrtStatus *claim_node(Provider *provider, const OrtNode *source,
+static OrtStatus *claim_node(Provider *provider, const OrtNode *node,
                              OrtEpGraphSupportInfo *claims) {
-    const Settings *settings = &provider->shared.settings;
-    bool call = false;
-    TRY(may_call_function(source, &call));
-    provider->tally.calls += call;
-    TRY(claim_qmoe(settings, source, claims, &provider->tally.qmoe_seen,
-                   &provider->tally.qmoe_claimed));
-    TRY(claim_qdq(settings, source, claims, &provider->tally.qdq));
-    return claim_matmul_nbits(settings, source, claims, &provider->tally.nbits);
+    const Offer offer = {&provider->shared.settings, node, claims};
+    Tally *tally = &provider->tally;
+    const char *domain = NULL, *type = NULL;
+    TRY(ort->Node_GetDomain(node, &domain));
+    TRY(ort->Node_GetOperatorType(node, &type));
+    const bool is_contrib = !strcmp(domain, CONTRIB_DOMAIN);
+    /* A model's function has a domain that is none of the runtime's own. */
+    tally->calls += *domain && !is_contrib && strcmp(domain, "ai.onnx.ml") != 0;
+    if (is_contrib && !strcmp(type, NBITS_TYPE)) return claim_nbits(&offer, &tally->nbits);
+    if (is_contrib && !strcmp(type, QMOE_TYPE)) return claim_qmoe(&offer, &tally->qmoe);
+    return claim_qdq(&offer, &tally->qdq);
 }
 
 static void report(const Provider *provider, Count count, const char *kind) {
@@ -101,14 +106,14 @@ static void summarize(Provider *provider) {
     const Log *log = &provider->shared.settings.log;
     Tally tally = provider->tally;
     provider->tally = (Tally){0};
-    bool any = tally.nbits.seen || tally.qdq.seen || tally.qmoe_seen;
+    bool any = tally.nbits.seen || tally.qdq.seen || tally.qmoe.seen;
     if (!any && (tally.calls || provider->summarized)) return;
     provider->summarized = true;
-    if (tally.qmoe_seen)
+    if (tally.qmoe.seen)
         say(log,
-            tally.qmoe_claimed == tally.qmoe_seen ? ORT_LOGGING_LEVEL_INFO
+            tally.qmoe.claimed == tally.qmoe.seen ? ORT_LOGGING_LEVEL_INFO
                                                   : ORT_LOGGING_LEVEL_WARNING,
-            "took %zu of %zu QMoE nodes, on %s", tally.qmoe_claimed, tally.qmoe_seen,
+            "took %zu of %zu QMoE nodes, on %s", tally.qmoe.claimed, tally.qmoe.seen,
             provider->isa);
     report(provider, tally.nbits, "MatMulNBits nodes");
     report(provider, tally.qdq, "QDQ products");

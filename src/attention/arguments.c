@@ -1,7 +1,7 @@
 /* Checks the arguments of attention, before anything is written. */
 #include "attention/problem.h"
-#include "structs.h"
-#include "tiers.h"
+#include "base/structs.h"
+#include "kernels/tiers.h"
 
 #include <math.h>
 
@@ -33,9 +33,9 @@ static lowgemm_status check_type(const char *name, const lowgemm_tensor *tensor,
     if (!is_cache || !is_quantized(type))
         return FAIL(LOWGEMM_INVALID, "%s: expected the type F32, F16%s, got %d", name,
                     is_cache ? ", BF16, Q8_0 or Q4_0" : " or BF16", (int)type);
-    if (tensor->shape[COLUMNS] % CACHE_BLOCK)
+    if (tensor->shape[COLUMNS] % KV_BLOCK)
         return FAIL(LOWGEMM_INVALID, "%s: expected whole blocks of %d columns, got %zu", name,
-                    CACHE_BLOCK, tensor->shape[COLUMNS]);
+                    KV_BLOCK, tensor->shape[COLUMNS]);
     return LOWGEMM_OK;
 }
 
@@ -164,14 +164,15 @@ lowgemm_status lowgemm_make_problem(const lowgemm_attention *attention, Problem 
     return LOWGEMM_OK;
 }
 
-static lowgemm_status check_cells(const Problem *p) {
+static lowgemm_status check_cells(const Problem *p, size_t part, size_t parts) {
     const lowgemm_attention *a = &p->given;
     if (!a->cells) return LOWGEMM_OK;
     if (!a->listed_keys)
         return FAIL(LOWGEMM_INVALID, "listed_keys: expected at least 1 beside cells, got 0");
     const size_t count = p->batches * a->listed_keys;
     const int32_t rows = (int32_t)a->k.shape[ROWS];
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = part_start(count, part, parts), end = part_start(count, part + 1, parts);
+         i < end; i++)
         if (a->cells[i] >= rows)
             return FAIL(LOWGEMM_INVALID, "cells[%zu]: expected less than k's %d rows, got %d", i,
                         (int)rows, (int)a->cells[i]);
@@ -189,12 +190,13 @@ static bool overlap(const Buffer *a, const Buffer *b) {
     return a->bytes && b->bytes && from_a < from_b + b->bytes && from_b < from_a + a->bytes;
 }
 
-lowgemm_status lowgemm_check_memory(const Problem *p, const void *scratch, size_t bytes) {
+lowgemm_status lowgemm_check_memory(const Call *call, size_t part, size_t parts) {
+    const Problem *p = (const Problem *)call;
     const lowgemm_attention *a = &p->given;
     const size_t per_head = a->q.shape[HEADS] * sizeof(float);
     enum { WRITTEN = 2 };
     const Buffer buffers[] = {{"out", a->out, extent_of(&p->out)},
-                              {"scratch", scratch, bytes},
+                              {"scratch", call->scratch, call->scratch_bytes},
                               {"q", a->q.data, extent_of(&a->q)},
                               {"k", a->k.data, extent_of(&a->k)},
                               {"v", a->v.data, extent_of(&a->v)},
@@ -209,5 +211,5 @@ lowgemm_status lowgemm_check_memory(const Problem *p, const void *scratch, size_
                 return FAIL(LOWGEMM_INVALID, "%s: overlaps %s", buffers[written].name,
                             buffers[i].name);
     }
-    return check_cells(p);
+    return check_cells(p, part, parts);
 }

@@ -14,7 +14,7 @@ static size_t row_bytes_of(const lowgemm_tensor *tensor) {
 void lowgemm_find_cells(const Problem *p, size_t batch, size_t first_key, Offsets *offsets) {
     const int32_t *cells = p->given.cells ? p->given.cells + batch * p->keys : NULL;
     const size_t k_stride = p->given.k.byte_strides[ROWS], v_stride = p->given.v.byte_strides[ROWS];
-    for (size_t i = 0, key = first_key, keys = p->keys; i < KEY_BLOCK; i++, key++) {
+    for (size_t i = 0, key = first_key, keys = p->keys; i < SHEET; i++, key++) {
         size_t cell = key < keys ? key : 0;
         if (cells && key < keys) cell = cells[key] < 0 ? 0 : (size_t)cells[key];
         offsets->of[KEYS][i] = cell * k_stride;
@@ -27,7 +27,7 @@ size_t lowgemm_padding_bytes(const Problem *p, int cache) {
     const lowgemm_tensor *tensor = tensor_of(p, cache);
     const size_t size = tensor->shape[COLUMNS];
     if (size % HEAD_STEP == 0) return 0;
-    return KEY_BLOCK * (sizeof(size_t) + cell_bytes(tensor->type, round_up(size, HEAD_STEP)));
+    return SHEET * (sizeof(size_t) + cell_bytes(tensor->type, round_up(size, HEAD_STEP)));
 }
 
 Cells lowgemm_cells_of(const Problem *p, int cache, Heads heads, size_t head,
@@ -39,8 +39,8 @@ Cells lowgemm_cells_of(const Problem *p, int cache, Heads heads, size_t head,
         return (Cells){base, offsets->of[cache], size, tensor->type};
 
     size_t *copies = memset(padding, 0, lowgemm_padding_bytes(p, cache));
-    for (size_t key = 0; key < KEY_BLOCK; key++) {
-        copies[key] = KEY_BLOCK * sizeof *copies + key * cell_bytes(tensor->type, size);
+    for (size_t key = 0; key < SHEET; key++) {
+        copies[key] = SHEET * sizeof *copies + key * cell_bytes(tensor->type, size);
         memcpy(padding + copies[key], base + offsets->of[cache][key], row_bytes_of(tensor));
     }
     return (Cells){padding, copies, size, tensor->type};
@@ -55,10 +55,10 @@ void lowgemm_find_ahead(const Problem *p, Heads heads, size_t head, const Offset
                               p->given.v.byte_strides[HEADS] == bytes[VALUES];
     size_t party = 1;
     while (side_by_side && heads.count % (2 * party) == 0 &&
-           2 * party * KEY_BLOCK * (bytes[KEYS] + bytes[VALUES]) <= MOST_AHEAD_BYTES &&
-           2 * party <= KEY_BLOCK)
+           2 * party * SHEET * (bytes[KEYS] + bytes[VALUES]) <= MOST_AHEAD_BYTES &&
+           2 * party <= SHEET)
         party *= 2;
-    const size_t share = KEY_BLOCK / party, first_key = head % party * share;
+    const size_t share = SHEET / party, first_key = head % party * share;
     const size_t following = (head - head % party + party) % heads.count;
     const Offsets *offsets = following ? now : next;
     for (int cache = KEYS; cache < CACHES; cache++) {

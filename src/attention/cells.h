@@ -1,4 +1,4 @@
-/* Where a block's keys and values lie, and which memory to prefetch while a head works on them. */
+/* Where a sheet's keys and values lie, and which memory to prefetch while a head works on them. */
 #ifndef LOWGEMM_ATTENTION_CELLS_H
 #define LOWGEMM_ATTENTION_CELLS_H
 
@@ -9,9 +9,9 @@ typedef struct {
     size_t batch, first, count;
 } Heads;
 
-/* A block's cells in k and in v, from the start of a head. */
+/* A sheet's cells in k and in v, from the start of a head. */
 typedef struct {
-    size_t of[CACHES][KEY_BLOCK];
+    size_t of[CACHES][SHEET];
 } Offsets;
 
 /* A key that does not exist gets the first cell, which no row will see there. */
@@ -24,7 +24,7 @@ size_t lowgemm_padding_bytes(const Problem *p, int cache);
 Cells lowgemm_cells_of(const Problem *p, int cache, Heads heads, size_t head,
                        const Offsets *offsets, uint8_t *padding);
 
-/* What to prefetch during one head's turn at a block. `next` is NULL unless a block follows. */
+/* What to prefetch during one head's turn at a sheet. `next` is NULL unless a sheet follows. */
 void lowgemm_find_ahead(const Problem *p, Heads heads, size_t head, const Offsets *now,
                         const Offsets *next, Stretches ahead[CACHES]);
 

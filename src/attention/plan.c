@@ -10,10 +10,6 @@ enum { ROW_UNIT = 24, GOOD_ROWS = 96 };
 /* Beyond this, the splits' results would take over a quarter of the cache's size. */
 enum { MOST_SPLIT_ROWS = 128 };
 
-double lowgemm_attention_work(const Problem *p) {
-    return (double)(p->batches * p->kv_heads * p->rows) * (double)p->keys * (double)(p->d + p->dv);
-}
-
 bool lowgemm_may_split(const Problem *p, size_t threads) {
     return threads > 1 && p->keys > SPLIT_KEYS && p->rows <= MOST_SPLIT_ROWS &&
            p->batches < threads * TASKS_PER_THREAD;
@@ -54,6 +50,5 @@ Plan lowgemm_plan_tasks(const Problem *p, size_t threads) {
     plan.head_runs = divide_up(p->kv_heads, plan.task_heads);
 
     plan.bundles = p->batches * plan.head_runs * plan.row_runs;
-    plan.workers = smaller(threads, plan.bundles * plan.split_runs);
     return plan;
 }

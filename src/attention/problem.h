@@ -7,14 +7,16 @@
 #ifndef LOWGEMM_ATTENTION_PROBLEM_H
 #define LOWGEMM_ATTENTION_PROBLEM_H
 
+#include "job/job.h"
 #include "kernels/contract.h"
 
-enum { SPLIT_BLOCKS = 8, SPLIT_KEYS = SPLIT_BLOCKS * KEY_BLOCK, MOST_HEAD_SIZE = 1024 };
+enum { SPLIT_SHEETS = 8, SPLIT_KEYS = SPLIT_SHEETS * SHEET, MOST_HEAD_SIZE = 1024 };
 
 /* The indexes of a tensor's shape and strides. */
 enum { BATCHES, HEADS, ROWS, COLUMNS };
 
 typedef struct {
+    Call call;
     /* Strides are resolved, and are 0 for an axis of one. The scale is resolved too. */
     lowgemm_attention given;
     lowgemm_tensor out;
@@ -29,7 +31,6 @@ typedef struct {
     size_t task_heads, task_rows, task_splits; /* at most */
     size_t head_runs, row_runs, split_runs;
     size_t splits, bundles;
-    size_t workers;
 } Plan;
 
 INLINE const uint8_t *row_of(const lowgemm_tensor *tensor, size_t batch, size_t head, size_t row) {
@@ -44,12 +45,9 @@ INLINE const uint8_t *row_of(const lowgemm_tensor *tensor, size_t batch, size_t 
 lowgemm_status lowgemm_make_problem(const lowgemm_attention *attention, Problem *problem);
 
 /* Checks those, and that neither `out` nor the scratch overlaps anything. */
-lowgemm_status lowgemm_check_memory(const Problem *problem, const void *scratch, size_t bytes);
+lowgemm_status lowgemm_check_memory(const Call *call, size_t part, size_t parts);
 
 /* ---- plan.c ---- */
-
-/* The multiply-adds, were nothing masked. */
-double lowgemm_attention_work(const Problem *problem);
 
 Plan lowgemm_plan_tasks(const Problem *problem, size_t threads);
 

@@ -13,7 +13,7 @@ typedef struct {
 
 typedef struct {
     Row *rows;
-    Visibility *visibilities; /* [SPLIT_BLOCKS][slots] */
+    Visibility *visibilities; /* [SPLIT_SHEETS][slots] */
     float *q, *slopes, *scores, *rescales, *transposed, *slab;
     Running running;
     uint8_t *totals; /* a Partial for each slot */
@@ -45,16 +45,16 @@ static void *take(uint8_t *memory, size_t *used, size_t bytes) {
 /* Returns the bytes that it takes, also without `memory`. */
 static size_t lay_out(const Problem *p, uint8_t *memory, Workspace *w) {
     const size_t slots = smaller(p->kv_heads * p->rows, p->kernel->most_rows);
-    const size_t floats = slots * sizeof(float), block_floats = KEY_BLOCK * sizeof(float);
+    const size_t floats = slots * sizeof(float), sheet_floats = SHEET * sizeof(float);
     size_t used = 0;
     w->rows = take(memory, &used, slots * sizeof(Row));
-    w->visibilities = take(memory, &used, SPLIT_BLOCKS * slots * sizeof(Visibility));
+    w->visibilities = take(memory, &used, SPLIT_SHEETS * slots * sizeof(Visibility));
     w->q = take(memory, &used, floats * padded_size(p->d));
     w->slopes = take(memory, &used, floats);
-    w->scores = take(memory, &used, floats * KEY_BLOCK);
+    w->scores = take(memory, &used, floats * SHEET);
     w->rescales = take(memory, &used, floats);
-    w->transposed = take(memory, &used, block_floats * larger(padded_size(p->d), KEY_BLOCK));
-    w->slab = take(memory, &used, block_floats * larger(padded_size(p->d), KEY_BLOCK));
+    w->transposed = take(memory, &used, sheet_floats * larger(padded_size(p->d), SHEET));
+    w->slab = take(memory, &used, sheet_floats * larger(padded_size(p->d), SHEET));
     w->running.maxima = take(memory, &used, floats);
     w->running.divisors = take(memory, &used, floats * DIVISOR_LANES);
     w->running.sums = take(memory, &used, floats * sums_per_row(p));
@@ -119,14 +119,14 @@ static bool is_plainly_hidden(const Walk *walk, size_t first_key) {
     return true;
 }
 
-/* Fills in the visibilities of a split, and the keys of each block that any row sees. It goes along
+/* Fills in the visibilities of a split, and the keys of each sheet that any row sees. It goes along
  * each row of the mask, and reads it once for all the heads that share it. */
-static bool look_at_split(const Walk *walk, size_t first_key, uint64_t seen[SPLIT_BLOCKS]) {
+static bool look_at_split(const Walk *walk, size_t first_key, uint64_t seen[SPLIT_SHEETS]) {
     const Problem *p = walk->p;
     const size_t slots = walk->slots;
-    uint64_t present[SPLIT_BLOCKS], any = 0;
-    for (size_t b = 0; b < SPLIT_BLOCKS; b++) {
-        present[b] = present_keys(p, walk->bundle.heads.batch, first_key + b * KEY_BLOCK);
+    uint64_t present[SPLIT_SHEETS], any = 0;
+    for (size_t b = 0; b < SPLIT_SHEETS; b++) {
+        present[b] = present_keys(p, walk->bundle.heads.batch, first_key + b * SHEET);
         seen[b] = 0;
     }
     for (size_t slot = 0; slot < slots; slot++) {
@@ -134,14 +134,14 @@ static bool look_at_split(const Walk *walk, size_t first_key, uint64_t seen[SPLI
         Visibility *visibilities = walk->w.visibilities + slot;
         const size_t back = twin_of(walk, slot);
         if (back) {
-            for (size_t b = 0; b < SPLIT_BLOCKS; b++)
+            for (size_t b = 0; b < SPLIT_SHEETS; b++)
                 visibilities[b * slots] = (visibilities - back)[b * slots];
             continue;
         }
         const uint8_t *mask_row = mask_row_of(p, row);
-        for (size_t b = 0; b < SPLIT_BLOCKS; b++) {
+        for (size_t b = 0; b < SPLIT_SHEETS; b++) {
             visibilities[b * slots] =
-                visibility_of(p, row.query, mask_row, first_key + b * KEY_BLOCK, present[b]);
+                visibility_of(p, row.query, mask_row, first_key + b * SHEET, present[b]);
             any |= seen[b] |= visibilities[b * slots].visible;
         }
     }
@@ -149,28 +149,27 @@ static bool look_at_split(const Walk *walk, size_t first_key, uint64_t seen[SPLI
 }
 
 static size_t keys_up_to_last(uint64_t seen) {
-    size_t keys = KEY_BLOCK;
+    size_t keys = SHEET;
     while (!(seen >> (keys - 1) & 1)) keys--;
     return keys;
 }
 
-/* `next` is the block that will follow, or NULL. */
-static void attend_heads(const Walk *walk, KeyBlock *block, const Offsets *now,
-                         const Offsets *next) {
+/* `next` is the sheet that will follow, or NULL. */
+static void attend_heads(const Walk *walk, Sheet *sheet, const Offsets *now, const Offsets *next) {
     const Problem *p = walk->p;
     const Workspace *w = &walk->w;
     const Heads heads = walk->bundle.heads;
-    for (size_t head = 0, slot = 0; head < heads.count; head++, slot += block->rows) {
-        block->k = lowgemm_cells_of(p, KEYS, heads, head, now, w->padding[KEYS]);
-        block->v = lowgemm_cells_of(p, VALUES, heads, head, now, w->padding[VALUES]);
-        lowgemm_find_ahead(p, heads, head, now, next, block->ahead);
-        block->q = w->q + slot * padded_size(p->d);
-        block->slopes = w->slopes + slot;
-        block->running =
+    for (size_t head = 0, slot = 0; head < heads.count; head++, slot += sheet->rows) {
+        sheet->k = lowgemm_cells_of(p, KEYS, heads, head, now, w->padding[KEYS]);
+        sheet->v = lowgemm_cells_of(p, VALUES, heads, head, now, w->padding[VALUES]);
+        lowgemm_find_ahead(p, heads, head, now, next, sheet->ahead);
+        sheet->q = w->q + slot * padded_size(p->d);
+        sheet->slopes = w->slopes + slot;
+        sheet->running =
             (Running){w->running.maxima + slot, w->running.divisors + slot * DIVISOR_LANES,
                       w->running.sums + slot * sums_per_row(p)};
-        p->kernel->attend(block);
-        block->visibilities += block->rows;
+        p->kernel->attend(sheet);
+        sheet->visibilities += sheet->rows;
     }
 }
 
@@ -178,31 +177,30 @@ static void attend_heads(const Walk *walk, KeyBlock *block, const Offsets *now,
 static bool attend_split(const Walk *walk, size_t first_key) {
     const Problem *p = walk->p;
     const Workspace *w = &walk->w;
-    uint64_t seen[SPLIT_BLOCKS];
+    uint64_t seen[SPLIT_SHEETS];
     if (is_plainly_hidden(walk, first_key) || !look_at_split(walk, first_key, seen)) return false;
     for (size_t slot = 0; slot < walk->slots; slot++) w->running.maxima[slot] = -FLT_MAX;
     memset(w->running.divisors, 0, walk->slots * DIVISOR_LANES * sizeof(float));
     memset(w->running.sums, 0, walk->slots * sums_per_row(p) * sizeof(float));
 
-    KeyBlock block = {.rows = walk->bundle.rows,
-                      .mask_type = p->given.mask.type,
-                      .softcap = p->given.softcap,
-                      .scores = w->scores,
-                      .rescales = w->rescales,
-                      .transposed = w->transposed,
-                      .slab = w->slab};
+    Sheet sheet = {.rows = walk->bundle.rows,
+                   .mask_type = p->given.mask.type,
+                   .softcap = p->given.softcap,
+                   .scores = w->scores,
+                   .rescales = w->rescales,
+                   .transposed = w->transposed,
+                   .slab = w->slab};
     Offsets offsets[2];
-    for (size_t b = 0, key = first_key; b < SPLIT_BLOCKS; b++, key += KEY_BLOCK) {
+    for (size_t b = 0, key = first_key; b < SPLIT_SHEETS; b++, key += SHEET) {
         if (!seen[b]) continue;
         Offsets *now = &offsets[b % 2], *next = &offsets[1 - b % 2];
-        const bool goes_on =
-            b + 1 < SPLIT_BLOCKS ? seen[b + 1] != 0 : key + KEY_BLOCK < walk->end_key;
+        const bool goes_on = b + 1 < SPLIT_SHEETS ? seen[b + 1] != 0 : key + SHEET < walk->end_key;
         if (b == 0 || !seen[b - 1]) lowgemm_find_cells(p, walk->bundle.heads.batch, key, now);
-        if (goes_on) lowgemm_find_cells(p, walk->bundle.heads.batch, key + KEY_BLOCK, next);
-        block.keys = keys_up_to_last(seen[b]);
-        block.mask_cells = smaller(KEY_BLOCK, p->keys - key);
-        block.visibilities = w->visibilities + b * walk->slots;
-        attend_heads(walk, &block, now, goes_on ? next : NULL);
+        if (goes_on) lowgemm_find_cells(p, walk->bundle.heads.batch, key + SHEET, next);
+        sheet.keys = keys_up_to_last(seen[b]);
+        sheet.mask_cells = smaller(SHEET, p->keys - key);
+        sheet.visibilities = w->visibilities + b * walk->slots;
+        attend_heads(walk, &sheet, now, goes_on ? next : NULL);
     }
     return true;
 }

@@ -1,4 +1,4 @@
-/* One task: walks its splits block by block, and gives each kv head's rows to the tier. */
+/* One task: walks its splits sheet by sheet, and gives each kv head's rows to the tier. */
 #ifndef LOWGEMM_ATTENTION_TASK_H
 #define LOWGEMM_ATTENTION_TASK_H
 

@@ -1,12 +1,12 @@
-/* What each query sees of a block of keys, from the causal rule, the list of cells and the mask. */
+/* What each query sees of a sheet of keys, from the causal rule, the list of cells and the mask. */
 #ifndef LOWGEMM_ATTENTION_VISIBILITY_H
 #define LOWGEMM_ATTENTION_VISIBILITY_H
 
 #include "attention/problem.h"
 
-/* The keys of a block that exist, and have a cell. */
+/* The keys of a sheet that exist, and have a cell. */
 static inline uint64_t present_keys(const Problem *p, size_t batch, size_t first_key) {
-    const size_t count = first_key < p->keys ? smaller(KEY_BLOCK, p->keys - first_key) : 0;
+    const size_t count = first_key < p->keys ? smaller(SHEET, p->keys - first_key) : 0;
     uint64_t present = first_keys(count);
     if (!p->given.cells || !count) return present;
     const int32_t *cells = p->given.cells + batch * p->keys + first_key;
@@ -37,15 +37,15 @@ static inline bool hides_split(const Problem *p, const uint8_t *mask_row, size_t
            !memcmp(cells, cells + size, (smaller(SPLIT_KEYS, p->keys - first_key) - 1) * size);
 }
 
-/* Most blocks of a mask are all 0 or all -infinity, which whole words tell. */
+/* Most sheets of a mask are all 0 or all -infinity, which whole words tell. */
 INLINE Visibility read_mask(lowgemm_type type, const uint8_t *cells, size_t count,
                             uint64_t visible) {
     const size_t size = size_of_type(type);
     const uint32_t hidden = hidden_bits(type);
-    if (count == KEY_BLOCK) {
+    if (count == SHEET) {
         const uint64_t all_hidden = hidden * (size == 2 ? 0x0001000100010001U : 0x100000001U);
         uint64_t any = 0, all = UINT64_MAX, word;
-        for (size_t at = 0; at < KEY_BLOCK * size; at += sizeof word) {
+        for (size_t at = 0; at < SHEET * size; at += sizeof word) {
             memcpy(&word, cells + at, sizeof word);
             any |= word, all &= word;
         }
@@ -68,7 +68,7 @@ static inline Visibility visibility_of(const Problem *p, size_t query, const uin
                                        size_t first_key, uint64_t present) {
     const uint64_t visible = present & causal_keys(p, query, first_key);
     if (!visible || !mask_row) return (Visibility){visible, NULL};
-    const size_t count = smaller(KEY_BLOCK, p->keys - first_key);
+    const size_t count = smaller(SHEET, p->keys - first_key);
     const uint8_t *cells = mask_row + first_key * size_of_type(p->given.mask.type);
     switch (p->given.mask.type) {
     case LOWGEMM_F16: return read_mask(LOWGEMM_F16, cells, count, visible);

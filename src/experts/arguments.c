@@ -1,7 +1,7 @@
 /* Checks the arguments of a layer of experts, before anything is written. */
-#include "errors.h"
+#include "base/structs.h"
 #include "experts/layer.h"
-#include "structs.h"
+#include "product/checks.h"
 
 static const char *const NAMES[MATRICES] = {"up", "gate", "down"};
 
@@ -81,6 +81,7 @@ lowgemm_status lowgemm_make_layer(const lowgemm_experts *experts, const lowgemm_
                            .mix = e.mix,
                            .skip_negative = e.skip_negative,
                            .pinned = e.pinned,
+                           .sorts_in_stages = e.sorts_in_stages,
                            .fusion = e.fusion};
     TRY(READ_STRUCT("x", x, &layer->x));
     if (e.count == 0) return FAIL(LOWGEMM_INVALID, "experts.count: expected at least 1, got 0");
@@ -95,9 +96,20 @@ lowgemm_status lowgemm_make_layer(const lowgemm_experts *experts, const lowgemm_
     return add_gating(layer, &e);
 }
 
-static lowgemm_status check_ids(const ExpertLayer *layer) {
-    if (choices_of(layer)) TRY(check_pointer("experts.ids", layer->ids));
-    for (size_t i = 0; i < choices_of(layer); i++) {
+static size_t rows_of_y(const ExpertLayer *layer) {
+    return layer->mix ? layer->x.rows : choices_of(layer);
+}
+
+lowgemm_status lowgemm_bind_layer(ExpertLayer *layer, const lowgemm_output *y) {
+    TRY(lowgemm_check_input(&layer->x, layer->stacks[UP].weights->layout.k));
+    TRY(lowgemm_check_output(y, rows_of_y(layer), layer->widths[last_matrix(layer)], &layer->y));
+    if (layer->y.bias)
+        return FAIL(LOWGEMM_UNSUPPORTED, "y.bias: expected NULL; each expert has one in its stack");
+    return choices_of(layer) ? check_pointer("experts.ids", layer->ids) : LOWGEMM_OK;
+}
+
+static lowgemm_status check_ids(const ExpertLayer *layer, size_t first, size_t end) {
+    for (size_t i = first; i < end; i++) {
         const int32_t id = layer->ids[i];
         if (id < 0 ? !layer->skip_negative : (size_t)id >= layer->count)
             return FAIL(LOWGEMM_INVALID, "experts.ids[%zu][%zu]: expected 0 to %zu, got %ld",
@@ -106,20 +118,24 @@ static lowgemm_status check_ids(const ExpertLayer *layer) {
     return LOWGEMM_OK;
 }
 
-lowgemm_status lowgemm_bind_layer(ExpertLayer *layer, const lowgemm_output *y) {
-    const Product input = product_of(layer, UP, 0, layer->x.rows), output = shape_of_y(layer);
-    const lowgemm_input x = layer->x;
-    TRY(lowgemm_check_input(&input, &x, &layer->x));
-    TRY(lowgemm_check_output(&output, y, &layer->y));
-    if (layer->y.bias)
-        return FAIL(LOWGEMM_UNSUPPORTED, "y.bias: expected NULL; each expert has one in its stack");
+/* A host's stages are one batch, which has read all of its inputs before it writes y. */
+lowgemm_status lowgemm_check_layer_rows(const Call *call, size_t part, size_t parts) {
+    const ExpertLayer *layer = (const ExpertLayer *)call;
+    const size_t choices = choices_of(layer), per_expert = layer->count * sizeof(float);
+    const OutputRows y =
+        share_of(&layer->y, rows_of_y(layer), layer->widths[last_matrix(layer)], part, parts);
+    TRY(lowgemm_check_input_rows(&layer->x, part, parts));
+    TRY(lowgemm_check_output_rows(&y));
     for (Matrix matrix = UP; matrix < MATRICES; matrix++) {
         const lowgemm_stack *stack = &layer->stacks[matrix];
-        const size_t bytes = layer->count * sizeof(float);
-        TRY(lowgemm_check_apart(&output, &layer->y, "the experts' scales",
-                                one_run(stack->scales, bytes)));
-        TRY(lowgemm_check_apart(&output, &layer->y, "the experts' bias",
-                                one_run(stack->bias, bytes * layer->widths[matrix])));
+        TRY(lowgemm_check_apart(&y, "the experts' scales", one_run(stack->scales, per_expert)));
+        TRY(lowgemm_check_apart(&y, "the experts' bias",
+                                one_run(stack->bias, per_expert * layer->widths[matrix])));
     }
-    return check_ids(layer);
+    TRY(check_ids(layer, part_start(choices, part, parts), part_start(choices, part + 1, parts)));
+    if (call->scratch)
+        return lowgemm_check_apart(&y, "scratch", one_run(call->scratch, call->scratch_bytes));
+    TRY(lowgemm_check_apart(&y, "experts.ids", one_run(layer->ids, choices * sizeof *layer->ids)));
+    TRY(lowgemm_check_apart(&y, "experts.mix", one_run(layer->mix, choices * sizeof *layer->mix)));
+    return lowgemm_check_input_apart(&y, &layer->x, layer->stacks[UP].weights->layout.k);
 }

@@ -1,6 +1,6 @@
 /* From a hidden row, which holds gate's and up's products, to a prepared row for down. */
-#include "experts/job.h"
-#include "prepared.h"
+#include "experts/routing.h"
+#include "product/prepared.h"
 
 enum { CHUNK = 256 };
 _Static_assert(CHUNK % GATING_STEP == 0, "a chunk is whole steps");

@@ -2,15 +2,17 @@
 #ifndef LOWGEMM_EXPERTS_LAYER_H
 #define LOWGEMM_EXPERTS_LAYER_H
 
-#include "product.h"
+#include "job/job.h"
+#include "product/product.h"
 
 typedef enum { UP, GATE, DOWN, MATRICES } Matrix;
 
 typedef struct {
+    Call call;
     size_t count, used;
     const int32_t *ids;
     const float *mix;
-    bool skip_negative, pinned;
+    bool skip_negative, pinned, sorts_in_stages;
 
     lowgemm_stack stacks[MATRICES];
     size_t widths[MATRICES]; /* each expert's outputs; 0 where there is no such matrix */
@@ -25,8 +27,10 @@ typedef struct {
 lowgemm_status lowgemm_make_layer(const lowgemm_experts *experts, const lowgemm_input *x,
                                   ExpertLayer *layer);
 
-/* Checks the rest. */
+/* Checks the pointers. */
 lowgemm_status lowgemm_bind_layer(ExpertLayer *layer, const lowgemm_output *y);
+
+lowgemm_status lowgemm_check_layer_rows(const Call *call, size_t part, size_t parts);
 
 static inline size_t choices_of(const ExpertLayer *layer) {
     return layer->x.rows * layer->used;
@@ -44,6 +48,10 @@ static inline Matrix input_of(const ExpertLayer *layer, Matrix matrix) {
     return shares ? UP : matrix;
 }
 
+static inline bool has_own_input(const ExpertLayer *layer, Matrix matrix) {
+    return layer->widths[matrix] && input_of(layer, matrix) == matrix;
+}
+
 /* Some rows times one expert's matrix. */
 static inline Product product_of(const ExpertLayer *layer, Matrix matrix, size_t expert,
                                  size_t rows) {
@@ -55,11 +63,6 @@ static inline Product product_of(const ExpertLayer *layer, Matrix matrix, size_t
                      rows,
                      expert * layer->widths[matrix],
                      layer->widths[matrix]};
-}
-
-/* For checks of y: a product with its shape. */
-static inline Product shape_of_y(const ExpertLayer *layer) {
-    return product_of(layer, last_matrix(layer), 0, layer->mix ? layer->x.rows : choices_of(layer));
 }
 
 #endif

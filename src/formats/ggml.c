@@ -1,9 +1,10 @@
-/* Rows of GGUF blocks, of any type in the list: reading them, and writing them again. */
+/* Rows of GGUF blocks, of any type in the list. */
 #include "formats/ggml.h"
 
-#include "errors.h"
-#include "pack.h"
-#include "structs.h"
+#include "base/errors.h"
+#include "base/structs.h"
+#include "formats/source.h"
+#include "inspect.h"
 
 #define GGML_TYPE_ROW(name) {#name, &lowgemm_ggml_##name},
 static const struct {
@@ -32,17 +33,8 @@ GgmlBlockInfo lowgemm_ggml_block(size_t index) {
                            .scale_bytes = stored_size(type->encoding.scales)};
 }
 
-typedef struct {
-    const GgmlType *type;
-    const uint8_t *data;
-    size_t row_bytes, span_bytes;
-} Rows;
-
-static void decode(const void *context, size_t column, size_t first, size_t count, Span *span) {
-    const Rows *rows = context;
-    const GgmlType type = *rows->type;
-    const uint8_t *block = rows->data + column * rows->row_bytes + first / SPAN * rows->span_bytes;
-    prefetch_next_strip(block, rows->span_bytes, rows->row_bytes);
+static void decode_column(const GgmlType *its, const uint8_t *block, size_t count, Decoded *span) {
+    const GgmlType type = *its;
     size_t step = weights_per_block(&type), blocks = (uint32_t)count / (uint32_t)step;
     const uint8_t *scales = block + type.scale_at;
     if (type.encoding.scales == STORED_EXPONENT)
@@ -53,6 +45,16 @@ static void decode(const void *context, size_t column, size_t first, size_t coun
     for (size_t b = 0; type.encoding.offsets != STORED_CONSTANT && b < blocks; b++)
         span->offsets[b] = load_raw(scales + b * type.block_bytes, 1, 2);
     type.decode(block, blocks, span);
+}
+
+static void decode(const Source *source, Piece piece, Decoded *decoded) {
+    const GgmlType *type = source->contents.ggml_type;
+    const size_t row_bytes = bytes_of(type, source->contents.k), span_bytes = bytes_of(type, SPAN);
+    const uint8_t *row = (const uint8_t *)source->ggml.data + piece.first / SPAN * span_bytes;
+    for (size_t i = 0, column = piece.first_column; i < piece.columns; i++, column++) {
+        prefetch_next_strip(row + column * row_bytes, span_bytes, row_bytes);
+        decode_column(type, row + column * row_bytes, piece.count, &decoded[i]);
+    }
 }
 
 lowgemm_status lowgemm_find_ggml_type(const char *name, const GgmlType **type) {
@@ -67,53 +69,20 @@ lowgemm_status lowgemm_find_ggml_type(const char *name, const GgmlType **type) {
     return LOWGEMM_UNSUPPORTED;
 }
 
-lowgemm_status lowgemm_read_ggml(const lowgemm_ggml *source, Request request) {
+lowgemm_status lowgemm_read_ggml(const lowgemm_ggml *given, bool tensors, Source *source) {
     lowgemm_ggml own;
     const GgmlType *type;
-    TRY(READ_STRUCT("source", source, &own));
+    TRY(READ_STRUCT("source", given, &own));
     TRY(lowgemm_find_ggml_type(own.type, &type));
     TRY(lowgemm_check_shape(own.n, own.k));
     if (own.k % weights_per_block(type))
         return FAIL(LOWGEMM_INVALID, "k: expected a multiple of %zu for %s, got %zu",
                     weights_per_block(type), own.type, own.k);
-    const Rows rows = {type, own.data, bytes_of(type, own.k), bytes_of(type, SPAN)};
-    if (request.job != MEASURE)
-        TRY(lowgemm_check_buffer("data", own.data, own.data_bytes,
-                                 (uint64_t)own.n * rows.row_bytes));
-    const Contents contents = {
-        .encoding = type->encoding, .ggml_type = type, .n = own.n, .k = own.k};
-    return lowgemm_serve(&(Source){.contents = contents, .decode = decode, .context = &rows},
-                         request);
-}
-
-/* Into bytes that start out as zeros. */
-static void encode(const GgmlType *type, const Span *span, size_t count, uint8_t *block) {
-    const size_t step = weights_per_block(type);
-    for (size_t b = 0; b * step < count; b++, block += type->block_bytes) {
-        if (!type->own_scales)
-            store_raw(block + type->scale_at, 0, stored_size(type->encoding.scales),
-                      span->scales[b]);
-        if (type->encoding.offsets != STORED_CONSTANT)
-            store_raw(block + type->scale_at, 1, 2, span->offsets[b]);
-        type->encode(span->codes + b * step, span, block);
-    }
-}
-
-lowgemm_status lowgemm_to_ggml(const lowgemm_weights *weights, size_t first, size_t rows,
-                               void *data, size_t data_bytes) {
-    TRY(lowgemm_check_rows(weights, first, rows));
-    const GgmlType *type = weights->ggml_type;
-    const Layout *layout = &weights->layout;
-    if (!type) return FAIL(LOWGEMM_UNSUPPORTED, "weights: they were not packed from a GGUF type");
-    TRY(lowgemm_check_buffer("data", data, data_bytes, (uint64_t)rows * bytes_of(type, layout->k)));
-    uint8_t *block = data;
-    for (size_t row = first; row < first + rows; row++)
-        for (size_t span = 0; span < layout->spans; span++) {
-            const size_t count = real_k_of_span(layout, span), bytes = bytes_of(type, count);
-            Span unpacked;
-            lowgemm_read_span(layout, weights->packed, row, span, &unpacked);
-            encode(type, &unpacked, count, memset(block, 0, bytes));
-            block += bytes;
-        }
-    return LOWGEMM_OK;
+    source->contents =
+        (Contents){.encoding = type->encoding, .ggml_type = type, .n = own.n, .k = own.k};
+    source->ggml = own;
+    source->decode = decode;
+    if (!tensors) return LOWGEMM_OK;
+    return lowgemm_check_buffer("data", own.data, own.data_bytes,
+                                (uint64_t)own.n * bytes_of(type, own.k));
 }

@@ -19,9 +19,9 @@ typedef struct {
     size_t own_scales; /* how many a block has, if decode() and encode() see to them; else 0 */
     /* Writes the codes of a span's blocks, and their sub-scales and sub-minimums. A block of
      * 256 is a span by itself. */
-    void (*decode)(const uint8_t *restrict block, size_t blocks, Span *restrict span);
+    void (*decode)(const uint8_t *restrict block, size_t blocks, Decoded *restrict span);
     /* The way back for one block, whose bytes are zero but for its scale and offset. */
-    void (*encode)(const uint8_t *codes, const Span *span, uint8_t *block);
+    void (*encode)(const uint8_t *codes, const Decoded *span, uint8_t *block);
 } GgmlType;
 
 static inline size_t weights_per_block(const GgmlType *type) {

@@ -34,69 +34,69 @@ static void pack_five_bits(const uint8_t *codes, uint8_t *bytes) {
 }
 
 /* scale 2, nibbles 16 */
-static void decode_q4_0(const uint8_t *restrict block, size_t blocks, Span *restrict span) {
+static void decode_q4_0(const uint8_t *restrict block, size_t blocks, Decoded *restrict span) {
     for (size_t b = 0; b < blocks; b++, block += 18)
         unpack_nibbles(block + 2, span->codes + 32 * b);
 }
 
-static void encode_q4_0(const uint8_t *codes, const Span *span, uint8_t *block) {
+static void encode_q4_0(const uint8_t *codes, const Decoded *span, uint8_t *block) {
     (void)span;
     pack_nibbles(codes, block + 2);
 }
 
 /* scale 2, minimum 2, nibbles 16 */
-static void decode_q4_1(const uint8_t *restrict block, size_t blocks, Span *restrict span) {
+static void decode_q4_1(const uint8_t *restrict block, size_t blocks, Decoded *restrict span) {
     for (size_t b = 0; b < blocks; b++, block += 20)
         unpack_nibbles(block + 4, span->codes + 32 * b);
 }
 
-static void encode_q4_1(const uint8_t *codes, const Span *span, uint8_t *block) {
+static void encode_q4_1(const uint8_t *codes, const Decoded *span, uint8_t *block) {
     (void)span;
     pack_nibbles(codes, block + 4);
 }
 
 /* scale 2, fifth bits 4, nibbles 16 */
-static void decode_q5_0(const uint8_t *restrict block, size_t blocks, Span *restrict span) {
+static void decode_q5_0(const uint8_t *restrict block, size_t blocks, Decoded *restrict span) {
     for (size_t b = 0; b < blocks; b++, block += 22)
         unpack_five_bits(block + 2, span->codes + 32 * b);
 }
 
-static void encode_q5_0(const uint8_t *codes, const Span *span, uint8_t *block) {
+static void encode_q5_0(const uint8_t *codes, const Decoded *span, uint8_t *block) {
     (void)span;
     pack_five_bits(codes, block + 2);
 }
 
 /* scale 2, minimum 2, fifth bits 4, nibbles 16 */
-static void decode_q5_1(const uint8_t *restrict block, size_t blocks, Span *restrict span) {
+static void decode_q5_1(const uint8_t *restrict block, size_t blocks, Decoded *restrict span) {
     for (size_t b = 0; b < blocks; b++, block += 24)
         unpack_five_bits(block + 4, span->codes + 32 * b);
 }
 
-static void encode_q5_1(const uint8_t *codes, const Span *span, uint8_t *block) {
+static void encode_q5_1(const uint8_t *codes, const Decoded *span, uint8_t *block) {
     (void)span;
     pack_five_bits(codes, block + 4);
 }
 
 /* scale 2, signed bytes 32 */
-static void decode_q8_0(const uint8_t *restrict block, size_t blocks, Span *restrict span) {
+static void decode_q8_0(const uint8_t *restrict block, size_t blocks, Decoded *restrict span) {
     for (size_t b = 0; b < blocks; b++, block += 34) {
         memcpy(span->codes + 32 * b, block + 2, 32);
         flip_signs(span->codes + 32 * b, 8, 32);
     }
 }
 
-static void encode_q8_0(const uint8_t *codes, const Span *span, uint8_t *block) {
+static void encode_q8_0(const uint8_t *codes, const Decoded *span, uint8_t *block) {
     (void)span;
     flip_signs(memcpy(block + 2, codes, 32), 8, 32);
 }
 
 /* exponent 1, nibbles 16 */
-static void decode_mxfp4(const uint8_t *restrict block, size_t blocks, Span *restrict span) {
+static void decode_mxfp4(const uint8_t *restrict block, size_t blocks, Decoded *restrict span) {
     for (size_t b = 0; b < blocks; b++, block += 17)
         unpack_nibbles(block + 1, span->codes + 32 * b);
 }
 
-static void encode_mxfp4(const uint8_t *codes, const Span *span, uint8_t *block) {
+static void encode_mxfp4(const uint8_t *codes, const Decoded *span, uint8_t *block) {
     (void)span;
     pack_nibbles(codes, block + 1);
 }

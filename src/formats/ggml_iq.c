@@ -8,23 +8,24 @@ static int8_t odd_scale(uint32_t stored) {
     return (int8_t)(2 * stored + 1);
 }
 
-static uint32_t stored_scale(const Span *span, size_t sub) {
+static uint32_t stored_scale(const Decoded *span, size_t sub) {
     return (uint32_t)span->sub_scales[sub] / 2;
 }
 
-INLINE void unpack_scale_nibbles(const uint8_t *restrict bytes, size_t count, Span *restrict span) {
+INLINE void unpack_scale_nibbles(const uint8_t *restrict bytes, size_t count,
+                                 Decoded *restrict span) {
     for (size_t i = 0; i < count / 2; i++) {
         span->sub_scales[2 * i] = odd_scale(bytes[i] & 15);
         span->sub_scales[2 * i + 1] = odd_scale(bytes[i] >> 4);
     }
 }
 
-static void pack_scale_nibbles(const Span *span, size_t count, uint8_t *bytes) {
+static void pack_scale_nibbles(const Decoded *span, size_t count, uint8_t *bytes) {
     for (size_t i = 0; i < count; i++) add_field(bytes, i, 4, stored_scale(span, i));
 }
 
 /* Where only seven signs of eight are stored, the last makes the number of minuses even. */
-INLINE void complete_signs(Span *span) {
+INLINE void complete_signs(Decoded *span) {
     for (size_t i = 0; i < SPAN / 8; i += 8) {
         uint64_t signs;
         memcpy(&signs, span->signs + i, 8);
@@ -36,7 +37,8 @@ INLINE void complete_signs(Span *span) {
 }
 
 /* For each 32 weights, a word of four times seven signs and a sub-scale nibble. */
-INLINE void unpack_sign_words(const uint8_t *restrict words, size_t stride, Span *restrict span) {
+INLINE void unpack_sign_words(const uint8_t *restrict words, size_t stride,
+                              Decoded *restrict span) {
     for (size_t sub = 0; sub < 8; sub++) {
         const uint32_t word = load_raw(words + sub * stride, 0, 4);
         const uint32_t halves = (word & 0x3fff) | (word << 2 & 0x3fff0000);
@@ -46,7 +48,7 @@ INLINE void unpack_sign_words(const uint8_t *restrict words, size_t stride, Span
     complete_signs(span);
 }
 
-static void pack_sign_words(const Span *span, size_t stride, uint8_t *words) {
+static void pack_sign_words(const Decoded *span, size_t stride, uint8_t *words) {
     for (size_t sub = 0; sub < 8; sub++) {
         uint32_t word = stored_scale(span, sub) << 28;
         for (size_t i = 0; i < 4; i++) word |= (span->signs[4 * sub + i] & 127U) << 7 * i;
@@ -56,7 +58,7 @@ static void pack_sign_words(const Span *span, size_t stride, uint8_t *words) {
 
 /* Indexes whose low bytes and `high_bits` further bits lie apart, each in order. */
 INLINE void unpack_indexes(const uint8_t *restrict low, const uint8_t *restrict high,
-                           size_t high_bits, size_t count, Span *restrict span) {
+                           size_t high_bits, size_t count, Decoded *restrict span) {
     uint8_t upper[SPAN / 4] = {0}, pairs[SPAN / 8];
     if (high_bits == 1) {
         unpack_some_adjacent(high, 2, count / 2, pairs);
@@ -67,7 +69,7 @@ INLINE void unpack_indexes(const uint8_t *restrict low, const uint8_t *restrict 
     for (size_t i = 0; i < count; i++) span->indexes[i] = (uint16_t)(low[i] | upper[i] << 8);
 }
 
-static void pack_indexes(const Span *span, size_t high_bits, size_t count, uint8_t *low,
+static void pack_indexes(const Decoded *span, size_t high_bits, size_t count, uint8_t *low,
                          uint8_t *high) {
     for (size_t i = 0; i < count; i++) {
         low[i] = (uint8_t)span->indexes[i];
@@ -77,7 +79,7 @@ static void pack_indexes(const Span *span, size_t high_bits, size_t count, uint8
 
 /* scale 2, low bytes 32, then for each 32 weights a word of 4 x 3 high bits, a sub-scale of 3 bits
  * and the sign of the offset */
-static void decode_iq1_s(const uint8_t *restrict block, size_t blocks, Span *restrict span) {
+static void decode_iq1_s(const uint8_t *restrict block, size_t blocks, Decoded *restrict span) {
     (void)blocks;
     uint8_t high[SPAN / 16];
     for (size_t sub = 0; sub < 8; sub++) {
@@ -89,7 +91,7 @@ static void decode_iq1_s(const uint8_t *restrict block, size_t blocks, Span *res
     unpack_indexes(block + 2, high, 4, 32, span);
 }
 
-static void encode_iq1_s(const uint8_t *codes, const Span *span, uint8_t *block) {
+static void encode_iq1_s(const uint8_t *codes, const Decoded *span, uint8_t *block) {
     (void)codes;
     pack_indexes(span, 0, 32, block + 2, NULL);
     for (size_t sub = 0; sub < 8; sub++) {
@@ -102,7 +104,7 @@ static void encode_iq1_s(const uint8_t *codes, const Span *span, uint8_t *block)
 
 /* low bytes 32, nibbles of 3 high bits and the offset's sign 16, then four words of 4 x 3 bits of
  * sub-scales and a nibble of the scale */
-static void decode_iq1_m(const uint8_t *restrict block, size_t blocks, Span *restrict span) {
+static void decode_iq1_m(const uint8_t *restrict block, size_t blocks, Decoded *restrict span) {
     (void)blocks;
     unpack_indexes(block, block + 32, 4, 32, span);
     span->scales[0] = 0;
@@ -115,7 +117,7 @@ static void decode_iq1_m(const uint8_t *restrict block, size_t blocks, Span *res
     }
 }
 
-static void encode_iq1_m(const uint8_t *codes, const Span *span, uint8_t *block) {
+static void encode_iq1_m(const uint8_t *codes, const Decoded *span, uint8_t *block) {
     (void)codes;
     pack_indexes(span, 4, 32, block, block + 32);
     for (size_t i = 0; i < 4; i++) {
@@ -126,7 +128,7 @@ static void encode_iq1_m(const uint8_t *codes, const Span *span, uint8_t *block)
 }
 
 /* scale 2, then for each 32 weights: indexes 4, sign word 4 */
-static void decode_iq2_xxs(const uint8_t *restrict block, size_t blocks, Span *restrict span) {
+static void decode_iq2_xxs(const uint8_t *restrict block, size_t blocks, Decoded *restrict span) {
     (void)blocks;
     uint8_t low[SPAN / 8];
     for (size_t sub = 0; sub < 8; sub++) memcpy(low + 4 * sub, block + 2 + 8 * sub, 4);
@@ -134,14 +136,14 @@ static void decode_iq2_xxs(const uint8_t *restrict block, size_t blocks, Span *r
     unpack_sign_words(block + 6, 8, span);
 }
 
-static void encode_iq2_xxs(const uint8_t *codes, const Span *span, uint8_t *block) {
+static void encode_iq2_xxs(const uint8_t *codes, const Decoded *span, uint8_t *block) {
     (void)codes;
     for (size_t i = 0; i < 32; i++) block[2 + i / 4 * 8 + i % 4] = (uint8_t)span->indexes[i];
     pack_sign_words(span, 8, block + 6);
 }
 
 /* scale 2, words of a 9-bit index and seven signs 64, sub-scale nibbles 8 */
-static void decode_iq2_xs(const uint8_t *restrict block, size_t blocks, Span *restrict span) {
+static void decode_iq2_xs(const uint8_t *restrict block, size_t blocks, Decoded *restrict span) {
     (void)blocks;
     for (size_t i = 0; i < 32; i++) {
         const uint32_t word = load_raw(block + 2, i, 2);
@@ -152,7 +154,7 @@ static void decode_iq2_xs(const uint8_t *restrict block, size_t blocks, Span *re
     unpack_scale_nibbles(block + 66, 16, span);
 }
 
-static void encode_iq2_xs(const uint8_t *codes, const Span *span, uint8_t *block) {
+static void encode_iq2_xs(const uint8_t *codes, const Decoded *span, uint8_t *block) {
     (void)codes;
     for (size_t i = 0; i < 32; i++)
         store_raw(block + 2, i, 2, span->indexes[i] | (span->signs[i] & 127U) << 9);
@@ -160,14 +162,14 @@ static void encode_iq2_xs(const uint8_t *codes, const Span *span, uint8_t *block
 }
 
 /* scale 2, low bytes 32, signs 32, pairs of high bits 8, sub-scale nibbles 8 */
-static void decode_iq2_s(const uint8_t *restrict block, size_t blocks, Span *restrict span) {
+static void decode_iq2_s(const uint8_t *restrict block, size_t blocks, Decoded *restrict span) {
     (void)blocks;
     unpack_indexes(block + 2, block + 66, 2, 32, span);
     memcpy(span->signs, block + 34, 32);
     unpack_scale_nibbles(block + 74, 16, span);
 }
 
-static void encode_iq2_s(const uint8_t *codes, const Span *span, uint8_t *block) {
+static void encode_iq2_s(const uint8_t *codes, const Decoded *span, uint8_t *block) {
     (void)codes;
     pack_indexes(span, 2, 32, block + 2, block + 66);
     memcpy(block + 34, span->signs, 32);
@@ -175,27 +177,27 @@ static void encode_iq2_s(const uint8_t *codes, const Span *span, uint8_t *block)
 }
 
 /* scale 2, indexes 64, sign words 32 */
-static void decode_iq3_xxs(const uint8_t *restrict block, size_t blocks, Span *restrict span) {
+static void decode_iq3_xxs(const uint8_t *restrict block, size_t blocks, Decoded *restrict span) {
     (void)blocks;
     unpack_indexes(block + 2, NULL, 0, 64, span);
     unpack_sign_words(block + 66, 4, span);
 }
 
-static void encode_iq3_xxs(const uint8_t *codes, const Span *span, uint8_t *block) {
+static void encode_iq3_xxs(const uint8_t *codes, const Decoded *span, uint8_t *block) {
     (void)codes;
     pack_indexes(span, 0, 64, block + 2, NULL);
     pack_sign_words(span, 4, block + 66);
 }
 
 /* scale 2, low bytes 64, high bits 8, signs 32, sub-scale nibbles 4 */
-static void decode_iq3_s(const uint8_t *restrict block, size_t blocks, Span *restrict span) {
+static void decode_iq3_s(const uint8_t *restrict block, size_t blocks, Decoded *restrict span) {
     (void)blocks;
     unpack_indexes(block + 2, block + 66, 1, 64, span);
     memcpy(span->signs, block + 74, 32);
     unpack_scale_nibbles(block + 106, 8, span);
 }
 
-static void encode_iq3_s(const uint8_t *codes, const Span *span, uint8_t *block) {
+static void encode_iq3_s(const uint8_t *codes, const Decoded *span, uint8_t *block) {
     (void)codes;
     pack_indexes(span, 1, 64, block + 2, block + 66);
     memcpy(block + 74, span->signs, 32);

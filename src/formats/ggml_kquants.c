@@ -3,7 +3,7 @@
 #include "formats/ggml.h"
 
 /* sub-scale and sub-minimum nibbles 16, codes 64, scale 2, scale of the minimums 2 */
-static void decode_q2_k(const uint8_t *restrict block, size_t blocks, Span *restrict span) {
+static void decode_q2_k(const uint8_t *restrict block, size_t blocks, Decoded *restrict span) {
     (void)blocks;
     unpack_layers(block + 16, 2, 32, 256, 0, span->codes);
     for (size_t i = 0; i < 16; i++) {
@@ -12,14 +12,14 @@ static void decode_q2_k(const uint8_t *restrict block, size_t blocks, Span *rest
     }
 }
 
-static void encode_q2_k(const uint8_t *codes, const Span *span, uint8_t *block) {
+static void encode_q2_k(const uint8_t *codes, const Decoded *span, uint8_t *block) {
     pack_layers(codes, 2, 32, 256, 0, block + 16);
     for (size_t i = 0; i < 16; i++)
         block[i] = (uint8_t)(span->sub_scales[i] | span->sub_minimums[i] << 4);
 }
 
 /* third bits 32, low bits 64, sub-scale nibbles 8, their two high bits 4, scale 2 */
-static void decode_q3_k(const uint8_t *restrict block, size_t blocks, Span *restrict span) {
+static void decode_q3_k(const uint8_t *restrict block, size_t blocks, Decoded *restrict span) {
     (void)blocks;
     unpack_layers(block + 32, 2, 32, 256, 0, span->codes);
     unpack_layers(block, 1, 32, 256, 2, span->codes);
@@ -32,7 +32,7 @@ static void decode_q3_k(const uint8_t *restrict block, size_t blocks, Span *rest
     }
 }
 
-static void encode_q3_k(const uint8_t *codes, const Span *span, uint8_t *block) {
+static void encode_q3_k(const uint8_t *codes, const Decoded *span, uint8_t *block) {
     pack_layers(codes, 2, 32, 256, 0, block + 32);
     pack_layers(codes, 1, 32, 256, 2, block);
     uint8_t biased[16];
@@ -43,7 +43,7 @@ static void encode_q3_k(const uint8_t *codes, const Span *span, uint8_t *block) 
 
 /* Twelve bytes hold eight pairs of 6 bits. The last four pairs keep their nibbles in the last four
  * bytes, and their high bits above the first four pairs. */
-INLINE void unpack_six_bit_pairs(const uint8_t *restrict bytes, Span *span) {
+INLINE void unpack_six_bit_pairs(const uint8_t *restrict bytes, Decoded *span) {
     for (size_t i = 0; i < 4; i++) {
         uint8_t scale = bytes[i], minimum = bytes[4 + i], nibbles = bytes[8 + i];
         span->sub_scales[i] = (int8_t)(scale & 63);
@@ -53,7 +53,7 @@ INLINE void unpack_six_bit_pairs(const uint8_t *restrict bytes, Span *span) {
     }
 }
 
-static void pack_six_bit_pairs(const Span *span, uint8_t *bytes) {
+static void pack_six_bit_pairs(const Decoded *span, uint8_t *bytes) {
     for (size_t i = 0; i < 4; i++) {
         uint8_t scale = (uint8_t)span->sub_scales[4 + i], minimum = span->sub_minimums[4 + i];
         bytes[i] = (uint8_t)(span->sub_scales[i] | scale >> 4 << 6);
@@ -63,47 +63,47 @@ static void pack_six_bit_pairs(const Span *span, uint8_t *bytes) {
 }
 
 /* scale 2, scale of the minimums 2, pairs 12, nibbles 128 */
-static void decode_q4_k(const uint8_t *restrict block, size_t blocks, Span *restrict span) {
+static void decode_q4_k(const uint8_t *restrict block, size_t blocks, Decoded *restrict span) {
     (void)blocks;
     unpack_layers(block + 16, 4, 32, 256, 0, span->codes);
     unpack_six_bit_pairs(block + 4, span);
 }
 
-static void encode_q4_k(const uint8_t *codes, const Span *span, uint8_t *block) {
+static void encode_q4_k(const uint8_t *codes, const Decoded *span, uint8_t *block) {
     pack_layers(codes, 4, 32, 256, 0, block + 16);
     pack_six_bit_pairs(span, block + 4);
 }
 
 /* scale 2, scale of the minimums 2, pairs 12, fifth bits 32, nibbles 128 */
-static void decode_q5_k(const uint8_t *restrict block, size_t blocks, Span *restrict span) {
+static void decode_q5_k(const uint8_t *restrict block, size_t blocks, Decoded *restrict span) {
     (void)blocks;
     unpack_layers(block + 48, 4, 32, 256, 0, span->codes);
     unpack_layers(block + 16, 1, 32, 256, 4, span->codes);
     unpack_six_bit_pairs(block + 4, span);
 }
 
-static void encode_q5_k(const uint8_t *codes, const Span *span, uint8_t *block) {
+static void encode_q5_k(const uint8_t *codes, const Decoded *span, uint8_t *block) {
     pack_layers(codes, 4, 32, 256, 0, block + 48);
     pack_layers(codes, 1, 32, 256, 4, block + 16);
     pack_six_bit_pairs(span, block + 4);
 }
 
 /* nibbles 128, high bits 64, signed sub-scales 16, scale 2 */
-static void decode_q6_k(const uint8_t *restrict block, size_t blocks, Span *restrict span) {
+static void decode_q6_k(const uint8_t *restrict block, size_t blocks, Decoded *restrict span) {
     (void)blocks;
     unpack_layers(block, 4, 64, 256, 0, span->codes);
     unpack_layers(block + 128, 2, 32, 256, 4, span->codes);
     memcpy(span->sub_scales, block + 192, 16);
 }
 
-static void encode_q6_k(const uint8_t *codes, const Span *span, uint8_t *block) {
+static void encode_q6_k(const uint8_t *codes, const Decoded *span, uint8_t *block) {
     pack_layers(codes, 4, 64, 256, 0, block);
     pack_layers(codes, 2, 32, 256, 4, block + 128);
     memcpy(block + 192, span->sub_scales, 16);
 }
 
 /* scale 2, the sub-scales' high bits 2 and nibbles 4, nibbles 128 */
-static void decode_iq4_xs(const uint8_t *restrict block, size_t blocks, Span *restrict span) {
+static void decode_iq4_xs(const uint8_t *restrict block, size_t blocks, Decoded *restrict span) {
     (void)blocks;
     unpack_layers(block + 8, 4, 16, 256, 0, span->codes);
     for (size_t i = 0; i < 8; i++)
@@ -111,7 +111,7 @@ static void decode_iq4_xs(const uint8_t *restrict block, size_t blocks, Span *re
             (int8_t)((load_field(block + 4, i, 4) | load_field(block + 2, i, 2) << 4) - 32);
 }
 
-static void encode_iq4_xs(const uint8_t *codes, const Span *span, uint8_t *block) {
+static void encode_iq4_xs(const uint8_t *codes, const Decoded *span, uint8_t *block) {
     pack_layers(codes, 4, 16, 256, 0, block + 8);
     for (size_t i = 0; i < 8; i++) {
         const uint32_t biased = (uint32_t)(span->sub_scales[i] + 32);

@@ -5,7 +5,7 @@
  * scales have no sign, and there the NaN's bits mean 480. */
 enum { E4M3_NAN = 0x7f };
 
-static void decode_nvfp4(const uint8_t *restrict block, size_t blocks, Span *restrict span) {
+static void decode_nvfp4(const uint8_t *restrict block, size_t blocks, Decoded *restrict span) {
     for (size_t b = 0; b < blocks; b++, block += 36) {
         for (size_t i = 0; i < 4; i++)
             span->scales[4 * b + i] = block[i] == E4M3_NAN ? 0 : block[i] & 0x7f;
@@ -13,7 +13,7 @@ static void decode_nvfp4(const uint8_t *restrict block, size_t blocks, Span *res
     }
 }
 
-static void encode_nvfp4(const uint8_t *codes, const Span *span, uint8_t *block) {
+static void encode_nvfp4(const uint8_t *codes, const Decoded *span, uint8_t *block) {
     const uint32_t *scales = span->scales + (codes - span->codes) / 16;
     for (size_t i = 0; i < 4; i++) block[i] = scales[i] == E4M3_NAN ? 0xff : (uint8_t)scales[i];
     pack_layers(codes, 4, 8, 64, 0, block + 4);

@@ -29,7 +29,7 @@ static void pack_trits(const uint8_t *codes, size_t digits, size_t count, uint8_
 }
 
 /* five digits a byte 32 and 16, four digits a byte 4, scale 2 */
-static void decode_tq1_0(const uint8_t *restrict block, size_t blocks, Span *restrict span) {
+static void decode_tq1_0(const uint8_t *restrict block, size_t blocks, Decoded *restrict span) {
     (void)blocks;
     static const uint8_t POWERS[16] = {1, 1, 1, 1, 3, 3, 3, 3, 9, 9, 9, 9, 27, 27, 27, 27};
     uint8_t last[16];
@@ -41,7 +41,7 @@ static void decode_tq1_0(const uint8_t *restrict block, size_t blocks, Span *res
     unpack_trits(last, 1, 0, span->codes + 240);
 }
 
-static void encode_tq1_0(const uint8_t *codes, const Span *span, uint8_t *block) {
+static void encode_tq1_0(const uint8_t *codes, const Decoded *span, uint8_t *block) {
     (void)span;
     pack_trits(codes, 5, 32, block);
     pack_trits(codes + 160, 5, 16, block + 32);
@@ -49,37 +49,37 @@ static void encode_tq1_0(const uint8_t *codes, const Span *span, uint8_t *block)
 }
 
 /* codes 64, scale 2 */
-static void decode_tq2_0(const uint8_t *restrict block, size_t blocks, Span *restrict span) {
+static void decode_tq2_0(const uint8_t *restrict block, size_t blocks, Decoded *restrict span) {
     (void)blocks;
     unpack_layers(block, 2, 32, 256, 0, span->codes);
 }
 
-static void encode_tq2_0(const uint8_t *codes, const Span *span, uint8_t *block) {
+static void encode_tq2_0(const uint8_t *codes, const Decoded *span, uint8_t *block) {
     (void)span;
     pack_layers(codes, 2, 32, 256, 0, block);
 }
 
 /* scale 2, codes 16 */
-static void decode_q2_0(const uint8_t *restrict block, size_t blocks, Span *restrict span) {
+static void decode_q2_0(const uint8_t *restrict block, size_t blocks, Decoded *restrict span) {
     uint8_t bytes[SPAN / 4];
     for (size_t b = 0; b < blocks; b++) memcpy(bytes + 16 * b, block + 18 * b + 2, 16);
     unpack_adjacent(bytes, 2, 64 * blocks, span->codes);
 }
 
-static void encode_q2_0(const uint8_t *codes, const Span *span, uint8_t *block) {
+static void encode_q2_0(const uint8_t *codes, const Decoded *span, uint8_t *block) {
     (void)span;
     pack_layers(codes, 2, 1, 64, 0, block + 2);
 }
 
 /* scale 2, bits 16 */
-static void decode_q1_0(const uint8_t *restrict block, size_t blocks, Span *restrict span) {
+static void decode_q1_0(const uint8_t *restrict block, size_t blocks, Decoded *restrict span) {
     uint8_t bytes[SPAN / 8] = {0}, pairs[SPAN / 2];
     for (size_t b = 0; b < blocks; b++) memcpy(bytes + 16 * b, block + 18 * b + 2, 16);
     unpack_some_adjacent(bytes, 2, SPAN / 2, pairs);
     split_bytes(pairs, 1, SPAN / 2, span->codes);
 }
 
-static void encode_q1_0(const uint8_t *codes, const Span *span, uint8_t *block) {
+static void encode_q1_0(const uint8_t *codes, const Decoded *span, uint8_t *block) {
     (void)span;
     pack_layers(codes, 1, 1, 128, 0, block + 2);
 }

@@ -2,12 +2,11 @@
  *
  * Each block tries a few grids and keeps the one with the least squared error. The first is the
  * plain round-to-nearest grid, so the result is never worse than that. */
-#include "errors.h"
-#include "formats/nbits.h"
-#include "pack.h"
-#include "structs.h"
+#include "base/structs.h"
+#include "formats/source.h"
 
 #include <float.h>
+#include <math.h>
 
 enum { WAYS = 16 }; /* partial sums, which let the compiler vectorize in a fixed order */
 
@@ -75,7 +74,7 @@ static Grid best_grid(const float *weights, size_t count, Grid plain) {
     return best;
 }
 
-static void quantize_block(float *weights, const Encoding *encoding, size_t b, Span *span) {
+static void quantize_block(float *weights, const Encoding *encoding, size_t b, Decoded *span) {
     size_t count = (size_t)encoding->block;
     /* As integers, positive floats keep their order, and so do the magnitudes of negative ones. */
     int32_t high_bits = 0, low_bits = 0;
@@ -113,29 +112,26 @@ static void quantize_block(float *weights, const Encoding *encoding, size_t b, S
     span->offsets[b] = (uint32_t)-grid.lowest;
 }
 
-typedef struct {
-    lowgemm_matrix matrix; /* with its stride resolved */
-    Encoding encoding;
-} Reader;
-
 static const void *row_of(const lowgemm_matrix *matrix, size_t row) {
     return (const uint8_t *)matrix->data + row * matrix->stride * size_of_type(matrix->type);
 }
 
-static void decode(const void *context, size_t column, size_t first, size_t count, Span *span) {
-    const Reader *reader = context;
-    const void *row = row_of(&reader->matrix, column);
-    size_t block = (size_t)reader->encoding.block;
-    float weights[SPAN] = {0};
-    for (size_t k = 0; k < count; k++)
-        weights[k] = load_number(row, first + k, reader->matrix.type);
-    for (size_t b = 0; b * block < count; b++)
-        quantize_block(weights + b * block, &reader->encoding, b, span);
+static void decode(const Source *source, Piece piece, Decoded *decoded) {
+    const Encoding *encoding = &source->contents.encoding;
+    const size_t block = (size_t)encoding->block;
+    for (size_t i = 0; i < piece.columns; i++) {
+        const void *row = row_of(&source->matrix, piece.first_column + i);
+        float weights[SPAN] = {0};
+        for (size_t k = 0; k < piece.count; k++)
+            weights[k] = load_number(row, piece.first + k, source->matrix.type);
+        for (size_t b = 0; b * block < piece.count; b++)
+            quantize_block(weights + b * block, encoding, b, &decoded[i]);
+    }
 }
 
 /* By their bits, which leaves the floating-point state alone. */
-static lowgemm_status check_finite(const void *context, size_t first, size_t end) {
-    const lowgemm_matrix *matrix = &((const Reader *)context)->matrix;
+static lowgemm_status check_finite(const Source *source, size_t first, size_t end) {
+    const lowgemm_matrix *matrix = &source->matrix;
     size_t size = size_of_type(matrix->type);
     uint32_t exponent = matrix->type == LOWGEMM_F32   ? INFINITY_BITS
                         : matrix->type == LOWGEMM_F16 ? 0x7c00
@@ -160,18 +156,16 @@ static lowgemm_status check_data(lowgemm_matrix *matrix) {
     return check_pointer("data", matrix->data);
 }
 
-lowgemm_status lowgemm_read_matrix(const lowgemm_matrix *source, Request request) {
-    Reader reader;
-    lowgemm_matrix *matrix = &reader.matrix;
-    TRY(READ_STRUCT("source", source, matrix));
+lowgemm_status lowgemm_read_matrix(const lowgemm_matrix *given, bool tensors, Source *source) {
+    lowgemm_matrix *matrix = &source->matrix;
+    Encoding encoding;
+    TRY(READ_STRUCT("source", given, matrix));
     TRY(lowgemm_check_shape(matrix->n, matrix->k));
-    TRY(lowgemm_nbits_encoding(matrix->bits, matrix->block_size, &reader.encoding));
+    TRY(lowgemm_nbits_encoding(matrix->bits, matrix->block_size, &encoding));
     TRY(lowgemm_check_float_type("type", matrix->type));
-    if (request.job != MEASURE) TRY(check_data(matrix));
-    if (matrix->asymmetric) reader.encoding.offsets = STORED_PACKED;
-    const Contents contents = {.encoding = reader.encoding, .n = matrix->n, .k = matrix->k};
-    return lowgemm_serve(
-        &(Source){
-            .contents = contents, .check = check_finite, .decode = decode, .context = &reader},
-        request);
+    if (matrix->asymmetric) encoding.offsets = STORED_PACKED;
+    source->contents = (Contents){.encoding = encoding, .n = matrix->n, .k = matrix->k};
+    source->check = check_finite;
+    source->decode = decode;
+    return tensors ? check_data(matrix) : LOWGEMM_OK;
 }

@@ -1,4 +1,4 @@
-/* What a tier does for attention: it adds one block of keys to the running softmax of some rows. A
+/* What a tier does for attention: it adds one sheet of keys to the running softmax of some rows. A
  * row is one query of one head. The cache's elements widen to floats exactly, and then
  *
  *   s       = fma(q[i], k[i], s)       from 0, in order; q is already scaled
@@ -10,24 +10,24 @@
  *   t       = fma(p[j], v[j], t)       from 0, over the visible keys in order
  *   sum     = fma(sum, rescale, t)
  *
- * Tiers without a fused multiply-add round the product first. A block that a row does not see has
+ * Tiers without a fused multiply-add round the product first. A sheet that a row does not see has
  * rescale = 1 and p = 0, so skipping it changes nothing, and no row's bits depend on another's. */
 #ifndef LOWGEMM_KERNELS_ATTENTION_H
 #define LOWGEMM_KERNELS_ATTENTION_H
 
 #include "kernels/layout.h"
 
-enum { KEY_BLOCK = 64, DIVISOR_LANES = 16 };
+enum { SHEET = 64, DIVISOR_LANES = 16 };
 
 /* Rows whose queries, scores and sums take half of an L2 cache of 512 KB, with heads of 128. */
-enum { BLOCK_ROWS = 192, MOST_BLOCK_ROWS = 2 * BLOCK_ROWS };
+enum { SHEET_ROWS = 192, MOST_SHEET_ROWS = 2 * SHEET_ROWS };
 
 /* The kernels read a head in steps of HEAD_STEP elements, and write sums in steps of SUM_STEP. */
 enum { HEAD_STEP = 16, SUM_STEP = 32 };
 
 /* A quantized cache has blocks of 32: an fp16 scale, then signed bytes or nibbles less 8. The low
  * nibbles hold the first 16 elements. */
-enum { CACHE_BLOCK = 32, SCALE_BYTES = 2 };
+enum { KV_BLOCK = 32, SCALE_BYTES = 2 };
 
 INLINE bool is_quantized(lowgemm_type type) {
     return type == LOWGEMM_Q8_0 || type == LOWGEMM_Q4_0;
@@ -36,7 +36,7 @@ INLINE bool is_quantized(lowgemm_type type) {
 /* Of so many elements, which for a quantized type must be whole blocks. */
 INLINE size_t cell_bytes(lowgemm_type type, size_t elements) {
     if (!is_quantized(type)) return elements * size_of_type(type);
-    return elements / CACHE_BLOCK * (SCALE_BYTES + (type == LOWGEMM_Q8_0 ? 32 : 16));
+    return elements / KV_BLOCK * (SCALE_BYTES + (type == LOWGEMM_Q8_0 ? 32 : 16));
 }
 
 /* e^x = 2^n * (1 + f * P(f)), where n + f = x * log2(e) and |f| <= 1/2. Adding EXP_SHIFT rounds to
@@ -49,7 +49,7 @@ enum { EXP_TERM_COUNT = 6 };
 static const float EXP_TERMS[EXP_TERM_COUNT] = {1.5395253e-4f, 1.33907e-3f, 9.618263e-3f,
                                                 5.5503577e-2f, 0.24022649f, 0.6931472f};
 
-/* KEY_BLOCK readable rows of one head of k or v. Key j's starts at base + offsets[j]. */
+/* SHEET readable rows of one head of k or v. Key j's starts at base + offsets[j]. */
 typedef struct {
     const uint8_t *base;
     const size_t *offsets;
@@ -66,10 +66,10 @@ typedef struct {
     size_t bytes;
 } Stretches;
 
-/* What one row sees of a block. */
+/* What one row sees of a sheet. */
 typedef struct {
     uint64_t visible; /* a bit for each key */
-    const void *mask; /* the block's cells; NULL if they add nothing to the visible keys */
+    const void *mask; /* the sheet's cells; NULL if they add nothing to the visible keys */
 } Visibility;
 
 /* The running softmax of some rows. */
@@ -92,13 +92,13 @@ typedef struct {
     float softcap; /* or 0 */
     Running running;
     /* Room to work in, which starts on cache lines, as `running` does. */
-    float *scores, *rescales; /* [rows][KEY_BLOCK] and [rows] */
-    float *transposed, *slab; /* each KEY_BLOCK times the larger of k.size and KEY_BLOCK */
-} KeyBlock;
+    float *scores, *rescales; /* [rows][SHEET] and [rows] */
+    float *transposed, *slab; /* each SHEET times the larger of k.size and SHEET */
+} Sheet;
 
 typedef struct {
-    void (*attend)(const KeyBlock *block);
-    size_t most_rows; /* in a block. More of them share the cost of reading the cache. */
+    void (*attend)(const Sheet *sheet);
+    size_t most_rows; /* in a sheet. More of them share the cost of reading the cache. */
 } Attention;
 
 /* The scalar reference, and one for all tiers that differ only in their integer instructions. */
@@ -108,7 +108,7 @@ extern const Attention lowgemm_attention_sse2, lowgemm_attention_avx2, lowgemm_a
 
 /* The bits of the first so many keys. */
 INLINE uint64_t first_keys(size_t count) {
-    return count >= KEY_BLOCK ? UINT64_MAX : ((uint64_t)1 << count) - 1;
+    return count >= SHEET ? UINT64_MAX : ((uint64_t)1 << count) - 1;
 }
 
 #endif

@@ -11,7 +11,7 @@ static size_t nibble_of(size_t k) {
     return 2 * (k % 4) + k / 4 % 2;
 }
 
-INLINE void write_column(IndexShape shape, const Span *restrict from, uint8_t *restrict lines) {
+INLINE void write_column(IndexShape shape, const Decoded *restrict from, uint8_t *restrict lines) {
     uint32_t high[SPAN / 16] = {0};
     for (size_t line = 0; line < shape.high_at; line++) {
         const uint32_t first = load_raw(from->indexes, 2 * line, 4);
@@ -32,7 +32,7 @@ INLINE void write_column(IndexShape shape, const Span *restrict from, uint8_t *r
                   spread[i] | spread[i + 1] << 1 | spread[i + 2] << 2 | spread[i + 3] << 3);
 }
 
-void lowgemm_write_indexes(const Layout *layout, const Span from[STRIP], uint8_t *span) {
+void lowgemm_write_indexes(const Layout *layout, const Decoded from[STRIP], uint8_t *span) {
     const IndexShape shape = index_shape_of(layout->encoding.codebook);
     const size_t pairs = sub_blocks_of(&CLASSES[layout->class_id]) / 2;
     uint8_t *subs = span + layout->full.subs_at, *lines = span + layout->full.codes_at;
@@ -67,7 +67,7 @@ static uint32_t rank_of(const Codebook *book, const uint16_t *indexes, size_t k)
     return book->entries[indexes[k / 8] & mask] >> (8 * odd + 2 * (k / 2 % 4)) & 3;
 }
 
-void lowgemm_read_indexes(const Layout *layout, const uint8_t *span, size_t lane, Span *to) {
+void lowgemm_read_indexes(const Layout *layout, const uint8_t *span, size_t lane, Decoded *to) {
     const Codebook book = *layout->encoding.codebook;
     const IndexShape shape = index_shape_of(&book);
     const uint8_t *subs = span + layout->full.subs_at + lane;

@@ -61,9 +61,9 @@ typedef struct {
 } Expanded;
 
 /* A strip's sub-scales, indexes and signs. */
-void lowgemm_write_indexes(const Layout *layout, const Span from[STRIP], uint8_t *span);
+void lowgemm_write_indexes(const Layout *layout, const Decoded from[STRIP], uint8_t *span);
 
 /* The same of one column, and the codes that they stand for. */
-void lowgemm_read_indexes(const Layout *layout, const uint8_t *span, size_t lane, Span *to);
+void lowgemm_read_indexes(const Layout *layout, const uint8_t *span, size_t lane, Decoded *to);
 
 #endif

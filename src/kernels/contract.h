@@ -18,11 +18,11 @@
 #ifndef LOWGEMM_CONTRACT_H
 #define LOWGEMM_CONTRACT_H
 
-#include "cpu.h"
 #include "inspect.h"
 #include "kernels/activations.h"
 #include "kernels/attention.h"
 #include "kernels/gating.h"
+#include "platform/cpu.h"
 
 /* Without sub-scales, a block's dot and its zero point's share are exact in a float. */
 _Static_assert(255 * 128 * SPAN < 1 << 24, "a block's dot must be exact in fp32");
@@ -91,7 +91,7 @@ struct Kernel {
 
 typedef struct {
     bool fused;
-    void (*write_codes)(const Span columns[STRIP], int bits, size_t chunks, uint8_t *lines);
+    void (*write_codes)(const Decoded columns[STRIP], int bits, size_t chunks, uint8_t *lines);
     void (*prepare)(const RowJob *job);
     void (*run_epilogue)(const Epilogue *epilogue);
     Activate *activate;

@@ -62,7 +62,7 @@ INLINE void read_codes(const Class *c, const uint8_t *lines, uint8_t *codes, siz
         }
 }
 
-static void write_subs(const Class *c, uint8_t *restrict subs, const Span *restrict from) {
+static void write_subs(const Class *c, uint8_t *restrict subs, const Decoded *restrict from) {
     const size_t count = sub_blocks_of(c);
     for (size_t i = 0; i < count; i++, subs += STRIP) {
         if (shares_sub_byte(c)) {
@@ -77,7 +77,7 @@ static void write_subs(const Class *c, uint8_t *restrict subs, const Span *restr
     }
 }
 
-INLINE void read_subs(const Class *c, const uint8_t *subs, Span *to) {
+INLINE void read_subs(const Class *c, const uint8_t *subs, Decoded *to) {
     size_t count = sub_blocks_of(c);
     for (size_t i = 0; i < count; i++) {
         to->sub_scales[i] = (int8_t)(shares_sub_byte(c) ? subs[i * STRIP] & 15 : subs[i * STRIP]);
@@ -87,14 +87,15 @@ INLINE void read_subs(const Class *c, const uint8_t *subs, Span *to) {
     }
 }
 
-INLINE void write_row(uint8_t *restrict row, size_t size, const Span *restrict from, bool offsets,
-                      size_t block) {
+INLINE void write_row(uint8_t *restrict row, size_t size, const Decoded *restrict from,
+                      bool offsets, size_t block) {
     for (size_t lane = 0; lane < STRIP; lane++)
         store_raw(row, lane, size, (offsets ? from[lane].offsets : from[lane].scales)[block]);
 }
 
 /* The scales or the offsets of `blocks` blocks, in `size` bytes each. */
-INLINE void write_rows(uint8_t *rows, size_t size, const Span *from, bool offsets, size_t blocks) {
+INLINE void write_rows(uint8_t *rows, size_t size, const Decoded *from, bool offsets,
+                       size_t blocks) {
     for (size_t b = 0; b < blocks; b++, rows += STRIP * size) {
         if (size == 4) write_row(rows, 4, from, offsets, b);
         if (size == 2) write_row(rows, 2, from, offsets, b);
@@ -102,7 +103,7 @@ INLINE void write_rows(uint8_t *rows, size_t size, const Span *from, bool offset
     }
 }
 
-static void write_packed_offsets(uint8_t *restrict rows, size_t bits, const Span *restrict from,
+static void write_packed_offsets(uint8_t *restrict rows, size_t bits, const Decoded *restrict from,
                                  size_t blocks) {
     memset(rows, 0, divide_up(blocks * bits, 8) * STRIP);
     for (size_t b = 0, at = 0; b < blocks; b++, at += bits)
@@ -110,7 +111,7 @@ static void write_packed_offsets(uint8_t *restrict rows, size_t bits, const Span
             rows[at / 8 * STRIP + lane] |= (uint8_t)(from[lane].offsets[b] << at % 8);
 }
 
-void lowgemm_write_numbers(const Layout *layout, const SpanShape *shape, const Span from[STRIP],
+void lowgemm_write_numbers(const Layout *layout, const SpanShape *shape, const Decoded from[STRIP],
                            uint8_t *span) {
     const Encoding *encoding = &layout->encoding;
     uint8_t *offsets = span + shape->offsets_at;
@@ -123,7 +124,7 @@ void lowgemm_write_numbers(const Layout *layout, const SpanShape *shape, const S
 }
 
 void lowgemm_read_span(const Layout *layout, const uint8_t *packed, size_t column, size_t span,
-                       Span *to) {
+                       Decoded *to) {
     const Encoding *encoding = &layout->encoding;
     const SpanShape shape = *shape_of_span(layout, span);
     const uint8_t *start = packed + span_start(layout, column / STRIP, span),
@@ -154,7 +155,7 @@ void lowgemm_read_span(const Layout *layout, const uint8_t *packed, size_t colum
     }
 }
 
-float lowgemm_scale_of(const Encoding *encoding, const Span *span, size_t block) {
+float lowgemm_scale_of(const Encoding *encoding, const Decoded *span, size_t block) {
     const uint32_t raw = span->scales[block >> encoding->scale_shift];
     if (encoding->scales == STORED_EXPONENT)
         return float_from_bits(raw < 2 ? (raw + 1) << 21 : (raw - 1) << 23);
@@ -164,7 +165,8 @@ float lowgemm_scale_of(const Encoding *encoding, const Span *span, size_t block)
     return encoding->codebook ? scale * encoding->codebook->scale_factor : scale;
 }
 
-void lowgemm_dequantize_span(const Layout *layout, const Span *span, size_t count, float *weights) {
+void lowgemm_dequantize_span(const Layout *layout, const Decoded *span, size_t count,
+                             float *weights) {
     const Encoding encoding = layout->encoding;
     bool minimum = has_minimum(&CLASSES[layout->class_id]);
     size_t group = (size_t)(encoding.sub_block ? encoding.sub_block : encoding.block);

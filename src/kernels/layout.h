@@ -19,10 +19,10 @@
 #ifndef LOWGEMM_LAYOUT_H
 #define LOWGEMM_LAYOUT_H
 
+#include "base/numbers.h"
 #include "kernels/classes.h"
-#include "numbers.h"
 
-enum { STRIP = 16, SPAN = 256, LINE = 64, MAX_BLOCKS = SPAN / 16 };
+enum { STRIP = 16, SPAN = 256, MAX_BLOCKS = SPAN / 16 };
 
 /* Of k within a span. */
 typedef struct {
@@ -134,27 +134,28 @@ typedef struct {
     /* With a codebook, formats give these in place of codes. A sign bit of 1 is a minus. */
     uint16_t indexes[SPAN / 4];
     uint8_t signs[SPAN / 8];
-} Span;
+} Decoded;
 
 /* False if no class fits the encoding. */
 bool lowgemm_plan_layout(const Encoding *encoding, size_t n, size_t k, Layout *layout);
 
 /* Writes all of a strip's span but its codes or indexes. */
-void lowgemm_write_numbers(const Layout *layout, const SpanShape *shape, const Span from[STRIP],
+void lowgemm_write_numbers(const Layout *layout, const SpanShape *shape, const Decoded from[STRIP],
                            uint8_t *span);
 void lowgemm_read_span(const Layout *layout, const uint8_t *packed, size_t column, size_t span,
-                       Span *to);
+                       Decoded *to);
 
 /* The weights of an unpacked span, rounded as the source format's reference rounds them. */
-void lowgemm_dequantize_span(const Layout *layout, const Span *span, size_t count, float *weights);
+void lowgemm_dequantize_span(const Layout *layout, const Decoded *span, size_t count,
+                             float *weights);
 
 static inline int value_of(const Encoding *encoding, uint8_t code) {
     return encoding->table ? encoding->table[code] : code;
 }
 
-float lowgemm_scale_of(const Encoding *encoding, const Span *span, size_t block);
+float lowgemm_scale_of(const Encoding *encoding, const Decoded *span, size_t block);
 
-static inline float offset_of(const Encoding *encoding, const Span *span, size_t block) {
+static inline float offset_of(const Encoding *encoding, const Decoded *span, size_t block) {
     if (encoding->offsets == STORED_CONSTANT) return (float)encoding->constant_offset;
     if (encoding->offsets == STORED_PACKED) return (float)span->offsets[block];
     return float_from_raw(span->offsets[block], type_of_storage(encoding->offsets));

@@ -2,8 +2,8 @@
 #ifndef LOWGEMM_TESTS_BOUND_H
 #define LOWGEMM_TESTS_BOUND_H
 
-#include "exact.h"
-#include "sources.h"
+#include "samples/exact.h"
+#include "samples/sources.h"
 
 /* What the bound needs to know of one output column. */
 typedef struct {

@@ -10,7 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "sources.h"
+#include "samples/sources.h"
 
 /* A TEST runs once. A TIER_TEST runs on each tier that this CPU can run. */
 #define TEST(name) DEFINE_TEST(name, false)

@@ -1,8 +1,7 @@
 /* Attention's stages, threads and refusals. `lowgemm check` and the Python tests judge its values.
  */
 #include "harness.h"
-#include "scene.h"
-#include "threads.h"
+#include "samples/scene.h"
 
 #include <fenv.h>
 #include <pthread.h>
@@ -78,15 +77,6 @@ TIER_TEST(any_threads_give_the_same_bits_on_small_stacks) {
             memset(a.out, POISON, scene.out_bytes);
         }
     }
-}
-
-TEST(the_one_call_gives_those_bits_on_a_team) {
-    const lowgemm_attention a = make((Script){1, 2, 4, 1, 1100, 32, 32, .causal = true});
-    const void *expected = answer(&a);
-    lowgemm_force_cpus(5);
-    assert_ok(lowgemm_attend(&a, 5));
-    lowgemm_force_cpus(0);
-    assert_same_bytes(a.out, expected, scene.out_bytes);
 }
 
 /* A host plans for its whole pool, and may then come with fewer. */

@@ -1,7 +1,7 @@
 /* Detection, on made-up feature words. Bit numbers are from Intel's manual and Linux's hwcap.h. */
 #include "cases.h"
-#include "cpu.h"
-#include "tiers.h"
+#include "kernels/tiers.h"
+#include "platform/cpu.h"
 
 #if defined(__x86_64__) && defined(__GNUC__)
 #include <cpuid.h>

@@ -1,7 +1,8 @@
 /* What the library takes from its surroundings. It reads them once, so each case runs in a child of
  * a process that has not called it yet. */
 #include "cases.h"
-#include "cpu_count.h"
+#include "platform/control_groups.h"
+#include "platform/cpu_count.h"
 
 #include <ftw.h>
 #include <sched.h>
@@ -103,7 +104,7 @@ static void check_affinity(const void *argument) {
     unsetenv("OMP_NUM_THREADS");
     assert_int_equal(sched_setaffinity(0, sizeof *cpus, cpus->sets), 0);
     assert_ok(lowgemm_default_threads(&threads));
-    assert_int_equal(threads, quota && quota < count ? quota : count);
+    assert_int_equal(threads, quota < count ? quota : count);
 }
 
 TEST(the_default_thread_count_honours_affinity) {
@@ -148,7 +149,7 @@ static size_t cpus_in(const char *groups, const File *files) {
     for (; files->path; files++) write_file(root, "sys/fs/cgroup", *files);
     size_t cpus = lowgemm_cgroup_cpus(root);
     assert_int_equal(nftw(root, remove_entry, 8, FTW_DEPTH | FTW_PHYS), 0);
-    return cpus;
+    return cpus == SIZE_MAX ? 0 : cpus;
 }
 
 #define assert_cpus(cpus, groups, ...)                                                             \

@@ -111,6 +111,27 @@ TEST(multiplying_survives_each_failed_allocation) {
                  check_failing_products);
 }
 
+static bool at_once(void *context) {
+    (void)context;
+    return true;
+}
+
+TEST(a_stopped_call_leaks_nothing) {
+    const lowgemm_executor stops = {.struct_size = sizeof stops, .should_stop = at_once};
+    const Case c = case_of(format_named("nbits2-32-gidx"), 9000, 1000, FILL_RANDOM);
+    const lowgemm_input x = random_input(&c, 32);
+    const lowgemm_output y = new_output(&c, x.rows);
+    Description description;
+    source_describe(c.source, &description);
+    lowgemm_weights *weights = NULL;
+    watch(0);
+    assert_int_equal(lowgemm_pack_on(&description.any, &stops, &weights), LOWGEMM_STOPPED);
+    assert_int_equal(lowgemm_matmul_on(&(lowgemm_product){c.weights, &y}, 1, &x, &stops),
+                     LOWGEMM_STOPPED);
+    heap.watching = false;
+    assert_true(heap.calls >= 3 && heap.live == 0 && !weights);
+}
+
 static void check_nothing_is_allocated(const Case *c) {
     lowgemm_input x = random_input(c, 9);
     lowgemm_output y = new_output(c, x.rows);

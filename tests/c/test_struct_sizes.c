@@ -33,8 +33,8 @@ static const Fields OUTPUT = {{FIELD(data), FIELD(stride), FIELD(row_list), FIEL
                                FIELD(type), FIELD(clamp), FIELD(min), FIELD(max)}};
 #undef STRUCT
 #define STRUCT lowgemm_info
-static const Fields INFO = {
-    {FIELD(n), FIELD(k), FIELD(bits), FIELD(block_size), FIELD(bytes), FIELD(input_key)}};
+static const Fields INFO = {{FIELD(n), FIELD(k), FIELD(bits), FIELD(block_size), FIELD(bytes),
+                             FIELD(input_key), FIELD(ggml_type), FIELD(ggml_row_bytes)}};
 #undef STRUCT
 #define STRUCT lowgemm_stages
 static const Fields STAGES = {{FIELD(scratch_bytes), FIELD(prepare_parts), FIELD(multiply_parts)}};

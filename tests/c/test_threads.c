@@ -1,9 +1,7 @@
 /* The library among other threads. This file also runs under ThreadSanitizer. Only the main
  * thread can end a test, so the others report and it asserts. */
 #include "cases.h"
-#include "cpu_count.h"
-#include "matmul.h"
-#include "threads.h"
+#include "platform/cpu_count.h"
 
 #include <dirent.h>
 #include <limits.h>
@@ -36,6 +34,15 @@ static void *run_job(void *argument) {
     Job *job = argument;
     job->status = lowgemm_matmul(job->c->weights, &job->x, &job->y, job->threads);
     return NULL;
+}
+
+/* However few CPUs there are. */
+static void run_on_whole_team(Job *job) {
+    lowgemm_executor team = {.struct_size = sizeof team};
+    assert_ok(lowgemm_openmp(1, &team));
+    team.threads = job->threads;
+    job->status =
+        lowgemm_matmul_on(&(lowgemm_product){job->c->weights, &job->y}, 1, &job->x, &team);
 }
 
 static void assert_done(const Job *job) {
@@ -111,9 +118,7 @@ TEST(threads_start_only_in_one_call_and_up_to_its_limit) {
     threaded_case();
     assert_true(threads_in_process() <= before);
     before = threads_in_process();
-    lowgemm_force_cpus(8);
-    run_job(&job);
-    lowgemm_force_cpus(0);
+    run_on_whole_team(&job);
     assert_in_range(threads_in_process(), before + 1, before + 2);
 }
 
@@ -156,9 +161,7 @@ TEST(teams_of_any_size_give_the_same_bits) {
         for (size_t j = 0; j < COUNT(teams); j++) {
             job.threads = teams[j];
             job.y = new_output(&c, rows[i]);
-            lowgemm_force_cpus(teams[j]);
-            run_job(&job);
-            lowgemm_force_cpus(0);
+            run_on_whole_team(&job);
             assert_done(&job);
         }
     }
@@ -273,48 +276,6 @@ TEST(a_forked_child_multiplies_on_threads) {
     multiply_in_child(&job);
 }
 
-/* ---- Stopping ---- */
-
-typedef struct {
-    pthread_t caller;
-    size_t polls, stop_at;
-    bool elsewhere;
-} Polls;
-
-static bool count_poll(void *context) {
-    Polls *polls = context;
-    polls->elsewhere |= !pthread_equal(pthread_self(), polls->caller);
-    return ++polls->polls == polls->stop_at;
-}
-
-/* Returns how many polls there were. */
-static size_t run_until(Job *job, size_t stop_at) {
-    Polls polls = {.caller = pthread_self(), .stop_at = stop_at};
-    Control control = {.threads = job->threads, .should_stop = count_poll, .context = &polls};
-    job->y = new_output(job->c, job->x.rows);
-    job->status = lowgemm_controlled_matmul(job->c->weights, &job->x, &job->y, control);
-    assert_true(!polls.elsewhere);
-    return polls.polls;
-}
-
-static void check_stop(size_t rows, size_t n, size_t k) {
-    Case c = case_of(format_named("nbits2-32-zp"), n, k, FILL_RANDOM);
-    Job job = job_of(&c, rows, 2);
-    run_until(&job, 0);
-    assert_done(&job);
-    assert_in_range(run_until(&job, 1), 0, 1);
-    job.threads = 1;
-    assert_true(run_until(&job, 0) >= 2);
-    assert_done(&job);
-    assert_int_equal(run_until(&job, 1), 1);
-    assert_true(isnan(((const float *)job.y.data)[rows * n - 1]));
-}
-
-TEST(a_long_product_can_be_stopped_and_otherwise_keeps_its_bits) {
-    check_stop(2000, 256, 256);
-    check_stop(32, 8200, 2048); /* one batch of rows */
-}
-
 /* ---- A slow worker ---- */
 
 static struct {
@@ -347,9 +308,7 @@ static void check_slow_worker(size_t rows, size_t n, size_t k) {
     struct sigaction usual;
     sigaction(SIGSEGV, &(struct sigaction){.sa_handler = hold_first_writer}, &usual);
     assert_int_equal(mprotect(stall.y, stall.count * sizeof(float), PROT_READ), 0);
-    lowgemm_force_cpus(2);
-    run_job(&job);
-    lowgemm_force_cpus(0);
+    run_on_whole_team(&job);
     sigaction(SIGSEGV, &usual, NULL);
     assert_done(&job);
     expect(stall.written >= stall.count / 4 * 3, "M=%zu: the other worker did only %zu of %zu",

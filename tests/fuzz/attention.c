@@ -9,7 +9,7 @@
 #include <string.h>
 
 #include "fuzz.h"
-#include "scene.h"
+#include "samples/scene.h"
 
 enum { CACHE_TYPES = 5, MOST_WORK = 1 << 18 };
 

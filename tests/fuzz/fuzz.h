@@ -3,7 +3,7 @@
 #define LOWGEMM_TESTS_FUZZ_H
 
 #include "inspect.h"
-#include "sources.h"
+#include "samples/sources.h"
 
 enum { POISON = 0xff };
 

@@ -9,7 +9,7 @@
 #include <string.h>
 #include <ucontext.h>
 
-#include "cpu.h"
+#include "platform/cpu.h"
 
 /* Byte offsets in the XSAVE area of a signal frame. */
 enum { LOW_HALVES = 160, HEADER = 512, HIGH_HALVES = 576, HALF = 16 };

@@ -2,4 +2,4 @@
 #include "kernels/loops/attention.h"
 
 /* Most of these cores have an L2 cache of 1 MB or more. */
-const Attention lowgemm_attention_avx512 = {attend, MOST_BLOCK_ROWS};
+const Attention lowgemm_attention_avx512 = {attend, MOST_SHEET_ROWS};

@@ -1,4 +1,4 @@
-/* Attention over one block of keys: scores = q * k^T, their softmax, and sums += weights * v. */
+/* Attention over one sheet of keys: scores = q * k^T, their softmax, and sums += weights * v. */
 #ifndef LOWGEMM_LOOPS_ATTENTION_H
 #define LOWGEMM_LOOPS_ATTENTION_H
 
@@ -6,22 +6,22 @@
 #include "kernels/loops/softmax.h"
 #include "kernels/loops/transpose.h"
 
-/* The runs of rows that see some of the block. The others are left out. */
+/* The runs of rows that see some of the sheet. The others are left out. */
 typedef struct {
     size_t count, rows;
     uint64_t seen_by_all;
     struct {
         uint16_t first, rows;
-    } list[(MOST_BLOCK_ROWS + 1) / 2];
+    } list[(MOST_SHEET_ROWS + 1) / 2];
 } Runs;
 
-static void find_runs(const KeyBlock *block, Runs *runs) {
+static void find_runs(const Sheet *sheet, Runs *runs) {
     runs->count = runs->rows = 0;
     runs->seen_by_all = UINT64_MAX;
-    for (size_t row = 0; row < block->rows; row++) {
+    for (size_t row = 0; row < sheet->rows; row++) {
         const size_t first = row;
-        for (; row < block->rows && block->visibilities[row].visible; row++)
-            runs->seen_by_all &= block->visibilities[row].visible;
+        for (; row < sheet->rows && sheet->visibilities[row].visible; row++)
+            runs->seen_by_all &= sheet->visibilities[row].visible;
         if (row == first) continue;
         runs->list[runs->count].first = (uint16_t)first;
         runs->list[runs->count++].rows = (uint16_t)(row - first);
@@ -40,18 +40,18 @@ static void multiply_runs(const PanelProduct *product, const Runs *runs) {
         multiply_panel(product, runs->list[i].first, runs->list[i].rows);
 }
 
-static void score_keys(const KeyBlock *block, const Runs *runs) {
-    const size_t size = block->k.size;
-    Prefetch ahead = {.rest = block->ahead[KEYS]}, nothing = {0};
+static void score_keys(const Sheet *sheet, const Runs *runs) {
+    const size_t size = sheet->k.size;
+    Prefetch ahead = {.rest = sheet->ahead[KEYS]}, nothing = {0};
     Prefetch *early = while_reading(runs, &ahead, &nothing);
     PanelProduct product = {
-        .a = block->q, .a_stride = size, .steps = size, .c_stride = BLOCK_VECTORS, .ahead = &ahead};
-    for (size_t key = 0; key < block->keys; key += CELL_PANEL) {
-        product.c = (vfloat *)(block->scores + key);
-        product.columns = smaller(CELL_PANEL, block->keys - key);
-        product.panel = transpose_keys(&block->k, key, (vint *)block->transposed, early);
+        .a = sheet->q, .a_stride = size, .steps = size, .c_stride = SHEET_VECTORS, .ahead = &ahead};
+    for (size_t key = 0; key < sheet->keys; key += CELL_PANEL) {
+        product.c = (vfloat *)(sheet->scores + key);
+        product.columns = smaller(CELL_PANEL, sheet->keys - key);
+        product.panel = transpose_keys(&sheet->k, key, (vint *)sheet->transposed, early);
         if (!has_few_rows_tile(product.panel.source, runs->rows))
-            product.panel = widen(&product.panel, CELL_PANEL, size, (vfloat *)block->slab, early);
+            product.panel = widen(&product.panel, CELL_PANEL, size, (vfloat *)sheet->slab, early);
         multiply_runs(&product, runs);
     }
     catch_up(&ahead);
@@ -78,43 +78,43 @@ static void multiply_visible(const PanelProduct *product, size_t row, uint64_t v
         c[v] = multiply_add(c[v], splat(product->rescales[row]), totals[v]);
 }
 
-static void add_values(const KeyBlock *block, const Runs *runs) {
-    const Source source = source_of_values(block->v.type);
-    const size_t size = block->v.size, steps = round_up(block->keys, STEPS);
+static void add_values(const Sheet *sheet, const Runs *runs) {
+    const Source source = source_of_values(sheet->v.type);
+    const size_t size = sheet->v.size, steps = round_up(sheet->keys, STEPS);
     const bool some_hidden = ~runs->seen_by_all & first_keys(steps);
-    vfloat *slab = (vfloat *)block->slab;
-    Prefetch ahead = {.rest = block->ahead[VALUES]}, nothing = {0};
+    vfloat *slab = (vfloat *)sheet->slab;
+    Prefetch ahead = {.rest = sheet->ahead[VALUES]}, nothing = {0};
     Prefetch *early = while_reading(runs, &ahead, &nothing);
-    PanelProduct product = {.a = block->scores,
-                            .a_stride = KEY_BLOCK,
+    PanelProduct product = {.a = sheet->scores,
+                            .a_stride = SHEET,
                             .steps = steps,
                             .c_stride = round_up(size, SUM_STEP) / LANES,
-                            .rescales = block->rescales,
+                            .rescales = sheet->rescales,
                             .ahead = &ahead};
     for (size_t first = 0; first < size; first += CELL_PANEL) {
-        product.c = (vfloat *)(block->running.sums + first);
+        product.c = (vfloat *)(sheet->running.sums + first);
         product.columns = smaller(CELL_PANEL, size - first);
-        product.panel = (Panel){source, block->v.base, block->v.offsets, first};
+        product.panel = (Panel){source, sheet->v.base, sheet->v.offsets, first};
         if (some_hidden || product.columns < CELL_PANEL || !has_few_rows_tile(source, runs->rows))
             product.panel = widen(&product.panel, product.columns, steps, slab, early);
         if (!some_hidden || is_finite(slab, steps))
             multiply_runs(&product, runs);
         else
-            for (size_t row = 0; row < block->rows; row++)
-                if (block->visibilities[row].visible)
-                    multiply_visible(&product, row, block->visibilities[row].visible);
+            for (size_t row = 0; row < sheet->rows; row++)
+                if (sheet->visibilities[row].visible)
+                    multiply_visible(&product, row, sheet->visibilities[row].visible);
     }
     catch_up(&ahead);
 }
 
-static void attend(const KeyBlock *block) {
+static void attend(const Sheet *sheet) {
     Runs runs;
-    find_runs(block, &runs);
+    find_runs(sheet, &runs);
     if (!runs.count) return;
-    score_keys(block, &runs);
+    score_keys(sheet, &runs);
     for (size_t i = 0; i < runs.count; i++)
-        weigh_rows(block, runs.list[i].first, runs.list[i].rows);
-    add_values(block, &runs);
+        weigh_rows(sheet, runs.list[i].first, runs.list[i].rows);
+    add_values(sheet, &runs);
 }
 
 #endif

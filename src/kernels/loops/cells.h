@@ -16,7 +16,7 @@ enum { CELL_VECTORS = 4, CELL_PANEL = CELL_VECTORS * LANES, PIECE_BYTES = 16 };
 typedef enum {
     SLAB,       /* floats [step][CELL_VECTORS] */
     KEY_HALVES, /* fp16 [step][CELL_PANEL] */
-    KEY_BYTES,  /* ByteKeys [step / CACHE_BLOCK] */
+    KEY_BYTES,  /* ByteKeys [step / KV_BLOCK] */
     F16_VALUES, /* the cache itself, from here on */
     Q8_0_VALUES,
     Q4_0_VALUES,
@@ -27,7 +27,7 @@ typedef enum {
 /* An element is byte * scale + offset. That product is exact, so fusing changes nothing. */
 typedef struct {
     vfloat scales[CELL_VECTORS], offsets[CELL_VECTORS];
-    vint quads[CACHE_BLOCK / 4][CELL_VECTORS];
+    vint quads[KV_BLOCK / 4][CELL_VECTORS];
 } ByteKeys;
 
 typedef struct {
@@ -90,7 +90,7 @@ typedef struct {
 } Cursor;
 
 INLINE Cursor cursor_at(Source source, const Panel *panel, size_t vector) {
-    const size_t first = panel->first + vector * LANES, within = first % CACHE_BLOCK;
+    const size_t first = panel->first + vector * LANES, within = first % KV_BLOCK;
     const bool nibbles = source == Q4_0_VALUES;
     Cursor cursor = {.at = panel->base, .offsets = panel->offsets};
     if (source == Q8_0_VALUES || nibbles) {
@@ -107,14 +107,14 @@ INLINE Cursor cursor_at(Source source, const Panel *panel, size_t vector) {
 
 INLINE vfloat load_quantized(lowgemm_type type, const Cursor *cursor, int vectors, int v) {
     const size_t row = cell_bytes(type, (size_t)v * LANES);
-    const int within = v * LANES % CACHE_BLOCK;
+    const int within = v * LANES % KV_BLOCK;
     const vwords scales = (vwords){0} + (uint16_t)load_raw(cursor->scale + row, 0, SCALE_BYTES);
     const vfloat scale = load_f16(&scales);
     if (type == LOWGEMM_Q8_0) return to_float(load_i8(cursor->at + row + within)) * scale;
     const vint pairs = load_u8(cursor->at + row + within % 16);
-    const vint codes = vectors * LANES < CACHE_BLOCK ? pairs >> cursor->shift & 15
-                       : within < 16                 ? pairs & 15
-                                                     : pairs >> 4;
+    const vint codes = vectors * LANES < KV_BLOCK ? pairs >> cursor->shift & 15
+                       : within < 16              ? pairs & 15
+                                                  : pairs >> 4;
     return multiply_add(to_float(codes), scale, scale * -8.0f);
 }
 

@@ -5,7 +5,7 @@
 #include "kernels/loops/cells.h"
 #include "kernels/loops/exponential.h"
 
-enum { BLOCK_VECTORS = KEY_BLOCK / LANES, DIVISOR_VECTORS = DIVISOR_LANES / LANES };
+enum { SHEET_VECTORS = SHEET / LANES, DIVISOR_VECTORS = DIVISOR_LANES / LANES };
 
 /* From e^-2|x| - 1, which keeps its precision near 0. */
 INLINE vfloat hyperbolic_tangent(vfloat x) {
@@ -18,16 +18,16 @@ INLINE vfloat hyperbolic_tangent(vfloat x) {
                     ((vint)x & ~(uint32_t)MAGNITUDE_BITS));
 }
 
-static void add_mask(const KeyBlock *block, size_t row, vfloat *scores) {
-    const lowgemm_type type = block->mask_type;
-    const void *mask = block->visibilities[row].mask;
-    float padded[KEY_BLOCK];
-    if (block->mask_cells < KEY_BLOCK) {
+static void add_mask(const Sheet *sheet, size_t row, vfloat *scores) {
+    const lowgemm_type type = sheet->mask_type;
+    const void *mask = sheet->visibilities[row].mask;
+    float padded[SHEET];
+    if (sheet->mask_cells < SHEET) {
         memset(padded, 0, sizeof padded);
-        mask = memcpy(padded, mask, block->mask_cells * size_of_type(type));
+        mask = memcpy(padded, mask, sheet->mask_cells * size_of_type(type));
     }
-    const vfloat slope = splat(block->slopes[row]);
-    for (size_t v = 0; v < BLOCK_VECTORS; v++)
+    const vfloat slope = splat(sheet->slopes[row]);
+    for (size_t v = 0; v < SHEET_VECTORS; v++)
         scores[v] = multiply_add(slope, load_numbers(mask, v * LANES, type), scores[v]);
 }
 
@@ -35,33 +35,33 @@ static void add_mask(const KeyBlock *block, size_t row, vfloat *scores) {
 static void hide_keys(uint64_t visible, vfloat *scores) {
     vint bits;
     UNROLLED(lane, LANES) bits[lane] = 1U << lane;
-    for (size_t v = 0; v < BLOCK_VECTORS; v++, visible >>= LANES)
+    for (size_t v = 0; v < SHEET_VECTORS; v++, visible >>= LANES)
         scores[v] = choose_float((bits & (uint32_t)visible) == 0,
                                  (vfloat)splat_int(INFINITY_BITS | 1U << 31), scores[v]);
 }
 
 /* Returns the row's largest score. */
-INLINE float finish_scores(const KeyBlock *block, size_t row) {
-    vfloat *scores = (vfloat *)block->scores + row * BLOCK_VECTORS;
-    if (block->softcap != 0)
-        for (size_t v = 0; v < BLOCK_VECTORS; v++)
-            scores[v] = block->softcap * hyperbolic_tangent(scores[v]);
-    if (block->visibilities[row].mask) add_mask(block, row, scores);
-    if (block->visibilities[row].visible != UINT64_MAX)
-        hide_keys(block->visibilities[row].visible, scores);
+INLINE float finish_scores(const Sheet *sheet, size_t row) {
+    vfloat *scores = (vfloat *)sheet->scores + row * SHEET_VECTORS;
+    if (sheet->softcap != 0)
+        for (size_t v = 0; v < SHEET_VECTORS; v++)
+            scores[v] = sheet->softcap * hyperbolic_tangent(scores[v]);
+    if (sheet->visibilities[row].mask) add_mask(sheet, row, scores);
+    if (sheet->visibilities[row].visible != UINT64_MAX)
+        hide_keys(sheet->visibilities[row].visible, scores);
     vfloat largest = larger_float(scores[0], scores[1]);
-    UNROLLED(v, BLOCK_VECTORS / 2 - 1)
+    UNROLLED(v, SHEET_VECTORS / 2 - 1)
         largest = larger_float(largest, larger_float(scores[2 * v + 2], scores[2 * v + 3]));
     return largest_lane(largest);
 }
 
-INLINE void weigh_row(const KeyBlock *block, size_t row, float largest) {
-    vfloat *scores = (vfloat *)block->scores + row * BLOCK_VECTORS;
-    vfloat *divisor = (vfloat *)block->running.divisors + row * DIVISOR_VECTORS;
-    const float old_max = block->running.maxima[row], max = largest > old_max ? largest : old_max;
+INLINE void weigh_row(const Sheet *sheet, size_t row, float largest) {
+    vfloat *scores = (vfloat *)sheet->scores + row * SHEET_VECTORS;
+    vfloat *divisor = (vfloat *)sheet->running.divisors + row * DIVISOR_VECTORS;
+    const float old_max = sheet->running.maxima[row], max = largest > old_max ? largest : old_max;
     const vfloat rescale = exponential(splat(old_max - max));
-    block->running.maxima[row] = max;
-    block->rescales[row] = rescale[0];
+    sheet->running.maxima[row] = max;
+    sheet->rescales[row] = rescale[0];
     ROLLED for (int v = 0; v < DIVISOR_VECTORS; v++) {
         vfloat p[4];
         UNROLLED(i, 4) p[i] = exponential(scores[v + i * DIVISOR_VECTORS] - max);
@@ -71,10 +71,10 @@ INLINE void weigh_row(const KeyBlock *block, size_t row, float largest) {
 }
 
 /* Two passes, so that the rows' long chains of maxima overlap. */
-APART void weigh_rows(const KeyBlock *block, size_t first, size_t rows) {
+APART void weigh_rows(const Sheet *sheet, size_t first, size_t rows) {
     for (size_t row = first; row < first + rows; row++)
-        block->rescales[row] = finish_scores(block, row);
-    for (size_t row = first; row < first + rows; row++) weigh_row(block, row, block->rescales[row]);
+        sheet->rescales[row] = finish_scores(sheet, row);
+    for (size_t row = first; row < first + rows; row++) weigh_row(sheet, row, sheet->rescales[row]);
 }
 
 #endif

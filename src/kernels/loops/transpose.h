@@ -65,7 +65,7 @@ INLINE Source source_of_keys(lowgemm_type type) {
 
 INLINE void transpose_keys_of(lowgemm_type type, const Cells *k, size_t first_key, vint *room,
                               Prefetch *ahead) {
-    const size_t step = is_quantized(type)    ? CACHE_BLOCK
+    const size_t step = is_quantized(type)    ? KV_BLOCK
                         : type == LOWGEMM_F16 ? F16_ELEMENTS
                                               : PIECE_BYTES / size_of_type(type);
     const size_t keys = type == LOWGEMM_F16 ? F16_KEYS : LANES, size = k->size;

@@ -5,7 +5,7 @@
 #include "primitives.h"
 
 /* Turns LANES quads of each of LANES columns into vectors that have a column in each lane. */
-INLINE void transpose_quads(const Span *columns, size_t first, vint *quads) {
+INLINE void transpose_quads(const Decoded *columns, size_t first, vint *quads) {
     vint rows[LANES], next[LANES];
     UNROLLED(i, LANES) rows[i] = load_int(columns[i].codes + 4 * first);
     UNROLLED(round, __builtin_ctz(LANES)) {
@@ -31,7 +31,7 @@ INLINE void write_chunks(int bits, const vint *quads, size_t chunks, uint8_t *li
     }
 }
 
-static void write_codes(const Span columns[STRIP], int bits, size_t chunks, uint8_t *lines) {
+static void write_codes(const Decoded columns[STRIP], int bits, size_t chunks, uint8_t *lines) {
     for (size_t column = 0; column < STRIP; column += LANES, lines += sizeof(vint)) {
         vint quads[SPAN / 4];
         for (size_t first = 0; first < 8 * chunks; first += LANES)

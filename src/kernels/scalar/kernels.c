@@ -6,7 +6,7 @@
 typedef struct {
     const Layout *layout;
     const SpanShape *shape;
-    Span span;
+    Decoded span;
     union {
         int16_t values[SPAN];         /* int8: times the sub-scale */
         uint8_t indexes[SPAN / 4][2]; /* lut: for each table, the low and the high bits */

@@ -41,7 +41,8 @@ static inline float exponential(bool fused, float x) {
     return multiply_add(fused, part, power, power);
 }
 
-void lowgemm_scalar_write_codes(const Span columns[STRIP], int bits, size_t chunks, uint8_t *lines);
+void lowgemm_scalar_write_codes(const Decoded columns[STRIP], int bits, size_t chunks,
+                                uint8_t *lines);
 void lowgemm_scalar_prepare(const RowJob *job);
 Activate lowgemm_activate_unfused, lowgemm_activate_fused;
 

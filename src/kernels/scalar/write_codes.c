@@ -9,7 +9,7 @@ static void write_quad(uint32_t codes, int bits, int quad, uint8_t *lines) {
         store_raw(lines + f.at + LINE, 0, 4, codes >> f.width & field_mask(bits - f.width));
 }
 
-void lowgemm_scalar_write_codes(const Span columns[STRIP], int bits, size_t chunks,
+void lowgemm_scalar_write_codes(const Decoded columns[STRIP], int bits, size_t chunks,
                                 uint8_t *lines) {
     for (size_t chunk = 0; chunk < chunks; chunk++, lines += (size_t)bits * LINE)
         for (size_t column = 0; column < STRIP; column++)

@@ -3,8 +3,8 @@
 #ifndef LOWGEMM_X86_ZMM_CODEBOOKS_H
 #define LOWGEMM_X86_ZMM_CODEBOOKS_H
 
-#include "cpu.h"
 #include "kernels/x86/zmm.h"
+#include "platform/cpu.h"
 
 enum { MOST_PERMUTED_BITS = 9 }; /* for longer indexes, permutes of words lose to plain loads */
 

@@ -1,0 +1,19 @@
+/* The parts of `lowgemm check` beside the products. */
+#ifndef LOWGEMM_CLI_CHECK_H
+#define LOWGEMM_CLI_CHECK_H
+
+#include "options/options.h"
+
+enum { MOST_TIERS = 16, MOST_REPORTS = 20 };
+
+typedef struct {
+    size_t passed, failed, skipped;
+} Tally;
+
+/* Prints its failures and a line for each tier that ran. */
+Tally check_attention(const Options *options);
+
+/* Prints its failures, and one line for all the tiers. */
+Tally check_experts(const Options *options);
+
+#endif
