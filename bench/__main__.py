@@ -9,7 +9,7 @@ examples, after `make bench-tools` and with PYTHONPATH=build/python:
 import argparse
 from pathlib import Path
 
-from support import ROOT
+from kit import ROOT
 
 from . import page, plan, report, run
 from .measure import RING_BYTES

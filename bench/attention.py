@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 import lowgemm
 from bench import measure, report, run
 from bench.timing import Contender, race
-from support.exact_attention import exact_attention
-from support.peers import Floats, Product, aligned, ggml, ggml_attention
+from kit.measures.exact_attention import exact_attention
+from kit.peers import Floats, Product, aligned, ggml, ggml_attention
 
 PAGE = report.DOCS / "attention.md"
 HEADS, KV_HEADS, SIZE, KEYS, PROMPT = 32, 8, 128, 4096, 256

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import lowgemm
-from support.peers import Floats, Product, ggml, openvino, ort, xnnpack
+from kit.peers import Floats, Product, ggml, openvino, ort, xnnpack
 
 # Takes x, and gives the product of every copy of the weights that the peer holds.
 Binder = Callable[[Floats], Product]

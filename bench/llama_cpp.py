@@ -14,8 +14,8 @@ from typing import NamedTuple
 from bench import llama_settings, report
 from bench.llama_settings import NO_REPACK, Setting, Winner
 from bench.report import times
-from support.llama_models import LLAMA_1B, random_model
-from support.llama_programs import THREADS, Figures, loading, run
+from kit.hosts.llama_programs import THREADS, Figures, loading, run
+from kit.models.llama_models import LLAMA_1B, random_model
 
 PAGE = report.DOCS / "llama-cpp.md"
 FILE_TYPES = ["Q4_0", "Q4_K_M", "Q8_0", "IQ3_XXS", "IQ2_M"]

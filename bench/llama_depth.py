@@ -7,8 +7,8 @@ from pathlib import Path
 
 from bench import llama_cpp, llama_settings, report
 from bench.llama_settings import Setting
-from support import llama_programs
-from support.llama_models import Shape, random_model
+from kit.hosts import llama_programs
+from kit.models.llama_models import Shape, random_model
 
 # Two of Llama-3.2-3B's 28 layers, and as large a share of its output head.
 SHAPE = Shape(layers=2, width=3072, hidden=8192, heads=24, kv_heads=8, vocabulary=9216)

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from bench import llama_cpp, report
 from bench.llama_settings import Setting
-from support import llama_programs
-from support.llama_models import Shape, random_model
+from kit.hosts import llama_programs
+from kit.models.llama_models import Shape, random_model
 
 # Two of Qwen3-30B-A3B's 48 layers of experts, and as large a share of its output head.
 SHAPE = Shape(

@@ -14,9 +14,10 @@ from pathlib import Path
 from bench import llama_cpp, llama_experts, report
 from bench.llama_settings import NO_REPACK
 from bench.report import times
-from support import llama_programs, memory_limit, servers
-from support.llama_models import HOST, PLUGIN, random_model
-from support.llama_programs import Figures
+from kit.hosts import llama_programs, servers
+from kit.hosts.llama_programs import Figures
+from kit.measures import memory_limit
+from kit.models.llama_models import HOST, PLUGIN, random_model
 
 PAGE = report.DOCS / "large-models.md"
 ONE_TOKEN = "-p 1 -n 0 -r 1 --no-warmup"

@@ -12,11 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 import lowgemm
+from kit import ROOT
+from kit.peers import Product, aligned
 from lowgemm import _core
 from lowgemm._arguments import type_code
 from lowgemm._matmul import mode_code
-from support import ROOT
-from support.peers import Product, aligned
 
 from . import formats, timing
 from .results import Case, Result

@@ -13,8 +13,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bench import llama_cpp, report
-from support import ROOT, llama_programs, servers
-from support.llama_models import LLAMA_1B, random_model
+from kit import ROOT
+from kit.hosts import llama_programs, servers
+from kit.models.llama_models import LLAMA_1B, random_model
 
 ENGINES = {"llama.cpp": "0", "own": "1"}  # and the value of OLLAMA_NEW_ENGINE
 PROMPT_TOKENS = 512, 2048

@@ -19,8 +19,8 @@ import lowgemm
 import lowgemm.onnxruntime
 from bench import report
 from bench.timing import Contender, race
-from support.host_models import THREADS
-from support.peers import ort
+from kit.models.host_models import THREADS
+from kit.peers import ort
 
 Feed: TypeAlias = dict[str, NDArray[Any]]
 

@@ -10,8 +10,8 @@ import onnx
 import lowgemm
 from bench import report
 from bench.timing import Contender, race
-from support.host_models import THREADS
-from support.onnx_models import (
+from kit.models.host_models import THREADS
+from kit.models.onnx_models import (
     SIDES,
     Feed,
     embedding_errors,
@@ -22,7 +22,7 @@ from support.onnx_models import (
     stack,
     stack_input,
 )
-from support.peers import ort
+from kit.peers import ort
 
 PAGE = report.DOCS / "onnxruntime.md"
 STACK_LAYERS = 8  # 290 MB: past any cache, at half the time of all 16

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from support import ROOT
+from kit import ROOT
 
 DOCS = ROOT / "docs"
 

@@ -9,9 +9,9 @@ from collections.abc import Iterator, Sequence
 from unittest import mock
 
 import lowgemm
-from support import ROOT
-from support.peers import ggml, openvino, ort, xnnpack
-from support.process import in_new_process
+from kit import ROOT
+from kit.measures.process import in_new_process
+from kit.peers import ggml, openvino, ort, xnnpack
 
 from . import plan, report
 from .measure import measure

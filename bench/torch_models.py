@@ -16,10 +16,10 @@ import lowgemm
 import lowgemm.torch
 from bench import report
 from bench.timing import Contender, race
+from kit.measures import torch_accuracy, torch_memory
+from kit.measures.process import in_new_process
+from kit.models.host_models import LLAMA_1B, THREADS
 from lowgemm.transformers import LowgemmConfig
-from support import torch_accuracy, torch_memory
-from support.host_models import LLAMA_1B, THREADS
-from support.process import in_new_process
 
 PAGE, LAYER_PAGE = report.DOCS / "transformers.md", report.DOCS / "pytorch.md"
 NEW_TOKENS, PROMPT_TOKENS, ROUNDS = 16, 512, 5

@@ -4,7 +4,7 @@ PACKAGES += clang clang-format clang-tidy libomp-dev gcc-aarch64-linux-gnu libc6
 TESTS += lint
 
 ONLY ?= %
-CODE_FOLDERS = $(wildcard include src cli examples python plugins support tests bench)
+CODE_FOLDERS = $(wildcard include src cli examples python plugins kit tests bench)
 code = $(filter $(ONLY),$(sort $(shell find $(CODE_FOLDERS) -type f -name '*.$(1)')))
 C_CODE = $(call code,[ch]) $(call code,[ch]pp)
 PYTHON_CODE = $(call code,py) $(call code,pyi)
@@ -36,7 +36,7 @@ lint-format:
 lint-python: venv
 	$(if $(strip $(PYTHON_CODE)),@$(VENV)/bin/ruff check --quiet $(PYTHON_CODE))
 	$(if $(strip $(PYTHON_CODE)),@$(VENV)/bin/ruff format --quiet --diff $(PYTHON_CODE))
-	$(VENV)/bin/mypy --strict --cache-dir $(CACHE)/mypy python/lowgemm $(wildcard python/*.py bench/*.py) support
+	$(VENV)/bin/mypy --strict --cache-dir $(CACHE)/mypy python/lowgemm $(wildcard python/*.py bench/*.py) kit
 
 tidy: tidy-arm venv
 	@$(call compile_commands,build/tidy,-DLOWGEMM_TESTS=ON -DLOWGEMM_PYTHON=ON \
@@ -47,7 +47,7 @@ tidy: tidy-arm venv
 tidy-arm:
 	@$(call compile_commands,build/tidy-arm,-DCMAKE_SYSTEM_NAME=Linux -DLOWGEMM_OPENMP=OFF \
 	    -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_C_COMPILER_TARGET=aarch64-linux-gnu)
-	@$(call clang_tidy,$(filter $(ARM_KERNELS) src/cpu.c,$(call code,c)),-p build/tidy-arm)
+	@$(call clang_tidy,$(filter $(ARM_KERNELS) src/platform/cpu.c,$(call code,c)),-p build/tidy-arm)
 
 format: venv
 	$(if $(strip $(C_CODE)),@clang-format -i $(C_CODE))

@@ -6,12 +6,15 @@
 >>> out = lowgemm.attention(q, k, v, causal=True)
 """
 
-from . import _core
+import os as _os
+import threading as _threading
+
+from . import _core, _source_tensors  # noqa: F401
 from ._attention import attention
 from ._experts import Experts
-from ._load import load
 from ._matmul import isa, matmul
 from ._pack import from_ggml, from_nbits, from_xnnpack, quantize
+from ._readers.load import load
 from ._route import route
 from ._weights import Weights
 
@@ -29,3 +32,8 @@ __all__ = [
     "route",
 ]
 __version__: str = _core.version()
+
+# Long calls pause for Ctrl-C on that thread alone.
+_core.set_main_thread(_threading.main_thread().ident)
+if hasattr(_os, "register_at_fork"):
+    _os.register_at_fork(after_in_child=lambda: _core.set_main_thread(_threading.get_ident()))

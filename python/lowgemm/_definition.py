@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ._arguments import Array
-from ._fields import unpack_fields
-from ._gguf_layer import GgufLayer
-from ._nbits import NBits
+from ._readers.fields import unpack_fields
+from ._readers.gguf.layer import GgufLayer
+from ._readers.nbits import NBits
 
 
 class Definition(NamedTuple):

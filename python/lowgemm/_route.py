@@ -27,12 +27,6 @@ ACTIVATIONS = {"silu": 1, "gelu": 2, "gelu_tanh": 3, "relu": 4, "identity": 0}
 FUSIONS = {"interleaved": 1, "halves": 2}
 _ARGUMENTS = {"x.compute": "compute", "experts.": ""}
 
-# Signal handlers run between batches of rows. A batch is about a tenth of a second's work, or more
-# if the experts would otherwise see too few rows each to make up for reading their weights again.
-_BATCH_MULTIPLY_ADDS = 2**33
-_BATCH_CHOICES = 2**16
-_BATCH_ROWS_AN_EXPERT = 64
-
 
 def route(
     x: npt.ArrayLike,
@@ -96,7 +90,7 @@ def route(
     shape = (*(choices.shape if mix is None else rows.shape[:-1]), n)
     if out is not None:
         check_out(out, shape, rows.dtype)
-        # The library sees only copies, and one batch at a time.
+        # The library may see only copies.
         given = {"x": x, "ids": ids, "mix": mix}
         given |= {"up_bias": up_bias, "gate_bias": gate_bias, "down_bias": down_bias}
         check_apart(out, **{name: np.asarray(value) for name, value in given.items()})
@@ -104,19 +98,8 @@ def route(
 
     total, used = rows.size // k, choices.shape[-1]
     layer = (used, type_code(rows.dtype), experts, *stacks, layout, function, *constants)
-    batches = _batches(total, used, [stack for stack in (up, gate, down) if stack is not None])
     try:
-        for first, end in batches:
-            _core.route(
-                _rows(rows, total, first, end),
-                _rows(y, total, first, end),
-                _rows(choices, total, first, end),
-                None if shares is None else _rows(shares, total, first, end),
-                end - first,
-                *layer,
-                mode,
-                most,
-            )
+        _core.route(rows, y, choices, shares, total, *layer, mode, most)
     except ValueError as error:
         raise renamed(error, _ARGUMENTS) from None
     if out is None or out is y:
@@ -196,17 +179,3 @@ def _float32(name: str, value: npt.ArrayLike, shape: tuple[int, ...]) -> npt.NDA
     if array.shape != shape:
         raise ValueError(f"{name}: expected shape {shape}, got {array.shape}")
     return array.astype(np.float32, copy=False)
-
-
-def _batches(rows: int, used: int, stacks: list[Experts]) -> list[tuple[int, int]]:
-    """Each one's first row and end. No rows make one too, so that the library checks the rest."""
-    multiply_adds = sum(stack._shape[1] * stack._shape[2] for stack in stacks)
-    brief = min(_BATCH_MULTIPLY_ADDS // multiply_adds, _BATCH_CHOICES)
-    choices = max(brief, _BATCH_ROWS_AN_EXPERT * stacks[0]._shape[0])
-    parts = max(1, min(rows, rows * used // choices))
-    return [(rows * part // parts, rows * (part + 1) // parts) for part in range(parts)]
-
-
-def _rows(array: Array, total: int, first: int, end: int) -> Array:
-    """A view of a dense array that has `total` rows, whatever its shape."""
-    return array if end - first == total else np.asarray(array).reshape(total, -1)[first:end]

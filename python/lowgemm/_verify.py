@@ -17,11 +17,11 @@ from . import _core
 from ._arguments import Array
 from ._definition import Definition, define
 from ._experts import Experts
-from ._gguf_layer import GgufLayer
-from ._layer import Contents
-from ._load import as_path, needing_packages, read_contents
 from ._matmul import isa, matmul
-from ._nbits import NBits
+from ._readers.contents import Contents
+from ._readers.gguf.layer import GgufLayer
+from ._readers.load import as_path, needing_packages, read_contents
+from ._readers.nbits import NBits
 from ._weights import Weights
 
 ROWS = 32

@@ -1,6 +1,6 @@
 """Packed weights, and the ways to read them back."""
 
-from typing import Any, Self, final
+from typing import Self, final
 
 import numpy as np
 import numpy.typing as npt
@@ -74,19 +74,6 @@ class Weights:
 
     def __deepcopy__(self, memo: object) -> Self:
         return self
-
-    def __getstate__(self) -> dict[str, Any]:
-        """The source format's tensors, since the packed layout may change."""
-        from ._stored import form_of, tensors_of
-
-        return {"form": vars(form_of(self)), "tensors": tensors_of(self)}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        from ._stored import Form, rebuild
-
-        weights = rebuild(Form(**state["form"]), state["tensors"])
-        Weights.__init__(self, weights._handle)
-        self._scale = weights._scale
 
 
 def scaled(weights: Weights, scale: float) -> Weights:

@@ -14,8 +14,8 @@ import pytest
 from bench import page, plan, report, run, tables, timing
 from bench.measure import measure
 from bench.results import Case, Result, Results
-from support import ROOT
-from support.peers import ort
+from kit import ROOT
+from kit.peers import ort
 
 RING_BYTES = 1 << 17
 ERROR_BOUNDS = {"int8": 0.015, "int8_row": 0.015, "lut": 0.015, "int16": 1e-4, "fp32": 1e-5}

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from bench import formats, run
-from support import ROOT
-from support.peers import openvino, ort
+from kit import ROOT
+from kit.peers import openvino, ort
 
 pytestmark = pytest.mark.skipif(not openvino.supports(256, 32), reason="it is a peer on x86 only")
 
@@ -72,7 +72,7 @@ def test_telemetry_is_off_and_nothing_opens_a_socket(tmp_path):
     code = """
 import os, sys
 sys.addaudithook(lambda event, _: event.startswith(("socket.", "urllib.")) and os._exit(3))
-from support.peers import openvino
+from kit.peers import openvino
 import openvino_telemetry
 print(openvino_telemetry.Telemetry().consent)
 """
@@ -84,7 +84,7 @@ print(openvino_telemetry.Telemetry().consent)
 def test_lower_tiers_hold_it_to_avx2():
     code = """
 import numpy as np
-from support.peers import openvino, ort
+from kit.peers import openvino, ort
 x = openvino.ops.parameter([32, 256], np.float32)
 matrix = openvino._matrix(ort.quantize(np.ones((64, 256), np.float32), 4, 32), copy=0)
 y = openvino.ops.matmul(x, matrix, False, True)

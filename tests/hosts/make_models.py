@@ -9,7 +9,7 @@ from pathlib import Path
 
 
 def make_qdq_minilm(target: Path) -> None:
-    from support.onnx_models import minilm
+    from kit.models.onnx_models import minilm
 
     logging.disable(logging.INFO)
     target.write_bytes(minilm(4, qdq=True))

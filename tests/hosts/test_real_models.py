@@ -14,8 +14,9 @@ import pytest
 from nbits_graphs import Layer, built_in, error, profiled
 from numpy.testing import assert_array_equal
 
+from kit.measures import torch_accuracy, torch_memory
+from kit.models import onnx_models
 from lowgemm.onnxruntime import PROVIDER, genai_model, library_path
-from support import onnx_models, torch_accuracy, torch_memory
 
 
 def made_model(name: str) -> str:

@@ -12,8 +12,8 @@ import torch
 from tiny_models import VOCABULARY, error, float_matrices, logits, tiny_model
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from kit.models.llama_models import HOST, Shape, random_model
 from lowgemm.transformers import from_pretrained
-from support.llama_models import HOST, Shape, random_model
 
 
 def rope(kind, **settings):

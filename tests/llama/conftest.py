@@ -4,7 +4,7 @@ import pytest
 from graphs import Graph
 from models import SHAPES
 
-from support.llama_models import random_model
+from kit.models.llama_models import random_model
 
 
 @pytest.fixture

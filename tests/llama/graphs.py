@@ -6,8 +6,8 @@ import itertools
 
 import numpy as np
 
-from support.llama_models import HOST, PLUGIN
-from support.peers.ggml import TYPES
+from kit.models.llama_models import HOST, PLUGIN
+from kit.peers.ggml import TYPES
 
 PLAIN_TYPES = {"float32": 0, "float16": 1, "int32": 26, "bfloat16": 30}
 

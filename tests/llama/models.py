@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from support import ROOT
-from support.llama_models import PLUGIN, Shape
+from kit import ROOT
+from kit.models.llama_models import PLUGIN, Shape
 
 RUN = ROOT / "build/lowgemm", "run", "--"
 DENSE = Shape(layers=2, width=256, hidden=512, heads=4, kv_heads=2, vocabulary=1000)

@@ -3,7 +3,7 @@
 import gguf
 import numpy as np
 
-from support.llama_models import save
+from kit.models.llama_models import save
 
 
 def write_rwkv(path, width, vocabulary, block_type):

@@ -3,7 +3,7 @@
 import numpy as np
 
 import lowgemm
-from support.peers import ggml as reference
+from kit.peers import ggml as reference
 
 N, K = 50, 512
 

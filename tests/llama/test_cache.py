@@ -18,8 +18,8 @@ from tensors import K, N, blocks, map_file
 from uses import assert_holds, is_taken, without_data
 
 import lowgemm
-from support.llama_models import write_model
-from support.peers.ggml import TYPES
+from kit.models.llama_models import write_model
+from kit.peers.ggml import TYPES
 
 # Root, too, must then heed a folder's mode.
 AS_A_USER = ["/usr/bin/setpriv", "--bounding-set=-dac_override"] * (os.geteuid() == 0)
@@ -303,7 +303,7 @@ def test_changing_a_cached_weight_leaves_its_file_alone(graph, tmp_path, monkeyp
 
 
 def test_the_packed_bytes_change_only_with_the_layouts_version(graph, tmp_path, monkeypatch):
-    """If this fails, raise LAYOUT_VERSION in src/block.c, or old files would be misread."""
+    """If this fails, raise LAYOUT_VERSION in src/weights/image.c, or old files would be misread."""
     if lowgemm.isa() in ("scalar", "sse2", "sse41"):
         pytest.skip("this tier may round its column sums otherwise")
     monkeypatch.setenv("LOWGEMM_CACHE", str(tmp_path))

@@ -9,8 +9,8 @@ from graphs import ggml, our_buffer_type
 from tensors import normal
 
 import lowgemm
-from support.exact_attention import exact_attention
-from support.peers import ggml as reference
+from kit.measures.exact_attention import exact_attention
+from kit.peers import ggml as reference
 
 pytestmark = pytest.mark.sanitized
 

@@ -11,8 +11,8 @@ import pytest
 from altered_hosts import altered_host
 from models import RUN, evaluate
 
-from support import ROOT
-from support.llama_models import PLUGIN
+from kit import ROOT
+from kit.models.llama_models import PLUGIN
 
 WAYS = {
     "GGML_BACKEND_PATH": {},

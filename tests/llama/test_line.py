@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from models import RUN, evaluate
 
-from support.bert import write_bert
-from support.llama_models import HOST
+from kit.models.bert import write_bert
+from kit.models.llama_models import HOST
 
 
 @pytest.mark.parametrize(

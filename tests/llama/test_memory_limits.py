@@ -11,8 +11,9 @@ import numpy as np
 import pytest
 from models import DENSE, environment, evaluate
 
-from support import llama_programs, memory_limit
-from support.llama_models import random_model
+from kit.hosts import llama_programs
+from kit.measures import memory_limit
+from kit.models.llama_models import random_model
 
 MIB = 1 << 20
 SHORT = {"PROMPT_TOKENS": "8", "ALL_TOKENS": "12"}

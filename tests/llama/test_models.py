@@ -11,8 +11,8 @@ from models import DENSE, NUMA, ODD_SYSTEM, SHAPES, environment, evaluate
 from rwkv import write_rwkv
 
 import lowgemm
-from support import llama_programs
-from support.llama_models import LLAMA_1B, random_model, save, write_model
+from kit.hosts import llama_programs
+from kit.models.llama_models import LLAMA_1B, random_model, save, write_model
 
 
 def matrices(model):

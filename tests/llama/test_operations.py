@@ -9,7 +9,7 @@ from graphs import ggml, our_buffer_type
 from tensors import K, N, assert_product, blocks, map_file, normal
 
 import lowgemm
-from support.peers import ggml as reference
+from kit.peers import ggml as reference
 
 pytestmark = pytest.mark.sanitized
 

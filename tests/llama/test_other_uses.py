@@ -17,7 +17,7 @@ from uses import (
 )
 
 import lowgemm
-from support.peers import ggml as reference
+from kit.peers import ggml as reference
 
 pytestmark = pytest.mark.sanitized
 

@@ -7,7 +7,7 @@ import sys
 import pytest
 from models import STAND_IN, evaluate
 
-from support import ROOT
+from kit import ROOT
 
 SCRIPT = """
 import ctypes, itertools, graphs

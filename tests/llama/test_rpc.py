@@ -14,9 +14,10 @@ from models import evaluate, with_sanitizer
 from tensors import K, N, assert_product, blocks, normal
 from uses import as_floats, assert_holds, assert_written_between_two_products, look_up, product
 
-from support import ROOT, llama_programs, servers
-from support.llama_models import HOST, LLAMA_1B, PLUGIN, random_model
-from support.peers import ggml as reference
+from kit import ROOT
+from kit.hosts import llama_programs, servers
+from kit.models.llama_models import HOST, LLAMA_1B, PLUGIN, random_model
+from kit.peers import ggml as reference
 
 
 def start_worker(folder, program=HOST / "ggml-rpc-server", **variables):

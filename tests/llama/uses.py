@@ -6,7 +6,7 @@ import numpy as np
 from graphs import ggml, our_buffer_type
 from tensors import K, N, assert_product, blocks, normal
 
-from support.peers import ggml as reference
+from kit.peers import ggml as reference
 
 
 def product(graph, weights, x):

@@ -50,7 +50,7 @@ def objects_of(build):
     """The library's and the command's object files, each with its tier."""
     paths = [
         *BUILDS[build].glob("CMakeFiles/*.dir/**/*.o"),
-        *BUILDS[build].glob("cli/CMakeFiles/*.dir/*.o"),
+        *BUILDS[build].glob("cli/CMakeFiles/*.dir/**/*.o"),
     ]
     in_tier = {path: re.search(r"/src/kernels/(\w+)/", str(path)) for path in paths}
     return {path: match[1] if match else "scalar" for path, match in in_tier.items()}

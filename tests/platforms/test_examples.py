@@ -8,6 +8,7 @@ from programs import BUILDS, ROOT, run
 STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Werror", f"-I{ROOT}/include"]
 LINK = [f"-L{BUILDS['gcc']}", "-llowgemm", f"-Wl,-rpath,{BUILDS['gcc']}"]
 OUTPUTS = {
+    "executor.c": "256 256\n-512 -512\n",
     "experts.c": "2.310 34.948\n",
     "multiply.c": "64.5 128.25 192.125\n128.5 256.25 384.125\n",
     "stages.c": "256 256\n-512 -512\n",

@@ -11,9 +11,10 @@ import gguf
 import numpy as np
 import pytest
 
-from support import ROOT, servers
-from support.bert import write_bert
-from support.llama_models import HOST, Shape, random_model, write_model
+from kit import ROOT
+from kit.hosts import servers
+from kit.models.bert import write_bert
+from kit.models.llama_models import HOST, Shape, random_model, write_model
 
 PREBUILT, MODELS = Path(os.environ["PREBUILT"]), Path(os.environ["GGUF_MODELS"])
 OLD, NEW = PREBUILT / "llama.cpp-6191/bin", PREBUILT / "llama.cpp-9222/bin"

@@ -14,8 +14,8 @@ import numpy as np
 from ml_dtypes import bfloat16
 
 import lowgemm
+from kit.peers import ggml, ort
 from references import nbits_values, unpack
-from support.peers import ggml, ort
 
 MODES = ["int8", "int8_row", "lut", "int16", "fp32"]
 DTYPES = [np.float32, np.float16, bfloat16]

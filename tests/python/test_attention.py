@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import lowgemm
+from kit.measures.exact_attention import exact_attention
 from samples import same_bits
-from support.exact_attention import exact_attention
 
 FLOATS = {"f32": np.float32, "f16": np.float16, "bf16": ml_dtypes.bfloat16}
 CACHES = [*FLOATS, "Q8_0", "Q4_0"]

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 import lowgemm
 from bounds import UNIT, assert_within, error_bound, exact_product, group_max, rounding_bound
+from kit.peers import ggml, ort
 from layouts import LAYOUTS
 from references import host_runs, relative_error
 from samples import DTYPES, GGML, NBITS, XNNPACK, modes_of
-from support.peers import ggml, ort
 
 nbits_forms = st.sampled_from(NBITS)
 any_form = st.one_of(

@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import lowgemm
+from kit.peers import ggml, ort
 from references import unpack
 from samples import (
     BITS,
@@ -22,7 +23,6 @@ from samples import (
     modes_of,
     same_bits,
 )
-from support.peers import ggml, ort
 
 STYLES = ["random", "extreme", "any"]
 

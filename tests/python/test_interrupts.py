@@ -1,6 +1,7 @@
 """Signals during long calls. A test judges by how much was written, never by the clock."""
 
 import signal
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -79,14 +80,32 @@ def test_ctrl_c_ends_routing_before_its_end(threads):
     assert not out[-1].any() and (out[0] == 4096).all()
 
 
-def test_ctrl_c_ends_quantizing_before_the_last_row():
-    matrix = np.ones((16384, 4096), np.float16)
-    matrix[-1, -1] = np.nan
-    with pytest.raises(ValueError, match=r"matrix\[16383\]\[4095\]"):
-        lowgemm.quantize(matrix)
-    with pytest.raises(KeyboardInterrupt) as caught, alarms(interrupt):
-        lowgemm.quantize(matrix)
-    assert caught.value.__context__ is None  # it was not raised on the way out of that error
+def zeros(*shape, dtype=np.uint8):
+    return np.zeros(shape, dtype)  # which take no memory
+
+
+@pytest.mark.parametrize(
+    "pack",
+    [
+        lambda: lowgemm.quantize(zeros(65536, 8192, dtype=np.float16)),
+        lambda: lowgemm.from_ggml(zeros(1 << 19, 64 * 54), "TQ1_0", 1 << 19, 64 * 256),
+        lambda: lowgemm.from_nbits(zeros(1 << 31), zeros(1 << 27, dtype=np.float16), k=8192),
+        lambda: lowgemm.from_xnnpack(zeros(1 << 31), zeros(1 << 19, dtype=np.float32), k=8192),
+    ],
+    ids=["quantize", "from_ggml", "from_nbits", "from_xnnpack"],
+)
+def test_ctrl_c_ends_packing_before_the_last_row(pack):
+    """Handlers run twice within one line only if the call pauses for them."""
+    lines = []
+
+    def at_the_second_in_one_line():
+        frame = sys._getframe(2)
+        lines.append((frame.f_code.co_filename, frame.f_lineno))
+        if lines[-1] in lines[:-1] and lines[-1][0].endswith("_pack.py"):
+            interrupt()
+
+    with pytest.raises(KeyboardInterrupt), alarms(at_the_second_in_one_line):
+        pack()
 
 
 def test_ctrl_c_ends_dequantizing_before_the_last_row():

@@ -8,9 +8,9 @@ import gguf
 import numpy as np
 import pytest
 
-from support.peers import ggml
+from kit.peers import ggml
 
-SOURCE = Path(__file__).resolve().parents[2] / "cli/known_blocks.c"
+SOURCE = Path(__file__).resolve().parents[2] / "cli/check/known_blocks.c"
 MASK = 2**64 - 1
 
 

@@ -8,9 +8,9 @@ from gguf import GGMLQuantizationType as Type
 from numpy.testing import assert_array_equal
 
 import lowgemm
+from kit.peers import ggml
 from lowgemm import _verify
 from model_files import write_gguf
-from support.peers import ggml
 
 MATRIX = np.random.default_rng(3).standard_normal((24, 256), np.float32)
 TENSORS = {

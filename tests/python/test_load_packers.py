@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 
 import lowgemm
 from checkpoints import write_checkpoint, write_tensors
-from lowgemm._checkpoint import read
+from lowgemm._readers.checkpoint.model import read
 
 CT, OLD_CT = "compressed-tensors", "old-compressed-tensors"
 

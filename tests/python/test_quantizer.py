@@ -5,9 +5,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import lowgemm
+from kit.peers import ort
 from references import nbits_values
 from samples import BITS, BLOCKS, DTYPES, same_bits
-from support.peers import ort
 
 DISTRIBUTIONS = {
     "gaussian": lambda rng, shape: rng.standard_normal(shape),

@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from lowgemm._gguf_layer import GgufLayer
-from lowgemm._load import read_contents
+from kit.peers import ggml, ort
+from lowgemm._readers.gguf.layer import GgufLayer
+from lowgemm._readers.load import read_contents
 from lowgemm._verify import check_layers, gaussian_input
 from references import relative_error
-from support.peers import ggml, ort
 
 MODELS = Path(os.environ.get("LOWGEMM_MODELS", Path.home() / ".cache/lowgemm/models"))
 

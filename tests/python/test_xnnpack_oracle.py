@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import lowgemm
-from support.peers import xnnpack
+from kit.peers import xnnpack
 
 N, K = 37, 768
 OPERATORS = {

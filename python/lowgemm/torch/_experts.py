@@ -11,7 +11,7 @@ from .._arguments import Array
 from .._experts import Experts
 from .._matmul import matmul, mode_code
 from .._route import ACTIVATIONS, FUSIONS
-from .._stored import rebuild_stack
+from .._source_tensors import rebuild_stack
 from . import _operators
 from ._packed import PackedModule
 from ._route import Gating, RoutedProduct, WithGradientOf, route

@@ -6,7 +6,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from .._stored import TENSORS
+from .._hosts import save_transformers_model
+from .._source_tensors import TENSORS
 from ._linear import mend_adapters
 from ._stand_in import StandIn, unpack_all
 
@@ -54,9 +55,7 @@ def save_pretrained(save: _Call, model: Any, *arguments: Any, **options: Any) ->
     is_marked = _is_ours(getattr(model.config, "quantization_config", None))
     if not is_marked and not _packed_layers(model):
         return save(model, *arguments, **options)
-    from ..transformers._quantizer import save_model
-
-    return save_model(save, model, *arguments, **options)
+    return save_transformers_model(save, model, *arguments, **options)
 
 
 def save_tokenizer(save: _Call, tokenizer: Any, *arguments: Any, **options: Any) -> Any:

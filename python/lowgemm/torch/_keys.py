@@ -18,7 +18,7 @@ import torch
 from torch import Tensor
 
 from .._experts import Experts
-from .._stored import Form, form_of, rebuild, rebuild_stack, tensors_of
+from .._source_tensors import Form, form_of, rebuild, rebuild_stack, tensors_of
 from .._weights import Weights
 from ._tie import Tie
 

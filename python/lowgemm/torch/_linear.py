@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from .._arguments import Array
 from .._matmul import matmul, mode_code
-from .._stored import Form, rebuild
+from .._source_tensors import Form, rebuild
 from .._weights import Weights
 from . import _operators
 from ._packed import PackedMatrix

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from .._arguments import Array
 from .._experts import Experts
-from .._stored import TENSORS, TRIPWIRES, Form, form_of, rebuild, tensors_of
+from .._source_tensors import TENSORS, TRIPWIRES, Form, form_of, rebuild, tensors_of
 from .._weights import Weights
 from . import _operators
 from ._keys import Held, key_for, may_be_saved, portable_key

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.parametrize import is_parametrized
 
-from ._hosts import guard_hosts
+from .._hosts import guard_hosts
 
 _PREFIX = "packed_"
 

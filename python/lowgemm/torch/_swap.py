@@ -3,14 +3,16 @@
 import sys
 import warnings
 from collections.abc import Callable, Collection, Mapping
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from torch import nn
 
 from .._arguments import brief
+from .._hosts import tell_hosts
 from .._matmul import mode_code
 from ._experts import FusedExperts, is_fused_experts
 from ._linear import Linear, head_mode, is_linear, is_transposed
+from ._trial import needs_8_bits
 
 _Model = TypeVar("_Model", bound=nn.Module)
 
@@ -82,8 +84,8 @@ def quantize_(
         parent, _, attribute = name.rpartition(".")
         setattr(model.get_submodule(parent), attribute, converted[layer])
     follow_ties(model, converted)
-    if converted and "transformers.modeling_utils" in sys.modules:
-        _tell_transformers(model, bits, block_size, compute, symmetric=symmetric, experts=experts)
+    if converted:
+        tell_hosts(model, bits, block_size, compute, symmetric=symmetric, experts=experts)
     return model
 
 
@@ -101,21 +103,8 @@ def follow_ties(model: nn.Module, swapped: Mapping[nn.Module, nn.Module]) -> Non
 def _needs_8_bits(model: nn.Module, head: nn.Module, packed: nn.Module) -> bool:
     """Only a transformers model tells how to run it."""
     modeling = sys.modules.get("transformers.modeling_utils")
-    if not modeling or not isinstance(model, modeling.PreTrainedModel):
-        return False
-    from ..transformers._head import needs_8_bits
-
-    return needs_8_bits(model, head, packed)
-
-
-def _tell_transformers(model: nn.Module, *settings: Any, **options: Any) -> None:
-    from transformers import PreTrainedModel
-
-    if any(isinstance(module, PreTrainedModel) for module in model.modules()):
-        from ..transformers import LowgemmConfig
-        from ..transformers._quantizer import attach
-
-        attach(model, LowgemmConfig(*settings, **options))
+    can_run = modeling is not None and isinstance(model, modeling.PreTrainedModel)
+    return can_run and needs_8_bits(model, head, packed)
 
 
 def _find_head(model: nn.Module, places: dict[str, nn.Module]) -> str | None:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.autograd.graph import increment_version
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from .._stored import form_of, tensors_of
+from .._source_tensors import form_of, tensors_of
 from .._weights import Weights
 from ._tensors import quantize
 

@@ -11,7 +11,7 @@ from transformers.utils.quantization_config import QuantizationConfigMixin
 from .._arguments import brief
 from .._matmul import matmul
 from .._pack import quantize
-from .._saved import FORMAT_VERSION, check_version
+from .._readers.checkpoint.own_format import FORMAT_VERSION, check_version
 from ._origin import Origin
 
 METHOD = "lowgemm"
@@ -60,7 +60,7 @@ class LowgemmConfig(QuantizationConfigMixin):
         self.bits, self.block_size, self.compute = int(bits), int(block_size), compute
         self.symmetric, self.head, self.experts = bool(symmetric), head, bool(experts)
         self.modules_to_not_convert = _names(modules_to_not_convert)
-        self._layers: list[dict[str, Any]] = []  # see _saved.py
+        self._layers: list[dict[str, Any]] = []  # see own_format.py
         self._origin: Origin | None = None
 
     @classmethod

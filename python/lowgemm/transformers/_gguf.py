@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from .._arguments import Array
-from .._gguf import find_matrices, open_parts
-from .._gguf_layer import GgufLayer
-from .._layer import blaming
+from .._readers.contents import blaming
+from .._readers.gguf.layer import GgufLayer
+from .._readers.gguf.model import find_matrices, open_parts
 from ._gguf_config import config_of
 from ._origin import StoredLayer
 

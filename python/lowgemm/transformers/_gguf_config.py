@@ -12,7 +12,7 @@ import numpy as np
 from transformers import AutoConfig
 from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
-from .._gguf import Reader
+from .._readers.gguf.model import Reader
 from ._gguf_ends import end_tokens
 
 _Settings = dict[str, Any]

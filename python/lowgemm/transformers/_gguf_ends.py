@@ -1,6 +1,6 @@
 """The tokens at which llama.cpp stops generating. Few files name them all, so it goes by text."""
 
-from .._gguf import Reader
+from .._readers.gguf.model import Reader
 
 # A token of each kind ends a text. The texts tell which one, where the file has no key for it.
 _KINDS = {

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from .._layer import blaming
+from .._readers.contents import blaming
 from .._weights import Weights
 from ..torch._embedding import Embedding, is_embedding
 from ..torch._experts import STACKS, FusedExperts, Stack, matrices_of

@@ -10,12 +10,12 @@ import transformers
 from transformers import AutoConfig
 from transformers.utils.hub import cached_file
 
-from .._checkpoint import beside_its_config, check_method
-from .._checkpoint_config import FILES, read_config
-from .._layer import blaming
-from .._load import kind_of, needing_packages
 from .._matmul import mode_code
-from .._safetensors import find_source
+from .._readers.checkpoint.config import FILES, read_config
+from .._readers.checkpoint.model import beside_its_config, check_method
+from .._readers.checkpoint.tensors import find_source
+from .._readers.contents import blaming
+from .._readers.load import kind_of, needing_packages
 from ._config import METHOD, Head, LowgemmConfig
 from ._origin import Origin
 
@@ -65,7 +65,7 @@ def from_pretrained(
 
 def _fetch_gguf(repository: str, file: str, hub: dict[str, Any]) -> str:
     with needing_packages("gguf"):
-        from .._gguf import part_names
+        from .._readers.gguf.model import part_names
     paths = [cached_file(repository, part, **hub) for part in part_names(file)]
     return str(paths[0])
 

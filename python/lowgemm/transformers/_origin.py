@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Self
 
-from .._checkpoint import FoundLayer
-from .._gguf_layer import GgufLayer, GgufStack
-from .._scheme import Config
+from .._readers.checkpoint.model import FoundLayer
+from .._readers.checkpoint.scheme import Config
+from .._readers.gguf.layer import GgufLayer, GgufStack
 
 StoredLayer = FoundLayer | GgufLayer | GgufStack
 

@@ -15,10 +15,10 @@ import torch
 from torch import nn
 from transformers import core_model_loading as loading
 
-from .._checkpoint_layer import CheckpointLayer
-from .._layer import blaming
-from .._safetensors import Tensor
-from .._saved import SavedStack
+from .._readers.checkpoint.layer import CheckpointLayer
+from .._readers.checkpoint.own_format import SavedStack
+from .._readers.checkpoint.tensors import Tensor
+from .._readers.contents import blaming
 from .._weights import Weights
 from ..torch._experts import STACKS, Stack, is_fused_experts
 from ..torch._linear import is_linear, matrix_of

@@ -13,9 +13,9 @@ from torch import Tensor, nn
 from transformers.quantizers.auto import register_quantizer
 from transformers.quantizers.base import HfQuantizer
 
-from .. import _saved
-from .._checkpoint import read_layers
-from .._safetensors import open_file
+from .._readers.checkpoint.model import read_layers
+from .._readers.checkpoint.own_format import read as read_own_layers
+from .._readers.checkpoint.tensors import open_file
 from ..torch._linear import head_mode
 from ..torch._packed import PackedModule
 from ..torch._swap import warn_of_float_weights
@@ -71,7 +71,7 @@ class LowgemmQuantizer(HfQuantizer):
             layers = read_layers(origin.config, tensors) if origin.config else origin.layers
         elif not tensors:
             raise ValueError("state_dict: a lowgemm model loads only from its folder")
-        elif not (layers := _saved.read(config.to_dict(), tensors)):
+        elif not (layers := read_own_layers(config.to_dict(), tensors)):
             # As after saving a float model that shared its config with a quantized one.
             warnings.warn("the config says lowgemm, but the files hold a float model", stacklevel=1)
         self._placing = Placing(model, layers, tensors, weight_conversions)
@@ -149,9 +149,9 @@ def _equip(model: nn.Module, quantizer: LowgemmQuantizer) -> None:
             module.config._is_quantized = True  # some models then take another path
 
 
-def attach(model: nn.Module, config: LowgemmConfig) -> None:
+def attach(model: nn.Module, *settings: Any, **options: Any) -> None:
     """For a model that `quantize_` has changed."""
-    _equip(model, LowgemmQuantizer(config))
+    _equip(model, LowgemmQuantizer(LowgemmConfig(*settings, **options)))
 
 
 def save_model(

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from transformers.core_model_loading import ConversionOps, WeightConverter
 from transformers.quantizers.quantizers_utils import should_convert_module
 
-from .._layer import blaming
-from .._nbits import NBits
+from .._readers.contents import blaming
+from .._readers.nbits import NBits
 from .._weights import Weights
 from ..torch._experts import STACKS, is_fused_experts, matrices_of
 from ..torch._linear import is_linear, is_transposed

@@ -1,4 +1,4 @@
-"""What `save_pretrained` writes for a model with packed layers. `_saved.py` reads it."""
+"""What `save_pretrained` writes for a model with packed layers. `own_format.py` reads it."""
 
 from collections import defaultdict
 from typing import Any
@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
-from .._stored import TENSORS, TRIPWIRES
+from .._source_tensors import TENSORS, TRIPWIRES
 from ..torch._experts import Stack
 from ..torch._linear import Linear
 from ..torch._packed import PackedModule

@@ -8,9 +8,9 @@ import torch
 
 from .._arguments import Array
 from .._experts import Experts
-from .._fields import pack_fields, resized, unpack_fields
-from .._groups import middle
-from .._nbits import NBits
+from .._readers.fields import pack_fields, resized, unpack_fields
+from .._readers.groups import middle
+from .._readers.nbits import NBits
 from ..torch._experts import Stack
 
 

@@ -1,0 +1,1 @@
+"""Starts llama.cpp's programs and servers."""

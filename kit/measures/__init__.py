@@ -1,0 +1,1 @@
+"""References for accuracy, and memory's measures and limits."""

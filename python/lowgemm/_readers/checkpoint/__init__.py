@@ -1,0 +1,1 @@
+"""Folders with a config and safetensors files."""

@@ -1,0 +1,60 @@
+"""Runs a transformers model on a few tokens, to see what packing its output head would do."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+_TRIAL_TOKENS = 32
+_MOST_AT_FEWER_BITS = 0.02  # in nats a token
+
+
+def replace(model: nn.Module, old: nn.Module, new: nn.Module) -> None:
+    for name, module in list(model.named_modules(remove_duplicate=False)):
+        if module is old:
+            model.set_submodule(name, new)
+
+
+def needs_8_bits(model: Any, head: nn.Module, packed: nn.Module) -> bool:
+    """Whether a trial shows it."""
+    divergence = divergence_of(model, head, packed)
+    return not isinstance(divergence, str) and divergence > _MOST_AT_FEWER_BITS
+
+
+@contextmanager
+def in_place_of(model: nn.Module, head: nn.Module, packed: nn.Module) -> Iterator[None]:
+    replace(model, head, packed)
+    try:
+        yield
+    finally:
+        replace(model, packed, head)
+
+
+def divergence_of(model: Any, head: nn.Module, packed: nn.Module) -> float | str:
+    """Or why it is unknown. Outliers magnify the rounding of weights, and only running the model
+    shows them."""
+    if model.main_input_name != "input_ids" or model.config.is_encoder_decoder:
+        return "it cannot try this kind of model on tokens alone"
+    training = [module for module in model.modules() if module.training]
+    try:
+        exact = _predict(model.eval())
+        with in_place_of(model, head, packed):
+            rounded = _predict(model)
+    except Exception as error:  # the model's own code, given input that it may not expect
+        return f"a trial failed with {error!r}"
+    finally:
+        for module in training:
+            module.training = True
+    return float((exact.exp() * (exact - rounded)).nansum(-1).mean())
+
+
+@torch.no_grad()
+def _predict(model: Any) -> Tensor:
+    positions = getattr(model.config, "max_position_embeddings", None) or _TRIAL_TOKENS
+    vocabulary = model.get_input_embeddings().weight.shape[0]
+    # Most vocabularies begin with their commonest tokens.
+    ids = torch.arange(min(_TRIAL_TOKENS, positions), device="cpu") * 151 % min(vocabulary, 4999)
+    logits: Tensor = model(input_ids=ids[None], return_dict=True).logits
+    return logits.float().log_softmax(-1)
