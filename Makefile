@@ -50,9 +50,11 @@ test: $(LIGHT_TESTS)
 
 # These have build folders of their own, so they run beside the rest. Their output comes last.
 SIDE_TESTS := lint test-asan test-tsan platform-tests
+# These need both cores to themselves, so they come when those are done.
+LAST_TESTS := test-bench test-llama test-hosts
 test-all: packages test venv onnxruntime-headers llama-host
 	@$(MAKE) $(SIDE_TESTS) >build/side-tests.log 2>&1 & side=$$!; \
-	    $(MAKE) $(filter-out $(SIDE_TESTS),$(TESTS)); main=$$?; \
+	    $(MAKE) $(filter-out $(SIDE_TESTS) $(LAST_TESTS),$(TESTS)) $(LAST_TESTS); main=$$?; \
 	    wait $$side; side=$$?; cat build/side-tests.log; test $$main = 0 && test $$side = 0
 
 packages:

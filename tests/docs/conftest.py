@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from support import ROOT
+from kit import ROOT
 
 
 @pytest.fixture(scope="session")
@@ -21,7 +21,7 @@ def wheel():
 @pytest.fixture(scope="session")
 def variables(wheel, tmp_path_factory):
     """The new environment borrows this one's packages, which do not include lowgemm."""
-    from support.llama_models import HOST
+    from kit.models.llama_models import HOST
 
     folder, prebuilt = tmp_path_factory.mktemp("environment"), Path(os.environ["PREBUILT"])
     venv.create(folder, symlinks=True)
@@ -66,7 +66,7 @@ def write_checkpoints(folder):
 
 @pytest.fixture(scope="session")
 def folder(tmp_path_factory):
-    from support.llama_models import Shape, random_model
+    from kit.models.llama_models import Shape, random_model
 
     folder, models = tmp_path_factory.mktemp("user"), Path(os.environ["LOWGEMM_MODELS"])
     shape = Shape(layers=1, width=256, hidden=256, heads=4, kv_heads=2, vocabulary=512)

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from support import ROOT
+from kit import ROOT
 
 PAGES = {
     str(path.relative_to(ROOT)): path.read_text()

@@ -5,7 +5,7 @@ TESTS += test-docs
 .PHONY: test-links test-docs
 
 test-links: light-venv
-	$(LIGHT_PYTHON) -m pytest -q tests/docs/test_links.py
+	$(LIGHT_PYTHON) -m pytest -q tests/docs/test_links.py tests/docs/test_layout.py
 
 ifeq ($(shell uname -m),x86_64)
 test-docs: all dist llama-host minilm-models onnx-host-models packers $(PREBUILT_HOSTS:%=%/complete) \

@@ -7,7 +7,8 @@ import subprocess
 import pytest
 from pages import code_to_run
 
-from support import ROOT, servers
+from kit import ROOT
+from kit.hosts import servers
 
 PYTHON, C = code_to_run("python"), code_to_run("c")
 COMMANDS = sorted(

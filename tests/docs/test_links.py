@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from pages import FENCED, PAGES, blocks
 
-from support import ROOT
+from kit import ROOT
 
 each_page = pytest.mark.parametrize("page", PAGES)
 

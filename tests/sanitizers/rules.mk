@@ -19,8 +19,8 @@ define sanitized_tests
 export SANITIZER="$(2)" SANITIZED_LLAMA=$(CURDIR)/$(1)/libggml-lowgemm.so \
     SANITIZED_ORT=$(CURDIR)/$(1)/$(3) PYTHONPATH=$(CURDIR)/build/python OPENBLAS_NUM_THREADS=1; \
     run() { LD_PRELOAD="$$SANITIZER" OMP_WAIT_POLICY=passive $(PYTHON) -m pytest -q -m sanitized -k '$(SANITIZED_TESTS)' "$$@"; }; \
-    run tests/llama && run tests/hosts/test_onnxruntime_*; status=$$?; \
-    ! cat $(1)/report.* 2>/dev/null && test $$status = 0
+    run tests/llama & llama=$$!; run tests/hosts/test_onnxruntime_*; status=$$?; \
+    wait $$llama && test $$status = 0; status=$$?; ! cat $(1)/report.* 2>/dev/null && test $$status = 0
 endef
 
 # Python and the hosts keep memory until they end. ggml frees with delete the list that we calloc.
