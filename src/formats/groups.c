@@ -33,27 +33,42 @@ static void decode_codes(const Source *source, size_t bits, Piece piece, Decoded
     }
 }
 
+/* One number for each block of a column. `at` has their places in the first column. */
+INLINE void load_numbers(const void *data, size_t bits, size_t first, const size_t *at,
+                         size_t blocks, uint32_t flip, uint32_t *numbers) {
+    for (size_t b = 0; b < blocks; b++)
+        numbers[b] = bits <= 8 ? load_field(data, first + at[b], bits) ^ flip
+                               : load_raw(data, first + at[b], bits / 8);
+}
+
+static void decode_numbers(const lowgemm_groups *g, bool are_scales, Piece piece,
+                           Decoded *decoded) {
+    const lowgemm_strided from = are_scales ? g->scales : g->zero_points;
+    const lowgemm_type type = are_scales ? g->scale_type : g->zero_point_type;
+    const uint32_t flip = (uint32_t)g->is_signed << (g->bits - 1);
+    size_t at[MAX_BLOCKS], blocks = 0;
+    for (size_t k = piece.first; k < piece.first + piece.count; k += g->block_size)
+        at[blocks++] = (uint32_t)k / (uint32_t)g->group_size * from.k_stride;
+    for (size_t i = 0; i < piece.columns; i++) {
+        const size_t first = (piece.first_column + i) * from.n_stride;
+        uint32_t *numbers = are_scales ? decoded[i].scales : decoded[i].offsets;
+        if (type == LOWGEMM_PACKED)
+            load_numbers(from.data, g->bits, first, at, blocks, flip, numbers);
+        else if (type == LOWGEMM_F32)
+            load_numbers(from.data, 32, first, at, blocks, 0, numbers);
+        else
+            load_numbers(from.data, 16, first, at, blocks, 0, numbers);
+    }
+}
+
 /* Flipping the top bit adds 2^(bits - 1) to a signed code and to its zero point alike. */
 static void decode(const Source *source, Piece piece, Decoded *decoded) {
     const lowgemm_groups *g = &source->groups;
-    const lowgemm_strided scales = g->scales, zeros = g->zero_points;
-    const size_t scale_size = size_of_type(g->scale_type),
-                 zero_size = size_of_type(g->zero_point_type);
-    const uint32_t flip = (uint32_t)g->is_signed << (g->bits - 1);
     decode_codes(source, g->bits, piece, decoded);
-    for (size_t i = 0; flip && i < piece.columns; i++)
+    for (size_t i = 0; g->is_signed && i < piece.columns; i++)
         flip_signs(decoded[i].codes, g->bits, piece.count);
-    for (size_t b = 0, k = piece.first; k < piece.first + piece.count; b++, k += g->block_size) {
-        const size_t group = (uint32_t)k / (uint32_t)g->group_size;
-        size_t at = piece.first_column * scales.n_stride + group * scales.k_stride;
-        for (size_t i = 0; i < piece.columns; i++, at += scales.n_stride)
-            decoded[i].scales[b] = load_raw(scales.data, at, scale_size);
-        at = piece.first_column * zeros.n_stride + group * zeros.k_stride;
-        for (size_t i = 0; zeros.data && i < piece.columns; i++, at += zeros.n_stride)
-            decoded[i].offsets[b] = g->zero_point_type == LOWGEMM_PACKED
-                                        ? load_field(zeros.data, at, g->bits) ^ flip
-                                        : load_raw(zeros.data, at, zero_size);
-    }
+    decode_numbers(g, true, piece, decoded);
+    if (g->zero_points.data) decode_numbers(g, false, piece, decoded);
 }
 
 /* Also keeps the index of each bit within a size_t. */

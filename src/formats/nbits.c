@@ -87,5 +87,5 @@ lowgemm_status lowgemm_read_nbits(const lowgemm_nbits *given, bool tensors, Sour
                              n * row.zero_points));
     if (!source->contents.has_order) return LOWGEMM_OK;
     TRY(lowgemm_check_buffer("g_idx", t.g_idx, t.g_idx_bytes, t.k * sizeof(int32_t)));
-    return read_order(t.g_idx, source);
+    return t.g_idx ? read_order(t.g_idx, source) : LOWGEMM_OK;
 }

@@ -3,9 +3,8 @@
 
 #include "base/float_state.h"
 #include "base/structs.h"
+#include "platform/allocation.h"
 #include "platform/threads.h"
-
-#include <stdlib.h>
 
 enum { CHECK = -1, PARTS_PER_THREAD = 16 };
 
@@ -139,9 +138,9 @@ static lowgemm_status drive(const Call *call, const lowgemm_executor *executor) 
     const size_t rows = operation->batch_rows ? operation->batch_rows(call, threads) : call->rows;
     size_t bytes;
     TRY(measure(call, rows, threads, &bytes));
-    void *scratch = malloc(bytes);
-    if (!scratch) return FAIL(LOWGEMM_NO_MEMORY, "no memory for %zu bytes of scratch", bytes);
-    Job *job = job_in(scratch);
+    const Allocation scratch = lowgemm_allocate_scratch(bytes);
+    if (!scratch.start) return FAIL(LOWGEMM_NO_MEMORY, "no memory for %zu bytes of scratch", bytes);
+    Job *job = job_in(scratch.start);
     job->threads = threads;
     job->is_stoppable = executor->should_stop && call->work >= WORK_PER_POLL;
     lowgemm_status status = LOWGEMM_OK;
@@ -149,7 +148,7 @@ static lowgemm_status drive(const Call *call, const lowgemm_executor *executor) 
         start(job, call, first, smaller(rows, call->rows - first), is_checked || first);
         status = run_stages(job, executor);
     }
-    free(scratch);
+    lowgemm_release(scratch);
     return status;
 }
 

@@ -69,6 +69,11 @@ static void release_in_arena(Allocation allocation) {
 }
 #endif
 
+static Allocation allocate_on_heap(size_t bytes) {
+    uint8_t *memory = malloc(bytes + LINE);
+    return (Allocation){memory ? memory + gap_to(memory, LINE) : NULL, bytes, memory, NULL};
+}
+
 Allocation lowgemm_allocate(size_t bytes) {
 #ifdef __linux__
     if (bytes >= SMALLEST_IN_ARENA && !is_limited(RLIMIT_DATA) && !is_limited(RLIMIT_AS)) {
@@ -76,8 +81,12 @@ Allocation lowgemm_allocate(size_t bytes) {
         if (allocation.start) return allocation; /* else the heap may still have just enough */
     }
 #endif
-    uint8_t *memory = malloc(bytes + LINE);
-    return (Allocation){memory ? memory + gap_to(memory, LINE) : NULL, bytes, memory, NULL};
+    return allocate_on_heap(bytes);
+}
+
+/* glibc keeps up to 32 MiB for the next call. It would fault more in afresh, in small pages. */
+Allocation lowgemm_allocate_scratch(size_t bytes) {
+    return bytes < (size_t)32 << 20 ? allocate_on_heap(bytes) : lowgemm_allocate(bytes);
 }
 
 void lowgemm_release(Allocation allocation) {

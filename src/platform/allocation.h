@@ -1,4 +1,4 @@
-/* Memory for the weights that the library itself holds. */
+/* Memory for the weights and the scratch that the library itself holds. */
 #ifndef LOWGEMM_ALLOCATION_H
 #define LOWGEMM_ALLOCATION_H
 
@@ -13,6 +13,9 @@ typedef struct {
 } Allocation;
 
 Allocation lowgemm_allocate(size_t bytes);
+
+/* For the time of one call. */
+Allocation lowgemm_allocate_scratch(size_t bytes);
 
 /* Accepts an empty one. */
 void lowgemm_release(Allocation allocation);
