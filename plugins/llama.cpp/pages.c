@@ -40,7 +40,8 @@ bool unseal(char *start, size_t bytes) {
 
 bool unseal_within(char *pages, size_t all_bytes, size_t offset, size_t bytes) {
     const size_t end = offset + bytes + -(uintptr_t)(pages + offset + bytes) % HUGE_PAGE;
-    return unseal(pages + offset, least(end, all_bytes) - offset);
+    const size_t start = offset - least(offset, (uintptr_t)(pages + offset) % HUGE_PAGE);
+    return unseal(pages + start, least(end, all_bytes) - start);
 }
 
 void seal(char *start, size_t bytes) {
