@@ -60,8 +60,7 @@ struct Operation {
     lowgemm_status (*check)(const Call *call, size_t part, size_t parts);
     /* Optional. A call that brings no scratch goes in batches of rows, which bounds ours. */
     size_t (*batch_rows)(const Call *call, size_t threads);
-    /* Optional. Of the state, for up to so many rows. Anything from TOO_MANY_BYTES up is refused.
-     */
+    /* Optional. Of the state, for up to so many rows. From TOO_MANY_BYTES up it is refused. */
     uint64_t (*scratch_bytes)(const Call *call, size_t rows, size_t threads);
     /* Sets the state up and adds the stages, in a time that does not grow with the rows. */
     void (*start)(Job *job);

@@ -1,5 +1,6 @@
 """QMoE nodes, against float64 and against the runtime's own kernel."""
 
+import os
 import platform
 import re
 import subprocess
@@ -464,6 +465,8 @@ def test_large_stacks_are_packed_in_parts_and_their_originals_freed():
     y = ours(source, feed | {"logits": logits.reshape(32, 64)}, "fp32")
     assert error(y, few.exact(feed)) < FP32
 
+    if "SANITIZER" in os.environ:
+        pytest.skip("sanitizers keep freed memory")
     Path("m.onnx").write_bytes(source)
     printed = subprocess.check_output([sys.executable, "-c", RESIDENT_AFTER_LOADING], text=True)
     before, after = (1024 * int(kib) for kib in re.findall(r"VmRSS:\s*(\d+)", printed))

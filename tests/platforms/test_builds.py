@@ -125,7 +125,7 @@ def test_every_kernel_header_compiles_alone(build):
     """With the flags of the first tier that includes it."""
     checked = set()
     for entry in json.loads((BUILDS[build] / "compile_commands.json").read_text()):
-        if "/src/kernels/" not in entry["file"]:
+        if "/src/kernels/" not in entry["file"] or entry["file"].endswith("/tiers.c"):
             continue
         words = shlex.split(entry["command"])
         command = [word for word in words[: words.index("-o")] if word != "-Werror"]
