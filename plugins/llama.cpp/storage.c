@@ -75,21 +75,24 @@ static void drop_region(Storage *storage) {
     storage->region_bytes = storage->second_copy = 0;
 }
 
-/* Only the slot that is being filled is writable. */
+/* Under ulimit -d, only the slot that is being filled is writable. Each change stops all threads.
+ */
 bool storage_pack(Storage *storage) {
     size_t bytes = 0, at = 0;
     for (const Weight *weight = storage->weights; weight; weight = weight->next)
         if (awaits_packing(weight)) bytes += slot_bytes(weight);
     if (!(storage->region = new_sealed_pages(bytes))) return false;
     storage->region_bytes = bytes;
+    const bool is_open = !has_resource_limit() && unseal(storage->region, bytes);
     for (Weight *weight = storage->weights; weight; weight = weight->next) {
         if (!awaits_packing(weight)) continue;
-        if (!unseal_within(storage->region, bytes, at, slot_bytes(weight))) continue;
+        if (!is_open && !unseal_within(storage->region, bytes, at, slot_bytes(weight))) continue;
         if (weight->mapping) storage->second_copy += slot_bytes(weight);
         weight_pack_into(weight, storage->region + at);
-        seal(storage->region, bytes);
+        if (!is_open) seal(storage->region, bytes);
         at += slot_bytes(weight);
     }
+    seal(storage->region, bytes);
     if (storage->state != LOADING) storage_lock(storage);
     return true;
 }
