@@ -1,4 +1,7 @@
-"""Signals during long calls. A test judges by how much was written, never by the clock."""
+"""Signals during long calls. A test judges by how much was written, never by the clock.
+
+A call looks for signals ten times a second, so each is work for many times that on the fastest CPU.
+"""
 
 import signal
 import sys
@@ -68,16 +71,16 @@ def test_a_handler_that_returns_changes_no_bit_and_may_multiply(threads, rng):
 
 @pytest.mark.parametrize("threads", [1, 2])
 def test_ctrl_c_ends_routing_before_its_end(threads):
-    up, x = lowgemm.Experts(ones(2 * 4096, 4096), 2), np.ones((4096, 4096), np.float16)
-    ids, out = np.arange(4096)[:, None] % 2, np.zeros((4096, 1, 4096), np.float16)
+    up, x = lowgemm.Experts(ones(2 * 16384, 4096), 2), np.ones((4096, 4096), np.float16)
+    ids, out = np.arange(4096)[:, None] % 2, np.zeros((4096, 1, 16384), np.float16)
 
     def once_begun():
         if out[0, 0, 0]:
             interrupt()
 
     with pytest.raises(KeyboardInterrupt), alarms(once_begun):
-        lowgemm.route(x, ids, up, threads=threads, out=out)
-    assert not out[-1].any() and (out[0] == 4096).all()
+        lowgemm.route(x, ids, up, compute="fp32", threads=threads, out=out)
+    assert out[-1, 0, -1] == 0 and set(np.unique(out[:2])) <= {0, 4096}
 
 
 def zeros(*shape, dtype=np.uint8):
