@@ -389,12 +389,12 @@ typedef enum lowgemm_fusion {
 
 /* Each row of x goes through the experts that it chose. An expert gives
  *
- *     up(x)                                       without `down`
- *     down(activation(up(x)))                     with it
- *     down(activation(gate(x)) * (up(x) + beta))  with a gate too
+ *     down(activation(up(x)))                     without a gate
+ *     down(activation(gate(x)) * (up(x) + beta))  with one
  *
- * Without `mix`, y has a row for each choice, [rows][used][n]. With it, y is [rows][n], and has the
- * weighted sum in the order of the experts' indexes. y takes no bias. */
+ * or without `down`, what that would be given. Without `mix`, y has a row for each choice,
+ * [rows][used][n]. With it, y is [rows][n], and has the weighted sum in the order of the experts'
+ * indexes; that of a gate or an activation needs `down`. y takes no bias. */
 typedef struct lowgemm_experts { /* NOLINT(clang-analyzer-optin.performance.Padding): the ABI */
     size_t struct_size;
     size_t count;
@@ -430,7 +430,7 @@ LOWGEMM_API lowgemm_status lowgemm_route_on(const lowgemm_experts *experts, cons
  *      input, and must not move.
  *   3. For each stage in [0, stages): lowgemm_experts_run() for every thread in [0, threads), in
  *      any order or at once. They share the work and never wait. All must return before the next
- *      stage. */
+ *      stage. The last one alone writes y, and does not read x, so the two may overlap. */
 LOWGEMM_API lowgemm_status lowgemm_experts_bytes(const lowgemm_experts *experts,
                                                  const lowgemm_input *x, size_t threads,
                                                  size_t *scratch_bytes);
@@ -440,6 +440,11 @@ LOWGEMM_API lowgemm_status lowgemm_experts_prepare(const lowgemm_experts *expert
                                                    size_t scratch_bytes, size_t *stages);
 LOWGEMM_API lowgemm_status lowgemm_experts_run(void *scratch, size_t scratch_bytes, size_t stage,
                                                size_t thread);
+
+/* The activation alone, with the bits that it has in a layer, whose other fields are not read. Each
+ * array has `count` numbers. `up` is optional, and `y` may be either input. */
+LOWGEMM_API lowgemm_status lowgemm_activate(const lowgemm_experts *experts, const float *gate,
+                                            const float *up, size_t count, float *y);
 
 /* ---- Attention ---- */
 

@@ -78,6 +78,8 @@ def route(
     )
     layout = _fusion(fusion, up, gate, down)
     function = _activation(activation, down)
+    if down is None and (gate is not None or layout or function):
+        raise ValueError("down: a gate or an activation needs one")
     constants = _constants(function, gate is not None or fusion is not None, alpha, beta, limit)
     mode, most = mode_code(compute), 0 if threads is None else count("threads", threads)
 

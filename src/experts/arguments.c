@@ -33,6 +33,11 @@ static lowgemm_status check_shapes(const ExpertLayer *layer) {
         return FAIL(LOWGEMM_INVALID,
                     "experts.gate: expected up's shape, %zu by %zu, got %zu by %zu", widths[UP], k,
                     widths[GATE], layer->stacks[GATE].weights->layout.k);
+    if (!widths[DOWN] && layer->fusion && widths[UP] % 2)
+        return FAIL(
+            LOWGEMM_INVALID,
+            "experts.up: expected an even number of rows an expert, for a fused gate, got %zu",
+            widths[UP]);
     if (!widths[DOWN]) return LOWGEMM_OK;
     const size_t hidden = layer->stacks[DOWN].weights->layout.k;
     const size_t expected = layer->fusion ? 2 * hidden : hidden;
@@ -48,26 +53,23 @@ static uint32_t magnitude_of(const float *value) {
     return load_raw(value, 0, sizeof *value) & MAGNITUDE_BITS;
 }
 
-static lowgemm_status add_gating(ExpertLayer *layer, const lowgemm_experts *e) {
+lowgemm_status lowgemm_make_gating(const lowgemm_experts *e, bool has_gate, Gating *gating) {
     const uint32_t alpha = magnitude_of(&e->alpha), beta = magnitude_of(&e->beta);
     const uint32_t limit = load_raw(&e->limit, 0, sizeof e->limit);
-    const bool gated = layer->widths[GATE] || layer->fusion;
     if ((unsigned)e->activation > LOWGEMM_RELU)
         return FAIL(LOWGEMM_INVALID, "experts.activation: expected a lowgemm_activation, got %d",
                     (int)e->activation);
-    if (!layer->widths[DOWN] && (gated || e->activation))
-        return FAIL(LOWGEMM_UNSUPPORTED, "experts.down: a gate or an activation needs one");
     if (alpha && e->activation != LOWGEMM_SILU)
         return FAIL(LOWGEMM_INVALID, "experts.alpha: expected 0 unless the activation is SILU");
-    if ((beta || limit) && !gated)
+    if ((beta || limit) && !has_gate)
         return FAIL(LOWGEMM_INVALID, "experts.%s: expected 0 without a gate",
                     beta ? "beta" : "limit");
     if (alpha >= INFINITY_BITS || beta >= INFINITY_BITS)
         return FAIL(LOWGEMM_INVALID, "experts.alpha, experts.beta: expected finite numbers");
     if (limit > INFINITY_BITS)
         return FAIL(LOWGEMM_INVALID, "experts.limit: expected a positive number, or 0 for none");
-    layer->gating = (Gating){e->activation, alpha ? e->alpha : 1, e->beta,
-                             limit ? e->limit : float_from_bits(INFINITY_BITS)};
+    *gating = (Gating){e->activation, alpha ? e->alpha : 1, e->beta,
+                       limit ? e->limit : float_from_bits(INFINITY_BITS)};
     return LOWGEMM_OK;
 }
 
@@ -93,7 +95,9 @@ lowgemm_status lowgemm_make_layer(const lowgemm_experts *experts, const lowgemm_
                     "experts.used: expected at most %zu choices, got %zu times %zu", MAX_ROWS,
                     layer->x.rows, layer->used);
     TRY(check_shapes(layer));
-    return add_gating(layer, &e);
+    TRY(lowgemm_make_gating(&e, is_gated(layer), &layer->gating));
+    if (!e.mix || layer->widths[DOWN] || !has_hidden_rows(layer)) return LOWGEMM_OK;
+    return FAIL(LOWGEMM_UNSUPPORTED, "experts.down: with mix, a gate or an activation needs one");
 }
 
 static size_t rows_of_y(const ExpertLayer *layer) {
@@ -102,7 +106,7 @@ static size_t rows_of_y(const ExpertLayer *layer) {
 
 lowgemm_status lowgemm_bind_layer(ExpertLayer *layer, const lowgemm_output *y) {
     TRY(lowgemm_check_input(&layer->x, layer->stacks[UP].weights->layout.k));
-    TRY(lowgemm_check_output(y, rows_of_y(layer), layer->widths[last_matrix(layer)], &layer->y));
+    TRY(lowgemm_check_output(y, rows_of_y(layer), columns_of_y(layer), &layer->y));
     if (layer->y.bias)
         return FAIL(LOWGEMM_UNSUPPORTED, "y.bias: expected NULL; each expert has one in its stack");
     return choices_of(layer) ? check_pointer("experts.ids", layer->ids) : LOWGEMM_OK;
@@ -122,8 +126,7 @@ static lowgemm_status check_ids(const ExpertLayer *layer, size_t first, size_t e
 lowgemm_status lowgemm_check_layer_rows(const Call *call, size_t part, size_t parts) {
     const ExpertLayer *layer = (const ExpertLayer *)call;
     const size_t choices = choices_of(layer), per_expert = layer->count * sizeof(float);
-    const OutputRows y =
-        share_of(&layer->y, rows_of_y(layer), layer->widths[last_matrix(layer)], part, parts);
+    const OutputRows y = share_of(&layer->y, rows_of_y(layer), columns_of_y(layer), part, parts);
     TRY(lowgemm_check_input_rows(&layer->x, part, parts));
     TRY(lowgemm_check_output_rows(&y));
     for (Matrix matrix = UP; matrix < MATRICES; matrix++) {

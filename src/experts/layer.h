@@ -27,6 +27,8 @@ typedef struct {
 lowgemm_status lowgemm_make_layer(const lowgemm_experts *experts, const lowgemm_input *x,
                                   ExpertLayer *layer);
 
+lowgemm_status lowgemm_make_gating(const lowgemm_experts *e, bool has_gate, Gating *gating);
+
 /* Checks the pointers. */
 lowgemm_status lowgemm_bind_layer(ExpertLayer *layer, const lowgemm_output *y);
 
@@ -39,6 +41,19 @@ static inline size_t choices_of(const ExpertLayer *layer) {
 /* The matrix whose products become y. */
 static inline Matrix last_matrix(const ExpertLayer *layer) {
     return layer->widths[DOWN] ? DOWN : UP;
+}
+
+static inline bool is_gated(const ExpertLayer *layer) {
+    return layer->widths[GATE] || layer->fusion;
+}
+
+/* Whether up's products are not yet y. */
+static inline bool has_hidden_rows(const ExpertLayer *layer) {
+    return layer->widths[DOWN] || is_gated(layer) || layer->gating.activation;
+}
+
+static inline size_t columns_of_y(const ExpertLayer *layer) {
+    return layer->widths[DOWN] ? layer->widths[DOWN] : layer->widths[UP] / (layer->fusion ? 2 : 1);
 }
 
 /* The matrix whose prepared rows this one reads. */

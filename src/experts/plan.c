@@ -32,7 +32,7 @@ uint64_t lowgemm_lay_out_routing(const ExpertLayer *layer, size_t rows, size_t t
                                  Routing *routing) {
     const size_t *widths = layer->widths, choices = rows * layer->used;
     const size_t groups =
-        smaller(choices, layer->count) + (widths[DOWN] ? choices / GROUP_ROWS : 0);
+        smaller(choices, layer->count) + (has_hidden_rows(layer) ? choices / GROUP_ROWS : 0);
     const size_t hidden_rows =
         layer->pinned ? choices : smaller(choices, threads * GROUPS_PER_THREAD * GROUP_ROWS);
     Rooms rooms = {(uint8_t *)routing, 0};
@@ -53,7 +53,9 @@ uint64_t lowgemm_lay_out_routing(const ExpertLayer *layer, size_t rows, size_t t
     r->seats = add_room(&rooms, choices, sizeof(Seat));
     r->outputs = add_room(&rooms, choices, sizeof(void *));
     r->mix = layer->mix ? add_room(&rooms, choices, sizeof(float)) : NULL;
-    r->hidden = add_room(&rooms, hidden_rows, r->hidden_stride * sizeof(float));
+    r->hidden = widths[DOWN] || !has_hidden_rows(layer)
+                    ? add_room(&rooms, hidden_rows, r->hidden_stride * sizeof(float))
+                    : add_room(&rooms, threads, HIDDEN_TILE * sizeof(float));
     r->sums = add_room(&rooms, layer->mix ? rows : 0, r->sums_stride * sizeof(float));
     for (Matrix matrix = UP; matrix < MATRICES; matrix++) {
         if (!has_own_input(layer, matrix)) continue;

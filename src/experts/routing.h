@@ -9,7 +9,8 @@
  *
  * With few rows, the start does the first two. With many small groups, one thread expands and
  * activates a whole group while it is in cache. With a weighted sum, FINISH is cut by columns, and
- * each part adds the groups in their order. */
+ * each part adds the groups in their order. Without down, FINISH activates what it has multiplied,
+ * in a tile of the thread's own. */
 #ifndef LOWGEMM_EXPERTS_ROUTING_H
 #define LOWGEMM_EXPERTS_ROUTING_H
 
@@ -78,6 +79,9 @@ void lowgemm_cut_steps(const Job *job);
 /* Where there are hidden rows, a group is no taller than a task. That bounds their memory. */
 enum { GROUP_ROWS = TASK_TOTALS / 64 };
 
+/* In floats: a task of gate's, and one of up's. */
+enum { HIDDEN_TILE = 2 * TASK_TOTALS };
+
 /* True for the last slice to finish, which has formed the groups. */
 bool lowgemm_count_slice(Routing *routing, size_t slice);
 void lowgemm_seat_row(const Routing *routing, size_t row);
@@ -89,7 +93,7 @@ void lowgemm_run_expert_part(const Routing *routing, Part part);
 
 /* ---- hidden.c ---- */
 
-/* Activates a hidden row in place, and prepares it as that row of the group's input to down. */
-void lowgemm_activate_row(const ExpertLayer *layer, const Group *group, size_t row, float *hidden);
+/* Leaves `width` results at the row's start. */
+void lowgemm_activate_row(const ExpertLayer *layer, float *hidden, size_t width);
 
 #endif

@@ -26,7 +26,7 @@ static void form_groups(Routing *routing) {
             *count = (uint32_t)left - *count;
         }
         if (!left) continue;
-        const size_t pieces = routing->layer.widths[DOWN] ? divide_up(left, GROUP_ROWS) : 1;
+        const size_t pieces = has_hidden_rows(&routing->layer) ? divide_up(left, GROUP_ROWS) : 1;
         const size_t rows = round_up(divide_up(left, pieces), ROW_STEP);
         routing->homes[expert] = (Home){(uint32_t)routing->group_count, (uint32_t)rows};
         for (; left; left -= smaller(left, rows)) add_group(routing, expert, smaller(left, rows));

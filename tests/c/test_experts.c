@@ -182,7 +182,7 @@ static Layer whole_layer(const Script *s) {
 }
 
 /* For RELU, which rounds nothing. */
-static float *layer_by_steps(const Layer *layer, size_t hidden) {
+static float *hidden_rows(const Layer *layer, size_t hidden) {
     const lowgemm_experts *e = &layer->experts;
     const size_t choices = layer->x.rows * USED;
     const float *up = chosen_products(layer, &e->up, layer->x, USED);
@@ -195,9 +195,7 @@ static float *layer_by_steps(const Layer *layer, size_t hidden) {
         if (e->fusion == LOWGEMM_HALVES) g = up[half], u = up[half + hidden];
         rows[i] = (g < 0 ? 0 : g) * u;
     }
-    const lowgemm_input x = {
-        .struct_size = sizeof x, .rows = choices, .data = rows, .compute = layer->x.compute};
-    return chosen_products(layer, &e->down, x, 1);
+    return rows;
 }
 
 TIER_TEST(a_whole_layer_has_the_bits_of_its_steps) {
@@ -207,7 +205,7 @@ TIER_TEST(a_whole_layer_has_the_bits_of_its_steps) {
          LOWGEMM_UNFUSED}, /* gate and up cannot share their input */
         {"nbits4-32-gidx", "nbits4-32", "nbits8-16-zp", 3, 5, 64, 23, 5, LOWGEMM_UNFUSED},
         {NULL, "nbits2-32", "nbits2-64", 3, 12, 50, 300, 33, LOWGEMM_INTERLEAVED},
-        {NULL, "nbits4-128", "qc4w", 3, 120, 33, 21, 200, LOWGEMM_HALVES}, /* taller than a task */
+        {NULL, "nbits4-128", "qc4w", 3, 120, 33, 149, 70, LOWGEMM_HALVES}, /* taller than a task */
         {NULL, "qc8w", "nbits4-32", 2, 900, 16, 16, 16, LOWGEMM_UNFUSED},  /* whole groups */
     };
     for (size_t i = 0; i < COUNT(scripts); i++)
@@ -218,7 +216,13 @@ TIER_TEST(a_whole_layer_has_the_bits_of_its_steps) {
             Layer layer = whole_layer(&scripts[i]);
             layer.x.compute = mode;
             layer.experts.activation = LOWGEMM_RELU;
-            const float *products = layer_by_steps(&layer, scripts[i].hidden);
+            Layer without_down = layer;
+            without_down.experts.down = (lowgemm_stack){0};
+            without_down.n = scripts[i].hidden;
+            const lowgemm_input hidden = {sizeof hidden, layer.x.rows * USED,
+                                          hidden_rows(&layer, scripts[i].hidden), .compute = mode};
+            assert_every_way_gives(&without_down, hidden.data);
+            const float *products = chosen_products(&layer, &layer.experts.down, hidden, 1);
             if (mode == LOWGEMM_COMPUTE_INT8) assert_every_way_gives(&layer, products);
             layer.experts.mix = uniform(layer.x.rows * USED, 1);
             assert_every_way_gives(&layer, weighted_sums(&layer, products));
@@ -289,7 +293,26 @@ TIER_TEST(each_activation_is_near_float64) {
                    "form %zu gives %.9g for %g and %g, not %.9g", form, y[i], g, u, exact);
         }
         assert_true(isnan(y[rows - 2]) && isnan(y[rows - 1]));
+
+        float *gate = floats(rows, 0), *up = floats(rows, 0);
+        for (size_t i = 0; i < rows; i++) gate[i] = x[2 * i], up[i] = x[2 * i + 1];
+        assert_ok(lowgemm_activate(e, gate, up, rows, up));
+        for (size_t i = 0; i < rows - 2; i++) assert_true(up[i] == y[i]);
+        assert_true(isnan(up[rows - 2]) && isnan(up[rows - 1]));
     }
+}
+
+TEST(an_activation_alone_checks_its_arguments) {
+    const lowgemm_experts relu = {.struct_size = sizeof relu, .activation = LOWGEMM_RELU};
+    float x[] = {-1, 2, -3, 4};
+    assert_invalid(lowgemm_activate(&relu, x, NULL, 3, x + 1), "overlaps gate");
+    assert_invalid(lowgemm_activate(&relu, x, x + 1, 3, x), "overlaps up");
+    assert_invalid(lowgemm_activate(&relu, NULL, NULL, 3, x), "gate");
+    assert_invalid(lowgemm_activate(&relu, x, NULL, SIZE_MAX, x), "count");
+    assert_invalid(lowgemm_activate(&(lowgemm_experts){sizeof relu, .beta = 1}, x, NULL, 3, x),
+                   "without a gate");
+    assert_ok(lowgemm_activate(&relu, x, NULL, 3, x));
+    assert_true(x[0] == 0 && x[1] == 2 && x[2] == 0 && x[3] == 4);
 }
 
 /* ---- Options and mistakes ---- */
@@ -362,7 +385,10 @@ TEST(a_mistake_is_named_and_nothing_is_written) {
     assert_refuses(e.gate.weights = NULL, LOWGEMM_INVALID, "experts.gate.weights");
     assert_refuses(e.gate = e.down, LOWGEMM_INVALID, "up's shape");
     assert_refuses(e.down = e.up, LOWGEMM_INVALID, "down's k of 64");
-    assert_refuses(e.down = none, LOWGEMM_UNSUPPORTED, "experts.down");
+    assert_refuses((e.down = none, e.mix = e.up.bias), LOWGEMM_UNSUPPORTED, "experts.down");
+    assert_refuses((e.up = stack_of("Q4_0", EXPERTS, 3, 64), e.gate = e.down = none,
+                    e.fusion = LOWGEMM_HALVES),
+                   LOWGEMM_INVALID, "an even number");
     assert_refuses(e.fusion = LOWGEMM_HALVES, LOWGEMM_INVALID, "has the gate fused");
     assert_refuses(e.fusion = 3, LOWGEMM_INVALID, "experts.fusion");
     assert_refuses(e.activation = 5, LOWGEMM_INVALID, "experts.activation");
