@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 #include "base/system.h"
-#include "cache_file.h"
 #include "options/options.h"
+#include "os/cache_file.h"
 #include "run/programs.h"
 
 enum { DIGITS = 16 };
@@ -52,7 +52,7 @@ static void visit(const char *name, bool clear, Total *total) {
         total->files++;
         total->mebibytes += mebibytes;
     }
-    close(file.descriptor);
+    close_cache_file(&file);
 }
 
 int run_cache(Options *options) {

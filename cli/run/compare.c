@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 #include "base/system.h"
-#include "launch.h"
 #include "options/options.h"
+#include "os/launch.h"
 #include "run/llama_table.h"
 #include "run/programs.h"
 

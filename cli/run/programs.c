@@ -9,8 +9,8 @@
 #include <unistd.h>
 
 #include "base/system.h"
-#include "cache_file.h"
-#include "launch.h"
+#include "os/cache_file.h"
+#include "os/launch.h"
 
 enum { CANNOT_RUN = 126, NOT_FOUND = 127 };
 
@@ -82,7 +82,7 @@ void offer_plug_in(void) {
     const char *backend = getenv("GGML_BACKEND_PATH");
     if (!backend || !*backend || strstr(backend, LLAMA_CPP_PLUG_IN))
         set_variable("GGML_BACKEND_PATH", path);
-    else if (!is_silenced())
+    else if (log_level() > LOG_NOTHING)
         fputs(
             "lowgemm: GGML_BACKEND_PATH names another backend, and stays. Ollama would need it to "
             "load the plug-in\n",

@@ -1,9 +1,9 @@
 # The plug-in needs nothing of ggml to build. Any process may have it preloaded, so it brings in no
 # C++ or OpenMP runtime, which would take the place of the host's own.
-file(GLOB sources CONFIGURE_DEPENDS *.c)
+file(GLOB sources CONFIGURE_DEPENDS */*.c)
 add_library(lowgemm_ggml MODULE ${sources})
 add_dependencies(lowgemm_ggml lowgemm_static)
-target_include_directories(lowgemm_ggml PRIVATE ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(lowgemm_ggml PRIVATE . ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(lowgemm_ggml PRIVATE _GNU_SOURCE)
 # After the user's own flags: the plug-in's tests of its host must see NaN.
 target_compile_options(lowgemm_ggml PRIVATE -fno-fast-math)

@@ -1,0 +1,10 @@
+/* Checks a host, and hooks into its CPU backend. We register no device, since a device would
+ * split the graph at every product and set two thread pools against each other. */
+#ifndef LOWGEMM_LLAMA_JOIN_H
+#define LOWGEMM_LLAMA_JOIN_H
+
+/* Takes the CPU backend's library, and returns NULL or why we step aside. Only the first call does
+ * any work. */
+const char *join(void *library);
+
+#endif
