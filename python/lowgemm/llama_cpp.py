@@ -5,6 +5,7 @@
 """
 
 import ctypes
+import gc
 import warnings
 from pathlib import Path
 
@@ -22,17 +23,21 @@ def library_path() -> str:
 
 
 def enable() -> bool:
-    """Turns the plug-in on for every model that this process loads. Call it before the first.
+    """Turns the plug-in on for every model that this process loads from now on.
 
     Returns whether it is on. If not, a RuntimeWarning gives the reason, and llama.cpp runs as it
-    does without lowgemm.
+    does without lowgemm. One also tells of models that were loaded too early to gain.
     """
     import llama_cpp
 
     llama_cpp.llama_backend_init()  # some builds load their CPU backend only now
-    join = ctypes.CDLL(library_path()).lowgemm_join_ggml
-    join.restype = ctypes.c_char_p
-    if reason := join():
+    plugin = ctypes.CDLL(library_path())
+    plugin.lowgemm_join_ggml.restype = ctypes.c_char_p
+    is_first = ctypes.c_bool()
+    if reason := plugin.lowgemm_join_ggml(ctypes.byref(is_first)):
         message = f"lowgemm steps aside: {reason.decode(errors='replace')}"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+    elif is_first and any(issubclass(type(found), llama_cpp.Llama) for found in gc.get_objects()):
+        message = "lowgemm does not run the models that were loaded before enable()"
         warnings.warn(message, RuntimeWarning, stacklevel=2)
     return not reason

@@ -28,11 +28,20 @@ def includes(root):
                 yield file.relative_to(root), (root / name).relative_to(root)
 
 
-@pytest.mark.parametrize("folder", ["src", "cli", "plugins/onnxruntime"])
+@pytest.mark.parametrize("folder", ["src", "cli", "plugins/onnxruntime", "plugins/llama.cpp"])
 def test_includes(folder):
     edges = list(includes(ROOT / folder))
     assert_no_circle(edges)
     assert_no_circle((user.parts[0], used.parts[0]) for user, used in edges)
+
+
+def test_the_llama_plugin_reaches_the_system_only_through_one_folder():
+    iso = "assert ctype errno limits math stdalign stdarg stdatomic stdbool stddef stdint stdio"
+    allowed = {f"{name}.h" for name in f"{iso} stdlib string time".split()}
+    files = [f for f in (ROOT / "plugins/llama.cpp").glob("*/*.[ch]") if f.parent.name != "os"]
+    assert files
+    for file in files:
+        assert set(re.findall("^#include <(.*)>", file.read_text(), re.MULTILINE)) <= allowed, file
 
 
 def imports():

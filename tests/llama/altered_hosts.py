@@ -9,7 +9,7 @@ from pathlib import Path
 LAYOUTS = "src/ggml-backend-impl.h"
 BUFFERS = "src/ggml-backend.cpp"
 META = "src/ggml-backend-meta.cpp"
-CLASSES = "src/ggml-cpu/traits.h"
+CPU = "src/ggml-cpu/ggml-cpu.cpp"
 
 
 def before(file, text, addition):
@@ -37,6 +37,9 @@ EDITS = {
         after(LAYOUTS, "struct ggml_backend_buffer_i {", "void *added;"),
         before(BUFFERS, "/* .free_buffer     = */", "NULL,"),
         before(META, "/* .free_buffer     = */", "NULL,"),
+        after(LAYOUTS, "struct ggml_backend_i {", "void *added;"),
+        before(CPU, "/* .get_name                = */", "NULL,"),
+        before(META, "/* .get_name                = */", "NULL,"),
         fault("src/ggml.c", "size_t ggml_tensor_overhead(void) {", "tensors", "return 400;"),
         fault("src/ggml.c", "params * p, int n_threads) {", "crash", "if (n_threads < 2) abort();"),
         fault(
@@ -52,13 +55,8 @@ EDITS = {
             "memset(y, 0, k * 4); return;",
         ),
     ],
-    # These two have a known host's outline. One has another virtual function, at the end.
-    "virtual": [after(CLASSES, "struct ggml_tensor * op) = 0;\n", "virtual void added() {}")],
-    # The other has them in another order.
-    "swapped": [
-        (CLASSES, "    virtual ~extra_buffer_type();\n", ""),
-        before(CLASSES, "};\n}  // namespace", "virtual ~extra_buffer_type();"),
-    ],
+    # It has a known host's outline, but keeps its count of threads elsewhere.
+    "threads": [after(CPU, "struct ggml_backend_cpu_context {", "long added = 1;")],
 }
 
 PROJECT = """

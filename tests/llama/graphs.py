@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import itertools
+import re
 
 import numpy as np
 
@@ -13,7 +14,7 @@ PLAIN_TYPES = {"float32": 0, "float16": 1, "int32": 26, "bfloat16": 30}
 
 
 class Library:
-    """Calls ggml_NAME with integers, pointers and arrays, which all travel in one register."""
+    """Calls ggml_NAME. Integers, pointers and arrays all travel in one kind of register."""
 
     def __init__(self):
         self.library = ctypes.CDLL(str(HOST / "libggml.so"), ctypes.RTLD_GLOBAL)
@@ -24,6 +25,8 @@ class Library:
 
         def convert(value):
             value = value.ctypes.data if isinstance(value, np.ndarray) else value
+            if isinstance(value, float):
+                return ctypes.c_float(value)
             return ctypes.c_int64(value) if isinstance(value, int) else value
 
         return lambda *arguments: function(*map(convert, arguments))
@@ -71,7 +74,8 @@ class Graph:
         return ggml.backend_cpu_buffer_type()
 
     def start_backend(self, threads):
-        backend = ggml.backend_cpu_init()
+        our_buffer_type()
+        backend = ggml.backend_dev_init(cpu(), None)
         ggml.backend_cpu_set_n_threads(backend, threads)
         return backend
 
@@ -124,11 +128,29 @@ class Graph:
         ggml.backend_tensor_get(node, rows, 0, rows.nbytes)
         return rows
 
-    def run(self, *nodes, threads=2):
-        graph = self.op("new_graph_custom", 64, 0)
+    def build(self, *nodes):
+        graph = self.op("new_graph_custom", 256, 0)
         for node in nodes:
             ggml.build_forward_expand(graph, node)
+        return graph
+
+    def run(self, *nodes, threads=2):
         backend = self.start_backend(threads)
-        status = ggml.backend_graph_compute(backend, graph)
+        status = status_of(ggml.backend_graph_compute(backend, self.build(*nodes)))
         ggml.backend_free(backend)
-        assert not (status or 0) & 0xFFFFFFFF
+        assert status == 0
+
+
+def status_of(result):
+    return ctypes.c_int32(result or 0).value
+
+
+def plans_in(log):
+    """What LOWGEMM_LOG=3 prints: for each plan, each step's row and its nodes' operations."""
+    return [
+        [
+            (row, re.findall(r"(\w+)#", nodes))
+            for row, nodes in re.findall(r"lowgemm: +\d+ ([\w -]+):(.*)", plan)
+        ]
+        for plan in log.split("lowgemm: plan of ")[1:]
+    ]

@@ -31,6 +31,9 @@ void add_gpu() {
     static ggml_backend_device gpu = *ggml_backend_reg_dev_get(ggml_backend_cpu_reg(), 0);
     gpu.iface.get_name = [](ggml_backend_dev_t) { return "GPU0"; };
     gpu.iface.get_type = [](ggml_backend_dev_t) { return GGML_BACKEND_DEVICE_TYPE_GPU; };
+    gpu.iface.init_backend = [](ggml_backend_dev_t, const char *options) {
+        return ggml_backend_dev_init(ggml_backend_reg_dev_get(ggml_backend_cpu_reg(), 0), options);
+    };
     gpu.iface.get_host_buffer_type = [](ggml_backend_dev_t) {
         return ggml_backend_cpu_buffer_type();
     };

@@ -7,6 +7,7 @@
 // the options of those names. $WORKERS lists RPC workers, which get all of the layers. With
 // $LATER_CONTEXT, one with so many cells runs after the others, and then a usual one again.
 // With $MEANWHILE=1 it starts as soon as the first has read its prompt.
+// With $STEER=1 a control vector is added to every layer but the first.
 // $OTHER_MODELS lists more models, which load at the same time as the first.
 #include "ggml-rpc.h"
 #include "llama-cpp.h"
@@ -51,6 +52,13 @@ std::vector<float> evaluate(llama_model *model, llama_adapter_lora *lora, int th
     require(context != nullptr, "create a context");
     float scale = 1;
     if (lora) require(llama_set_adapters_lora(context.get(), &lora, 1, &scale) == 0, "apply LoRA");
+    if (setting("STEER", 0)) {
+        const int width = llama_model_n_embd(model), layers = llama_model_n_layer(model);
+        const std::vector<float> vector(static_cast<size_t>(width) * layers, 0.1F);
+        require(llama_set_adapter_cvec(context.get(), vector.data(), vector.size(), width, 1,
+                                       layers) == 0,
+                "apply a control vector");
+    }
 
     const int vocabulary = llama_vocab_n_tokens(llama_model_get_vocab(model));
     const llama_batch_ext_ptr owner(llama_batch_ext_init(context.get()));

@@ -66,12 +66,10 @@ def test_a_bad_thread_count_gets_a_warning(make_model):
     assert rest == usual.lines()
 
 
-def test_steps_aside_when_loaded_too_late():
+def test_it_can_join_after_a_loader_has_asked_the_host():
     script = "import graphs; graphs.extra_buffer_types(); graphs.our_buffer_type()"
     variables = os.environ | {"PYTHONPATH": f"{ROOT}:{ROOT / 'tests/llama'}"}
-    process = subprocess.run([sys.executable, "-c", script], env=variables, capture_output=True)
-    assert process.returncode == 1  # its own assertion
-    assert b"stepping aside: the plug-in must be loaded before" in process.stderr
+    subprocess.run([sys.executable, "-c", script], env=variables, check=True)
 
 
 # ---- Hosts that we have never seen ----
@@ -101,9 +99,8 @@ def test_an_unknown_layout_is_used_once_it_has_passed_in_a_child(make_model):
     [
         ("moved", {"FAULT": "crash"}, "crashed or hung, in a child process"),
         ("moved", {"FAULT": "tensors"}, "the layout of the host's tensors"),
-        ("moved", {"FAULT": "scale"}, "our attention differs from the host's"),
-        ("virtual", {}, "the layout of the host's virtual functions"),
-        ("swapped", {}, "the layout of the host's virtual functions"),
+        ("moved", {"FAULT": "scale"}, "test of attention, our result differs from the host's"),
+        ("threads", {}, "the layout of the host's backends"),
     ],
 )
 def test_a_host_that_fails_runs_as_it_does_without_us(make_model, name, variables, reason):
@@ -122,7 +119,7 @@ def static_build(tmp_path_factory):
     program = tmp_path_factory.mktemp("static") / "program"
     main = 'extern "C" void ggml_backend_load_all(); int main(int n, char **) {'
     main += "if (n > 1) ggml_backend_load_all(); return 7; }"
-    objects = altered_host("virtual").rglob("*.o")
+    objects = altered_host("threads").rglob("*.o")
     command = ["c++", "-s", "-fopenmp", *objects, "-xc++", "-", "-ldl", "-o", program]
     subprocess.run(command, input=main, text=True, check=True)
     program.with_name("llama-server").symlink_to(program)

@@ -69,3 +69,16 @@ def test_a_program_that_ends_within_a_pass_has_its_own_status_and_the_line(tmp_p
     process = subprocess.run(command, capture_output=True, text=True)
     assert process.returncode == 0, process.stderr
     assert "took 0% of the weights and 100% of attention; f16 weights stay" in process.stderr
+
+
+def test_the_profile_tells_our_nodes_from_the_hosts_and_changes_no_bit(make_model):
+    usual, other = evaluate(make_model("experts")), evaluate(make_model("experts"), LOWGEMM_LOG="2")
+    line, head, *rows = other.lines()
+    assert [line] == usual.lines() and head.startswith("profile of ")
+    kinds = [re.fullmatch(r" *([\d.]+)% .* (\d+) times  (\w+)  (.*)", row) for row in rows]
+    assert sum(float(kind[1]) for kind in kinds) == pytest.approx(100, abs=1)
+    counts = {(kind[3], kind[4]): int(kind[2]) for kind in kinds}
+    layers_run = 12 * 2
+    for kind in ("ours", "gated products"), ("ours", "attention"), ("host", "MUL_MAT f32"):
+        assert counts[kind] == layers_run
+    np.testing.assert_array_equal(other.logits, usual.logits)

@@ -120,6 +120,12 @@ def test_lora(make_model, kind, tmp_path):
     assert np.linalg.norm(adapted - plain) > 0.2 * np.linalg.norm(plain)
 
 
+def test_a_control_vector(make_model):
+    steered = assert_as_accurate_as_the_host(make_model("tied"), DENSE, STEER="1").logits
+    plain = evaluate(make_model("tied")).logits
+    assert np.linalg.norm(steered - plain) > 0.2 * np.linalg.norm(plain)
+
+
 @pytest.mark.parametrize("file_type", ["Q4_0", "Q4_K_M", "Q8_0"])
 def test_a_real_model_answers(file_type):
     model = environment("GGUF_MODELS") / f"smollm2-{file_type}.gguf"

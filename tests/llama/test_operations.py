@@ -5,7 +5,7 @@ import ctypes
 import ml_dtypes
 import numpy as np
 import pytest
-from graphs import ggml, our_buffer_type
+from graphs import ggml
 from tensors import K, N, assert_product, blocks, map_file, normal
 
 import lowgemm
@@ -140,12 +140,12 @@ def test_weights_can_be_replaced(graph):
     assert_product(graph.compute(graph.op("mul_mat", weights, graph.input(x))), x, data[1], "Q8_0")
 
 
-def test_weights_that_arrive_in_pieces_stay_with_the_host(graph):
+def test_weights_that_arrive_in_pieces_are_packed(graph):
     data, x = blocks("Q8_0"), normal(3, K)
     weights = graph.weights("Q8_0", (N, K))
     for i, row in enumerate(data):
         ggml.backend_tensor_set(weights, row, i * row.nbytes, row.nbytes)
-    assert_host_product(graph, weights, x, data)
+    assert_product(graph.compute(graph.op("mul_mat", weights, graph.input(x))), x, data, "Q8_0")
 
 
 @pytest.mark.parametrize("mapped", [False, True])
@@ -155,13 +155,12 @@ def test_weights_that_cannot_be_packed_stay_with_the_host(graph, mapped, tmp_pat
     ggml.log_set(None, None)
     weights = graph.weights("Q8_0", x.shape, map_file(tmp_path, data) if mapped else data)
     assert_host_product(graph, weights, x, data)
-    assert "to the host" in capfd.readouterr().err
+    assert "took 0% of the weights" in capfd.readouterr().err
 
 
 @pytest.mark.parametrize("shape", [(5, 3, 1), (1, 3, 1), (5, 1, 1), (1, 1, 1)])
 @pytest.mark.parametrize("threads", [1, 4])
 def test_weighting_rows_has_the_bits_of_a_multiplication(graph, shape, threads):
-    our_buffer_type()
     rows, weights = normal(5, 6, 41)[:, ::2, :37], normal(*shape)
     result = graph.compute(graph.op("mul", graph.input(rows), graph.input(weights)), threads)
     np.testing.assert_array_equal(result.reshape(rows.shape), rows * weights)

@@ -136,7 +136,7 @@ def test_the_host_runs_any_other_operation(graph, mapped, tmp_path, capfd):
     np.testing.assert_array_equal(as_floats(graph, weights), values)
     np.testing.assert_array_equal(as_floats(graph, early_view), values[5:15])
     np.testing.assert_array_equal(graph.read(early_view), data[5:15].ravel())
-    assert capfd.readouterr().err.count("CPY needs a second, unpacked copy") == 1
+    assert capfd.readouterr().err.count("CPY needs a second, unpacked copy") == (not mapped)
     assert_product(product(graph, weights, x), x, data, "Q6_K")
 
 

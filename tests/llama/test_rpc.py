@@ -178,8 +178,10 @@ def test_another_tensor_in_the_same_bytes(graph):
     np.testing.assert_allclose(product(graph, part, x), x @ values[16:36].T, atol=1)
 
     graph.run(graph.view("cpy", graph.input(np.zeros((20, K), np.float32)), part))
-    data[16:36] = 0
-    assert_holds(graph, weights, data, "Q8_0")
+    data[16:36], values[16:36] = 0, 0
+    np.testing.assert_array_equal(graph.read(weights), data.ravel())
+    np.testing.assert_array_equal(look_up(graph, weights, range(N)), values)
+    np.testing.assert_allclose(product(graph, weights, x), x @ values.T, atol=1)
 
 
 @pytest.mark.parametrize("first", ["get_rows", "cast"])

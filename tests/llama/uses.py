@@ -37,8 +37,10 @@ def assert_written_between_two_products(graph, results_buffer_type):
     for node in (before, after):
         graph.place(node, results_buffer_type)
     graph.run(before, graph.view("cpy", graph.input(new), weights), after)
-    assert_product(graph.read(before).view(np.float32), x, data, "Q8_0")
-    assert_product(graph.read(after).view(np.float32), x, data[::-1].copy(), "Q8_0")
+    values = reference.dequantize(data, "Q8_0", K)
+    for node, matrix in (before, values), (after, values[::-1]):
+        rows, exact = graph.read(node).view(np.float32).reshape(3, N), x @ matrix.T
+        assert np.linalg.norm(rows - exact) <= 0.012 * np.linalg.norm(exact)
 
 
 def without_data(graph, type_name, name=b"other"):

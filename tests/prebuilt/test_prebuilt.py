@@ -119,23 +119,17 @@ def test_a_mixture_of_experts(launcher, llama_server, tmp_path):
     [("q5_0", f"{ALL}; the packed weights are mapped from .*"), ("f16", FLOAT)],
     ids=["q5_0", "f16"],
 )
-def test_whisper(launcher, file_type, line, tmp_path):
+@pytest.mark.parametrize("processors", ["1", "2"])
+def test_whisper(launcher, file_type, line, processors, tmp_path):
     speech = tmp_path / "speech.wav"
     run(
         "espeak-ng", *["-v", "en-us", "-s", "140", "-w"], speech, "Good morning. How are you today?"
     )
     program = PREBUILT / "whisper.cpp-1.8.3/bin/whisper-cli"
-    command = [
-        *launcher,
-        program,
-        "-m",
-        MODELS / f"whisper-tiny-{file_type}.bin",
-        "-t",
-        "2",
-        speech,
-    ]
+    model = MODELS / f"whisper-tiny-{file_type}.bin"
+    command = [*launcher, program, "-m", model, "-t", "2", "-p", processors, speech]
     done = run(*command, LOWGEMM_CACHE=tmp_path / "cache")
-    assert "how are you" in done.stdout.lower()
+    assert ("how are you" if processors == "1" else "you") in done.stdout.lower()
     assert re.fullmatch(line, the_line(done.stderr))
 
 
@@ -154,6 +148,25 @@ def test_ollama(environment, own_engine, remark, tmp_path):
         answer = servers.generate(server, PROMPT, num_predict=4, temperature=0)
     assert "Paris" in answer["response"]
     assert re.fullmatch(f"{ALL}; {remark}", the_line(server.log()))
+
+
+def test_ollamas_first_embedding_has_its_line_under_any_name(launcher, tmp_path):
+    original = PREBUILT / "ollama-0.24.0/bin/ollama"
+    program = original.with_name(f"renamed-{os.getpid()}")  # it finds its libraries from here
+    program.hardlink_to(original)
+    model = write_bert(tmp_path / "model.gguf")
+    settings = {"OLLAMA_NEW_ENGINE": "1", "OLLAMA_FLASH_ATTENTION": "1", "LOWGEMM_FIRST": "1"}
+    try:
+        with servers.ollama(launcher, program, MODEL, tmp_path, **settings) as server:
+            servers.generate(server, PROMPT, num_predict=1)
+            assert re.fullmatch(ALL, the_line(server.log()))
+        (tmp_path / "Modelfile").unlink()
+        with servers.ollama(launcher, program, model, tmp_path, **settings) as server:
+            server.ask("/api/embed", {"model": "local", "input": "text"})
+            line = the_line(server.log())
+    finally:
+        program.unlink()
+    assert re.fullmatch(FLOAT, line) and "OLLAMA_FLASH_ATTENTION" not in line
 
 
 ANSWER = f"""
@@ -195,12 +208,21 @@ def test_one_embedding_with_a_float_model(launcher, python, tmp_path):
     assert re.fullmatch(FLOAT, the_line(done.stderr))
 
 
-def test_enabling_too_late_warns_and_changes_nothing(python):
+def test_enabling_late_warns_of_the_earlier_model_and_serves_the_later(python):
     done = run(python[0], "-c", ANSWER + ENABLE + ANSWER, **python[1])
-    first, second = done.stdout.split("False\n")
-    assert first == second
-    assert re.search("RuntimeWarning: .* before the first model", done.stderr)
-    assert "kernels took" not in done.stderr
+    assert re.search("Paris.*True.*Paris", done.stdout, re.DOTALL)
+    assert re.search("RuntimeWarning: .* loaded before enable", done.stderr)
+    assert re.fullmatch(ALL, the_line(done.stderr))
+
+
+def test_a_chat_model_and_an_embedder_have_a_line_each(launcher, python, tmp_path):
+    """Both are loaded before either runs."""
+    file = str(write_bert(tmp_path / "model.gguf"))
+    embedder = f"llama_cpp.Llama({file!r}, embedding=True, verbose=False)"
+    code = f"import llama_cpp; embedder = {embedder}{ANSWER}embedder.embed('text')"
+    done = run(*launcher, python[0], "-c", code, **python[1])
+    chat, embedding = re.findall("lowgemm: (.*)", done.stderr)
+    assert re.fullmatch(ALL, chat) and re.fullmatch(FLOAT, embedding)
 
 
 def test_a_reason_is_not_lost_while_python_hides_standard_error(launcher, python):

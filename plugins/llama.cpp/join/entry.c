@@ -32,16 +32,16 @@ static bool report(const char *reason) {
 /* ---- From Python ---- */
 
 /* Returns NULL, or why we step aside. */
-EXPORT const char *lowgemm_join_ggml(void) {
+EXPORT const char *lowgemm_join_ggml(bool *is_first) {
     void *library = cpu_library();
-    return library ? join(library) : STATIC_BUILD_REASON;
+    return library ? join(library, is_first) : STATIC_BUILD_REASON;
 }
 
 /* ---- GGML_BACKEND_PATH ---- */
 
 /* The host skips a backend that scores 0. It may ask many times. */
 EXPORT int ggml_backend_score(void) {
-    return report(lowgemm_join_ggml());
+    return report(lowgemm_join_ggml(NULL));
 }
 
 static const char *get_name(ggml_backend_reg *registration) {
@@ -78,7 +78,7 @@ static Function pass_by(Latest *latest, const void *object, const void *caller, 
         *latest = (Latest){object, real ? real : function_anywhere(name)};
         void *library = library_at(object);
         const Word cpu = {.function = function_in(library, "ggml_backend_cpu_reg")};
-        if (cpu.pointer && library_at(cpu.pointer) == library) report(join(library));
+        if (cpu.pointer && library_at(cpu.pointer) == library) report(join(library, NULL));
     }
     say_reason();
     return latest->real;
@@ -111,7 +111,7 @@ __attribute__((constructor)) static void join_at_start(void) {
     const int error = errno;
     void *library = linked_cpu_library();
     if (library)
-        report(join(library));
+        report(join(library, NULL));
     else if (is_named_like_a_host() && is_static_build(program_path()))
         report(STATIC_BUILD_REASON);
     errno = error;

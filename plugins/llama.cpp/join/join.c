@@ -72,7 +72,7 @@ static void tell_kind_of_host(void) {
         host.kind = RPC_WORKER;
 }
 
-static const char *join_first_host(void *library) {
+static const char *join_first_host(void *library, bool *is_first) {
     const char *tier, *missing, *part, *reason;
     if (lowgemm_isa(&tier) != LOWGEMM_OK) return because("%s", lowgemm_last_error());
     if ((missing = bind_host(library)))
@@ -88,17 +88,18 @@ static const char *join_first_host(void *library) {
     if ((reason = test_host())) return reason;
     tell_kind_of_host();
     hook_host();
+    if (is_first) *is_first = true;
     return NULL;
 }
 
-const char *join(void *library) {
+const char *join(void *library, bool *is_first) {
     static Mutex mutex = UNLOCKED;
     static const void *first;
     static const char *reason;
     lock(&mutex);
     if (!first) {
         first = library;
-        reason = join_first_host(library);
+        reason = join_first_host(library, is_first);
     }
     unlock(&mutex);
     return library == first ? reason

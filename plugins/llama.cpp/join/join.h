@@ -3,8 +3,10 @@
 #ifndef LOWGEMM_LLAMA_JOIN_H
 #define LOWGEMM_LLAMA_JOIN_H
 
+#include <stdbool.h>
+
 /* Takes the CPU backend's library, and returns NULL or why we step aside. Only the first call does
- * any work. */
-const char *join(void *library);
+ * any work. If that hooks into the host, it sets the optional `is_first`. */
+const char *join(void *library, bool *is_first);
 
 #endif
