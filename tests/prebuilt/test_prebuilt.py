@@ -169,6 +169,11 @@ def test_ollamas_first_embedding_has_its_line_under_any_name(launcher, tmp_path)
     assert re.fullmatch(FLOAT, line) and "OLLAMA_FLASH_ATTENTION" not in line
 
 
+def test_ollamas_client_gets_a_hint(launcher):
+    done = run(*launcher, PREBUILT / "ollama-0.24.0/bin/ollama", "run", "--help", HOME="/")
+    assert the_line(done.stderr).endswith("`lowgemm run -- ollama serve`")
+
+
 ANSWER = f"""
 import llama_cpp
 model = llama_cpp.Llama({str(MODEL)!r}, flash_attn=True, verbose=False)

@@ -71,11 +71,14 @@ void pack(const ggml_tensor *tensor, const char *blocks, char *memory) {
     pack_round((Job){tensor, blocks, next_line(memory), 0, 1});
 }
 
+/* With --numa a thread's rows are a share of the whole, and not of each round. */
 void pack_and_drop(const ggml_tensor *tensor, char *blocks, char *memory) {
-    const size_t rounds = ggml.nbytes(tensor) / BYTES_A_ROUND + 1;
-    for (size_t round = 0; round < rounds; round++) {
+    const size_t rounds = host.is_numa() ? 1 : ggml.nbytes(tensor) / BYTES_A_ROUND + 1;
+    for (size_t round = 0, done = 0; round < rounds; round++) {
+        const size_t end = row_count(tensor) * (round + 1) / rounds * tensor->nb[1];
+        read_in(blocks + done, end - done);
         pack_round((Job){tensor, blocks, next_line(memory), round, rounds});
-        drop_pages(blocks, row_count(tensor) * (round + 1) / rounds * tensor->nb[1]);
+        drop_pages(blocks, done = end);
     }
 }
 

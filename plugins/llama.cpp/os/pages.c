@@ -94,6 +94,6 @@ void refuse_huge_pages(char *start, size_t bytes) {
     inside(madvise, start, bytes, MADV_NOHUGEPAGE);
 }
 
-void read_in(char *pages, size_t bytes) {
-    if (madvise(pages, bytes, POPULATE_READ)) madvise(pages, bytes, MADV_WILLNEED);
+void read_in(char *start, size_t bytes) {
+    if (!inside(madvise, start, bytes, POPULATE_READ)) inside(madvise, start, bytes, MADV_WILLNEED);
 }

@@ -41,6 +41,6 @@ void ask_for_huge_pages(char *start, size_t bytes);
 void refuse_huge_pages(char *start, size_t bytes);
 
 /* Maps a file's pages now, and not at their first use. */
-void read_in(char *pages, size_t bytes);
+void read_in(char *start, size_t bytes);
 
 #endif

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "os/libraries.h"
 #include "os/pages.h"
 #include "os/process.h"
 #include "weights/loader.h"
@@ -28,6 +29,13 @@ size_t storage_bytes_to_pack(const Storage *storage) {
     return bytes;
 }
 
+static size_t slots_bytes(const Storage *storage) {
+    size_t bytes = 0;
+    for (const Weight *weight = storage->weights; weight; weight = weight->next)
+        if (awaits_packing(weight)) bytes += packed_bytes(&weight->shape);
+    return bytes;
+}
+
 static void drop_region(Storage *storage) {
     free_pages(storage->region, storage->region_bytes);
     storage->region = NULL;
@@ -37,9 +45,8 @@ static void drop_region(Storage *storage) {
 /* Under ulimit -d, only the slot that is being filled is writable. Each change stops all threads.
  */
 bool storage_pack(Storage *storage) {
-    size_t bytes = 0, at = 0;
-    for (const Weight *weight = storage->weights; weight; weight = weight->next)
-        if (awaits_packing(weight)) bytes += packed_bytes(&weight->shape);
+    const size_t bytes = slots_bytes(storage);
+    size_t at = 0;
     if (!(storage->region = new_sealed_pages(bytes))) return false;
     storage->region_bytes = bytes;
     prefer_huge_pages(storage->region, bytes);
@@ -112,9 +119,9 @@ Weight *storage_find(const Storage *storage, const ggml_tensor *tensor) {
 Weight *storage_add(Storage *storage, const ggml_tensor *tensor) {
     Weight *weight = weight_new(tensor, &storage->lot);
     if (!weight) return NULL;
-    weight->next = storage->weights;
+    *(storage->newest ? &storage->newest->next : &storage->weights) = weight;
     weight->next_in_bucket = storage->buckets[bucket_of(tensor)];
-    storage->weights = storage->buckets[bucket_of(tensor)] = weight;
+    storage->newest = storage->buckets[bucket_of(tensor)] = weight;
     weight->is_only_looked_up = is_only_looked_up(tensor);
     if (is_matrix(weight)) storage->lot.matrix_bytes += weight_source_bytes(weight);
     return weight;
@@ -124,12 +131,34 @@ static Cache *open_cache(Storage *storage) {
     size_t count = 0;
     for (const Weight *weight = storage->weights; weight; weight = weight->next)
         count += is_matrix(weight);
-    const ggml_tensor **tensors = allocate(count, sizeof(ggml_tensor *)), **next = tensors + count;
+    const ggml_tensor **tensors = allocate(count, sizeof(ggml_tensor *)), **next = tensors;
     for (const Weight *weight = storage->weights; weight; weight = weight->next)
-        if (is_matrix(weight)) *--next = &weight->shape; /* the list starts with the newest */
+        if (is_matrix(weight)) *next++ = &weight->shape;
     Cache *cache = cache_new(cache_folder(), tensors, count, &storage->lot.remark);
     free(tensors);
     return cache;
+}
+
+/* Keeping a model that is not mapped as it comes costs a copy. That is needless where the little
+ * that it grows cannot count, and llama.cpp will run it, which makes its backends through us. */
+static void reserve_to_pack_as_loaded(Storage *storage) {
+    const size_t bytes = slots_bytes(storage);
+    storage->loaded_bytes = bytes;
+    if (has_resource_limit() || lowgemm_group_memory() != SIZE_MAX ||
+        room_in_memory().bytes / 2 < bytes ||
+        (host.kind != OLLAMA && !function_anywhere("llama_model_load_from_file")))
+        return;
+    if ((storage->loaded = new_pages(bytes))) prefer_huge_pages(storage->loaded, bytes);
+}
+
+static char *pack_as_loaded(Storage *storage, const Weight *weight, const char *from) {
+    if (!storage->loaded_bytes) reserve_to_pack_as_loaded(storage);
+    const size_t bytes = packed_bytes(&weight->shape);
+    if (!storage->loaded || bytes > storage->loaded_bytes - storage->loaded_used) return NULL;
+    char *slot = storage->loaded + storage->loaded_used;
+    storage->loaded_used += bytes;
+    pack(&weight->shape, from, slot);
+    return slot;
 }
 
 /* Returns whether the weight now has those bytes, in one form or both. */
@@ -142,6 +171,7 @@ static bool place(Storage *storage, Weight *weight, const char *from) {
     if (storage->wants_cache && !storage->cache && cache_folder())
         storage->cache = open_cache(storage);
     char *slot = storage->cache ? cache_serve(storage->cache, &weight->shape, from) : NULL;
+    if (!slot && !is_in_file && storage->is_loaders) slot = pack_as_loaded(storage, weight, from);
     if (slot) weight_adopt(weight, slot);
     if (slot && is_in_file) drop_pages(weight->pages, weight->pages_bytes);
     storage->is_in_file |= is_in_file && !slot;
@@ -167,6 +197,7 @@ void storage_free(Storage *storage) {
         weight_free(weight);
     }
     cache_free(storage->cache);
+    free_pages(storage->loaded, storage->loaded_bytes);
     drop_region(storage);
 }
 

@@ -1,5 +1,6 @@
-/* Where one buffer's weights live: packed in the cache, or as they came until their first graph.
- * So a program whose graphs never pass through us keeps them as they are. */
+/* Where one buffer's weights live: packed in the cache, packed as they load, or as they came until
+ * their first graph. That is the usual way, so that a program whose graphs never pass through us
+ * keeps them as they are. */
 #ifndef LOWGEMM_LLAMA_STORAGE_H
 #define LOWGEMM_LLAMA_STORAGE_H
 
@@ -10,13 +11,16 @@
 enum { STORAGE_BUCKETS = 1024 };
 
 typedef struct Storage {
-    Weight *weights, *buckets[STORAGE_BUCKETS];
+    Weight *weights, *newest, *buckets[STORAGE_BUCKETS];
     Lot lot;
     bool is_loaders, wants_cache, wants_locking;
     Cache *cache;
     Origin origin;
 
-    char *region; /* the slots of those that are not cached */
+    char *loaded; /* the slots of those that are packed as they load */
+    size_t loaded_bytes, loaded_used;
+
+    char *region; /* and of those that are packed later */
     size_t region_bytes;
     bool is_in_file;    /* they are in the model's mapped file */
     size_t second_copy; /* and so many bytes of the region hold them again */

@@ -211,13 +211,8 @@ void weight_adopt(Weight *weight, char *slot) {
 
 void weight_pack_into(Weight *weight, char *slot) {
     lock(&weight->mutex);
-    if (weight->source_is == IN_FILE) {
-        read_in(weight->pages, weight->pages_bytes);
-        pack(&weight->shape, weight->source, slot);
-        drop_pages(weight->pages, weight->pages_bytes);
-    } else {
-        pack_and_drop(&weight->shape, weight->source, slot);
-    }
+    pack_and_drop(&weight->shape, weight->source, slot);
+    if (weight->source_is == IN_FILE) drop_pages(weight->pages, weight->pages_bytes);
     set_slot(weight, slot);
     unlock(&weight->mutex);
 }
