@@ -10,7 +10,9 @@ _Static_assert(CHUNK % GATING_STEP == 0, "a chunk is whole steps");
 /* The inputs are every `step`th number. A chunk is read before its results are written. */
 static void activate(const Tier *tier, const Gating *gating, const float *gate, const float *up,
                      size_t step, size_t width, float *y) {
-    for (size_t first = 0; first < width; first += CHUNK) {
+    const size_t in_place = step == 1 ? width / GATING_STEP * GATING_STEP : 0;
+    tier->kernels->activate(gating, gate, up, y, in_place);
+    for (size_t first = in_place; first < width; first += CHUNK) {
         _Alignas(LINE) float gates[CHUNK], linear[CHUNK];
         const size_t count = smaller(CHUNK, width - first), padded = round_up(count, GATING_STEP);
         if (step == 2) {
@@ -23,7 +25,7 @@ static void activate(const Tier *tier, const Gating *gating, const float *gate, 
             if (up) memcpy(linear, up + first, count * sizeof *linear);
         }
         for (size_t i = count; i < padded; i++) gates[i] = linear[i] = 0;
-        tier->kernels->activate(gating, gates, up ? linear : NULL, padded);
+        tier->kernels->activate(gating, gates, up ? linear : NULL, gates, padded);
         memcpy(y + first, gates, count * sizeof *gates);
     }
 }

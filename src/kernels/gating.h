@@ -22,8 +22,9 @@ typedef struct {
 
 enum { GATING_STEP = 16 };
 
-/* Replaces the gates. `count` is a multiple of GATING_STEP, and `linear` is optional. */
-typedef void Activate(const Gating *gating, float *gates, const float *linear, size_t count);
+/* `count` is a multiple of GATING_STEP. `linear` is optional, and `y` may be either input. */
+typedef void Activate(const Gating *gating, const float *gates, const float *linear, float *y,
+                      size_t count);
 
 /* 2 * sqrt(2 / pi), and that times 0.044715. */
 #define GELU_TANH_A 1.59576912f

@@ -12,11 +12,6 @@ INLINE vfloat times_share(vfloat g, vfloat z, vfloat tail) {
     return g * choose_float(z < 0, tail, 1 - tail);
 }
 
-INLINE vfloat times_sigmoid(vfloat g, vfloat z) {
-    const vfloat e = exponential(-magnitude_of(z));
-    return times_share(g, z, e / (1 + e));
-}
-
 INLINE vfloat gelu(vfloat g) {
     const vfloat t = 1 / (1 + GELU_C * magnitude_of(g));
     vfloat sum = splat(GELU_TERMS[0]);
@@ -28,21 +23,46 @@ INLINE vfloat at_most(vfloat x, float limit) {
     return choose_float(x > limit, splat(limit), x);
 }
 
-static void activate(const Gating *gating, float *gates, const float *linear, size_t count) {
-    const Gating own = *gating; /* which the stores below cannot alias */
+INLINE vfloat sigmoid_argument(const Gating *gating, lowgemm_activation kind, vfloat g) {
+    return kind == LOWGEMM_SILU ? gating->alpha * g : g * (GELU_TANH_A + GELU_TANH_B * g * g);
+}
+
+enum { GATING_RUN = 256 };
+
+/* An exponential and a division in one loop are too long a chain for the CPU to overlap. */
+INLINE void activate_run(Gating gating, lowgemm_activation kind, const float *gates,
+                         const float *linear, float *y, size_t count) {
+    const bool has_sigmoid = kind == LOWGEMM_SILU || kind == LOWGEMM_GELU_TANH;
+    vfloat powers[GATING_RUN / LANES];
+    for (size_t i = 0; has_sigmoid && i < count; i += LANES) {
+        const vfloat g = at_most(load_float(gates + i), gating.limit);
+        powers[i / LANES] = exponential(-magnitude_of(sigmoid_argument(&gating, kind, g)));
+    }
     for (size_t i = 0; i < count; i += LANES) {
-        vfloat g = at_most(load_float(gates + i), own.limit);
-        switch (own.activation) {
-        case LOWGEMM_SILU: g = times_sigmoid(g, own.alpha * g); break;
-        case LOWGEMM_GELU: g = gelu(g); break;
-        case LOWGEMM_GELU_TANH:
-            g = times_sigmoid(g, g * (GELU_TANH_A + GELU_TANH_B * g * g));
-            break;
-        case LOWGEMM_RELU: g = choose_float(g < 0, splat(0), g); break;
-        case LOWGEMM_IDENTITY: break;
-        }
-        if (linear) g *= own.beta - at_most(-at_most(load_float(linear + i), own.limit), own.limit);
-        store_float(gates + i, g);
+        vfloat g = at_most(load_float(gates + i), gating.limit);
+        if (has_sigmoid)
+            g = times_share(g, sigmoid_argument(&gating, kind, g),
+                            powers[i / LANES] / (1 + powers[i / LANES]));
+        else if (kind == LOWGEMM_GELU)
+            g = gelu(g);
+        else if (kind == LOWGEMM_RELU)
+            g = choose_float(g < 0, splat(0), g);
+        if (linear)
+            g *=
+                gating.beta - at_most(-at_most(load_float(linear + i), gating.limit), gating.limit);
+        store_float(y + i, g);
+    }
+}
+
+static void activate(const Gating *gating, const float *gates, const float *linear, float *y,
+                     size_t count) {
+    for (size_t at = 0; at < count; at += GATING_RUN) {
+        const size_t run = smaller(GATING_RUN, count - at);
+        const float *up = linear ? linear + at : NULL;
+        if (gating->activation == LOWGEMM_SILU) /* the usual one, without branches */
+            activate_run(*gating, LOWGEMM_SILU, gates + at, up, y + at, run);
+        else
+            activate_run(*gating, gating->activation, gates + at, up, y + at, run);
     }
 }
 

@@ -31,20 +31,21 @@ static float activated(bool fused, const Gating *gating, float g) {
     }
 }
 
-static void activate(bool fused, const Gating *gating, float *gates, const float *linear,
-                     size_t count) {
+static void activate(bool fused, const Gating *gating, const float *gates, const float *linear,
+                     float *y, size_t count) {
     const float limit = gating->limit;
     for (size_t i = 0; i < count; i++) {
-        gates[i] = activated(fused, gating, at_most(gates[i], limit));
-        if (linear) gates[i] *= gating->beta - at_most(-at_most(linear[i], limit), limit);
+        const float g = activated(fused, gating, at_most(gates[i], limit));
+        y[i] = linear ? g * (gating->beta - at_most(-at_most(linear[i], limit), limit)) : g;
     }
 }
 
-void lowgemm_activate_unfused(const Gating *gating, float *gates, const float *linear,
-                              size_t count) {
-    activate(false, gating, gates, linear, count);
+void lowgemm_activate_unfused(const Gating *gating, const float *gates, const float *linear,
+                              float *y, size_t count) {
+    activate(false, gating, gates, linear, y, count);
 }
 
-void lowgemm_activate_fused(const Gating *gating, float *gates, const float *linear, size_t count) {
-    activate(true, gating, gates, linear, count);
+void lowgemm_activate_fused(const Gating *gating, const float *gates, const float *linear, float *y,
+                            size_t count) {
+    activate(true, gating, gates, linear, y, count);
 }
