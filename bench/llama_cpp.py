@@ -15,6 +15,7 @@ from bench import llama_settings, report
 from bench.llama_settings import NO_REPACK, Setting, Winner
 from bench.report import times
 from kit.hosts.llama_programs import THREADS, Figures, loading, run
+from kit.models.families import FAMILIES, write_family
 from kit.models.llama_models import LLAMA_1B, random_model
 
 PAGE = report.DOCS / "llama-cpp.md"
@@ -26,6 +27,7 @@ REAL_MODELS = [
 ]
 ATTENTION_ONLY = "gpt2-F16"  # it has no weight that the plug-in takes
 ATTEMPTS = 5
+SECTIONS = ["families", "speed", "loading", "perplexity"]
 
 
 def one_sequence(workload: str, model: Path, setting: Setting) -> float:
@@ -161,35 +163,51 @@ def random_models(folder: Path, file_types: list[str]) -> dict[str, Path]:
     return models
 
 
+def family_models(folder: Path, names: list[str]) -> dict[str, Path]:
+    models = {}
+    for name in names:
+        path = models[FAMILIES[name].model] = folder / f"layers-of-{name}.gguf"
+        if not path.exists():
+            print(f"Making {path}", flush=True)
+            write_family(path, FAMILIES[name])
+    return models
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="where `make gguf-models` keeps its models")
     parser.add_argument("text", type=Path, nargs="?", help="the text for perplexity")
     parser.add_argument("--rounds", type=int, default=2)
-    part = parser.add_argument_group("part of the speed table, which is printed only")
+    parser.add_argument("--only", nargs="+", choices=SECTIONS, help="write only these tables")
+    part = parser.add_argument_group("part of a table of speeds, which is printed only")
     part.add_argument("--types", nargs="+", choices=FILE_TYPES)
+    part.add_argument("--families", nargs="+", choices=list(FAMILIES))
     part.add_argument("--tests", nargs="+", choices=list(SPEED_TESTS))
     args = parser.parse_args()
-    partial = args.types or args.tests
-    if not partial and not args.text:
+    partial = args.types or args.families or args.tests
+    if not partial and not args.text and "perplexity" in (args.only or SECTIONS):
         parser.error("the whole page needs a text for perplexity")
     if args.rounds < 1:
         parser.error("--rounds must be at least 1")
 
-    models = random_models(args.folder, args.types or FILE_TYPES)
-    setting = describe(next(iter(models.values())), args.rounds)
-    speed = f"{setting}\n\n{speed_table(models, args.tests or list(SPEED_TESTS), args.rounds)}"
-    if partial:
-        print(f"\n{speed}")
-        return
-    sections = {
-        "speed": speed,
-        "loading": loading_table(models, args.rounds),
-        "perplexity": perplexity_table(args.folder, args.text),
+    def speeds(models: dict[str, Path]) -> str:
+        setting = describe(next(iter(models.values())), args.rounds)
+        return f"{setting}\n\n{speed_table(models, args.tests or list(SPEED_TESTS), args.rounds)}"
+
+    def llamas() -> dict[str, Path]:
+        return random_models(args.folder, args.types or FILE_TYPES)
+
+    tables: dict[str, Callable[[], str]] = {
+        "families": lambda: speeds(family_models(args.folder, args.families or list(FAMILIES))),
+        "speed": lambda: speeds(llamas()),
+        "loading": lambda: loading_table(llamas(), args.rounds),
+        "perplexity": lambda: perplexity_table(args.folder, args.text),
     }
-    for name, text in sections.items():
-        print(f"\n{text}")
-        report.replace_section(PAGE, name, text)
+    parts = ["families"] * bool(args.families) + ["speed"] * bool(args.types or not args.families)
+    for name in parts if partial else args.only or SECTIONS:
+        print(f"\n{(text := tables[name]())}")
+        if not partial:
+            report.replace_section(PAGE, name, text)
 
 
 if __name__ == "__main__":

@@ -42,7 +42,7 @@ static const char usage[] =
     "\n"
     "A LIST is separated by commas; a list of names may be `all`.\n"
     "LOWGEMM_ISA caps the tier. LOWGEMM_THREADS, or else OMP_NUM_THREADS, sets the default\n"
-    "thread count. LOWGEMM_LOG=0 silences the plug-in.\n";
+    "thread count. LOWGEMM_LOG=0 silences the plug-in, and 2 adds a profile.\n";
 
 static int use_plug_in(Options *options) {
 #ifdef __linux__

@@ -23,7 +23,7 @@ def name_of(node):
 
 
 class RandomGraph:
-    """Each value is [rows, WIDTH]. The host's own allocator places them, and reuses their memory."""
+    """Each value is [rows, WIDTH]. The host's allocator places them, and reuses their memory."""
 
     def __init__(self, graph, seed):
         self.graph, self.op, self.rng = graph, graph.op, np.random.default_rng(seed)
