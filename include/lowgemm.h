@@ -1,5 +1,5 @@
 /* lowgemm: Y[M,N] = clamp(X[M,K] * W^T + bias), where W[N,K] has 1 to 8 bits a weight; routed
- * experts of such weights; and attention over a float or quantized cache.
+ * experts of such weights; attention over a float or quantized cache; and recurrent layers.
  *
  * - A call that fails returns a status, leaves its outputs untouched and sets lowgemm_last_error().
  * - In a struct, set `struct_size` to its sizeof and zero what you don't use: zero is the default.
@@ -496,6 +496,89 @@ LOWGEMM_API lowgemm_status lowgemm_attention_prepare(const lowgemm_attention *at
                                                      size_t threads, void *scratch,
                                                      size_t scratch_bytes);
 LOWGEMM_API lowgemm_status lowgemm_attention_run(void *scratch, size_t scratch_bytes);
+
+/* ---- Recurrent layers ---- */
+
+/* What each sequence carries from one call to the next: dense floats. This struct will not grow.
+ *
+ * A sequence's initial state may be one of its own final ones, and is then updated in place. */
+typedef struct lowgemm_states {
+    const float *initial; /* optional; [sequences] or [cells] states; default zeros */
+    size_t initial_stride;
+    const int32_t *initial_cells; /* optional; [sequences], the state that each starts from, */
+    size_t cells;                 /* among so many */
+    float *final;                 /* optional; [snapshots][sequences] states */
+    size_t final_stride, snapshot_stride;
+    size_t snapshots; /* 1 (default) to tokens; snapshot i is the state i tokens before the end */
+} lowgemm_states;
+
+typedef enum lowgemm_rule {
+    LOWGEMM_DELTA_RULE = 0, /* u = beta * (v - k * S); gated delta nets, Kimi's delta attention */
+    LOWGEMM_SELECTIVE_SCAN = 1 /* u = beta * v; Mamba-2, whose C, B, x, dt are q, k, v, beta */
+} lowgemm_rule;
+
+/* Each head has a state S of [d][dv]. For each token in turn, with u as the rule says,
+ *
+ *     S = exp(g) * S,   S = S + k^T * u,   out = scale * q * S
+ *
+ * All tensors are aligned F32, and their rows are tokens. exp(g) below 2^-35 counts as 0, and so do
+ * elements of u and S below 2^-90. */
+typedef struct lowgemm_recurrence {
+    size_t struct_size;
+    lowgemm_tensor q, k; /* [sequences][key_heads][tokens][d], with d up to 1024 */
+    lowgemm_tensor v;    /* [sequences][heads][tokens][dv], with dv up to 1024 */
+    lowgemm_tensor g;    /* [sequences][heads][tokens][1, or d for each row of S] */
+    lowgemm_tensor beta; /* [sequences][heads][tokens][1] */
+    const float *rates;  /* in g's place: [heads], and g = rate * beta; Mamba-2's A */
+    float *out;          /* like v, and apart from all inputs */
+    size_t out_byte_strides[3];
+    lowgemm_states states; /* each is [heads][dv][d]: every S is transposed */
+    lowgemm_rule rule;
+    float scale;      /* default 1 / sqrt(d), or in a scan 1 */
+    bool softplus;    /* beta is first replaced by log(1 + exp(beta)) */
+    bool tiles_heads; /* head h has key head h % key_heads; by default consecutive ones share */
+    bool keys_first;  /* each state is [heads][d][dv] */
+} lowgemm_recurrence;
+
+/* For each channel, out[t] = activation(bias + the sum of weights[i] * x[t - (taps - 1) + i]). */
+typedef struct lowgemm_convolution {
+    size_t struct_size;
+    lowgemm_tensor x;     /* aligned F32 [sequences][1][tokens][channels] */
+    const float *weights; /* [channels][taps] */
+    size_t taps;          /* 1 to 16 */
+    const float *bias;    /* optional; [channels] */
+    float *out;           /* like x: either x itself, with its strides, or apart from all inputs */
+    size_t out_byte_strides[3];
+    lowgemm_states states; /* each is [channels][taps - 1]: the latest inputs, the oldest first */
+    lowgemm_activation activation;
+} lowgemm_convolution;
+
+/* `threads` is as for lowgemm_openmp(). A token's bits are the same however its sequence is cut
+ * into calls. */
+LOWGEMM_API lowgemm_status lowgemm_recur(const lowgemm_recurrence *recurrence, size_t threads);
+LOWGEMM_API lowgemm_status lowgemm_recur_on(const lowgemm_recurrence *recurrence,
+                                            const lowgemm_executor *executor);
+LOWGEMM_API lowgemm_status lowgemm_convolve(const lowgemm_convolution *convolution, size_t threads);
+LOWGEMM_API lowgemm_status lowgemm_convolve_on(const lowgemm_convolution *convolution,
+                                               const lowgemm_executor *executor);
+
+/* The same work as one stage, which goes as the experts' do. Sizing checks all but the pointers,
+ * and the size does not depend on the tokens. Preparing reads no data but `initial_cells`, which
+ * must last until the stage has run. */
+LOWGEMM_API lowgemm_status lowgemm_recurrence_bytes(const lowgemm_recurrence *recurrence,
+                                                    size_t threads, size_t *scratch_bytes);
+LOWGEMM_API lowgemm_status lowgemm_recurrence_prepare(const lowgemm_recurrence *recurrence,
+                                                      size_t threads, void *scratch,
+                                                      size_t scratch_bytes);
+LOWGEMM_API lowgemm_status lowgemm_recurrence_run(void *scratch, size_t scratch_bytes,
+                                                  size_t thread);
+LOWGEMM_API lowgemm_status lowgemm_convolution_bytes(const lowgemm_convolution *convolution,
+                                                     size_t threads, size_t *scratch_bytes);
+LOWGEMM_API lowgemm_status lowgemm_convolution_prepare(const lowgemm_convolution *convolution,
+                                                       size_t threads, void *scratch,
+                                                       size_t scratch_bytes);
+LOWGEMM_API lowgemm_status lowgemm_convolution_run(void *scratch, size_t scratch_bytes,
+                                                   size_t thread);
 
 #ifdef __cplusplus
 }

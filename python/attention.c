@@ -3,7 +3,7 @@
 enum { Q, K, V, OUT, MASK, SINKS, BUFFERS };
 
 /* The C API takes no lengths, so every size comes from the buffer itself. */
-static bool describe(const Py_buffer *view, int type, lowgemm_tensor *tensor) {
+bool describe_tensor(const Py_buffer *view, int type, lowgemm_tensor *tensor) {
     const size_t unit = type == LOWGEMM_Q8_0 || type == LOWGEMM_Q4_0 ? 32 : 1;
     const size_t unit_bytes = type == LOWGEMM_Q8_0   ? 34
                               : type == LOWGEMM_Q4_0 ? 18
@@ -27,9 +27,11 @@ static bool describe(const Py_buffer *view, int type, lowgemm_tensor *tensor) {
 
 static bool describe_all(const Py_buffer *views, const int *types, lowgemm_attention *a) {
     lowgemm_tensor out;
-    if (!describe(&views[Q], types[Q], &a->q) || !describe(&views[K], types[K], &a->k) ||
-        !describe(&views[V], types[V], &a->v) || !describe(&views[OUT], types[OUT], &out) ||
-        (views[MASK].obj && !describe(&views[MASK], types[MASK], &a->mask)))
+    if (!describe_tensor(&views[Q], types[Q], &a->q) ||
+        !describe_tensor(&views[K], types[K], &a->k) ||
+        !describe_tensor(&views[V], types[V], &a->v) ||
+        !describe_tensor(&views[OUT], types[OUT], &out) ||
+        (views[MASK].obj && !describe_tensor(&views[MASK], types[MASK], &a->mask)))
         return false;
     a->out = views[OUT].buf;
     a->out_type = out.type;

@@ -209,6 +209,8 @@ static PyMethodDef methods[] = {
     {"linear", (PyCFunction)(void (*)(void))linear_method, METH_FASTCALL, NULL},
     {"route", route_method, METH_VARARGS, NULL},
     {"attention", attention_method, METH_VARARGS, NULL},
+    {"recur", recur_method, METH_VARARGS, NULL},
+    {"convolve", convolve_method, METH_VARARGS, NULL},
     {"set_main_thread", set_main_thread_method, METH_O, NULL},
     {"isa", isa, METH_NOARGS, NULL},
     {"version", version, METH_NOARGS, NULL},

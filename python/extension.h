@@ -75,6 +75,11 @@ lowgemm_status regain_gil(const Watch *watch, lowgemm_status status);
         PyEval_RestoreThread(saved_state);                                                         \
     } while (0)
 
+/* ---- attention.c ---- */
+
+/* False unless it has four axes, whole rows of that type, and strides that the library takes. */
+bool describe_tensor(const Py_buffer *view, int type, lowgemm_tensor *tensor);
+
 /* ---- The methods of the other files ---- */
 
 PyObject *set_main_thread_method(PyObject *module, PyObject *ident);
@@ -83,5 +88,7 @@ PyObject *export_nbits_method(PyObject *module, PyObject *args);
 PyObject *export_ggml_method(PyObject *module, PyObject *capsule);
 PyObject *linear_method(PyObject *module, PyObject *const *args, Py_ssize_t count);
 PyObject *route_method(PyObject *module, PyObject *args);
+PyObject *recur_method(PyObject *module, PyObject *args);
+PyObject *convolve_method(PyObject *module, PyObject *args);
 
 #endif

@@ -4,6 +4,7 @@
 >>> y = lowgemm.matmul(x, w)  # x @ matrix.T
 >>> y = lowgemm.route(x, ids, lowgemm.Experts.quantize(matrices))  # each row by its own matrices
 >>> out = lowgemm.attention(q, k, v, causal=True)
+>>> out, state = lowgemm.gated_delta_rule(q, k, v, g, beta, output_final_state=True)
 """
 
 import os as _os
@@ -15,6 +16,7 @@ from ._experts import Experts
 from ._matmul import isa, matmul
 from ._pack import from_ggml, from_nbits, from_xnnpack, quantize
 from ._readers.load import load
+from ._recurrent import causal_conv1d, gated_delta_rule, mamba2_scan
 from ._route import route
 from ._weights import Weights
 
@@ -22,11 +24,14 @@ __all__ = [
     "Experts",
     "Weights",
     "attention",
+    "causal_conv1d",
     "from_ggml",
     "from_nbits",
     "from_xnnpack",
+    "gated_delta_rule",
     "isa",
     "load",
+    "mamba2_scan",
     "matmul",
     "quantize",
     "route",

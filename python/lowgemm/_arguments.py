@@ -112,6 +112,17 @@ def floats(name: str, value: npt.ArrayLike) -> Array:
     return array.astype(np.float32, order="C")
 
 
+def steppable(array: Array) -> Array:
+    """Copied only if the library cannot step through it."""
+    if array.flags.c_contiguous:
+        return array
+    row_bytes = array.shape[-1] * array.itemsize
+    axes = zip(array.shape[:-1], array.strides[:-1], strict=True)
+    if array.strides[-1] == array.itemsize and all(n == 1 or step >= row_bytes for n, step in axes):
+        return array
+    return np.ascontiguousarray(array)
+
+
 def integers(name: str, value: Bytes, dtype: type[np.integer[Any]]) -> Array:
     """A dense array of `dtype`, from integers that all fit in it."""
     array = as_array(name, value)
@@ -143,18 +154,20 @@ def check_shape(name: str, array: Array, shape: tuple[int, ...], context: str) -
         raise ValueError(f"{name}: expected shape {shape} for {context}, got {array.shape}")
 
 
-def check_out(out: Array, shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> None:
+def check_out(
+    out: Array, shape: tuple[int, ...], dtype: np.dtype[np.generic], name: str = "out"
+) -> None:
     if not isinstance(out, np.ndarray):
-        raise TypeError(f"out: expected a NumPy array, got {type(out).__name__}")
+        raise TypeError(f"{name}: expected a NumPy array, got {type(out).__name__}")
     if out.dtype.type is not dtype.type:
-        raise TypeError(f"out: expected {dtype}, the result's type, got {out.dtype}")
+        raise TypeError(f"{name}: expected {dtype}, the result's type, got {out.dtype}")
     if out.shape != shape:
-        raise ValueError(f"out: expected shape {shape}, got {out.shape}")
+        raise ValueError(f"{name}: expected shape {shape}, got {out.shape}")
     if not out.flags.writeable:
-        raise ValueError("out: the array is read-only")
+        raise ValueError(f"{name}: the array is read-only")
 
 
-def check_apart(out: Array, **inputs: object) -> None:
+def check_apart(out: Array, out_name: str = "out", /, **inputs: object) -> None:
     for name, other in inputs.items():
         if isinstance(other, np.ndarray) and np.shares_memory(out, other):
-            raise ValueError(f"out: overlaps {name}")
+            raise ValueError(f"{out_name}: overlaps {name}")

@@ -9,7 +9,17 @@ import numpy as np
 import numpy.typing as npt
 
 from . import _core
-from ._arguments import Array, as_array, brief, count, floats, is_native_float, number, type_code
+from ._arguments import (
+    Array,
+    as_array,
+    brief,
+    count,
+    floats,
+    is_native_float,
+    number,
+    steppable,
+    type_code,
+)
 
 # The values of lowgemm_type for Q8_0 and Q4_0, by the bytes of a block.
 _BLOCK_TYPES = {34: 5, 18: 6}
@@ -79,7 +89,7 @@ def attention(
     if queries.shape[:-3] != lead:  # the library shares no queries
         queries = np.broadcast_to(queries, (*lead, heads, rows, d))
     shared = (keys, values) if added is None else (keys, values, added)
-    inputs = [_steppable(queries), *(_steppable(_once(each, each.ndim - 3)) for each in shared)]
+    inputs = [steppable(queries), *(steppable(_once(each, each.ndim - 3)) for each in shared)]
     for out4, q4, k4, v4, *mask4 in _batches(out, inputs):
         mask_or_none = mask4[0] if mask4 else None
         _core.attention(q4, q_type, k4, k_type, v4, v_type, out4, mask_or_none, mask_type, *options)
@@ -143,17 +153,6 @@ def _mask(mask: npt.ArrayLike, shape: tuple[int, ...]) -> Array:
     with np.errstate(over="ignore"):  # float64's lowest number becomes -inf
         array = _strided_floats("mask", array)[(None,) * (len(shape) - array.ndim)]
     return _once(array, array.ndim - 1)
-
-
-def _steppable(array: Array) -> Array:
-    """Copied only if the library cannot step through it."""
-    if array.flags.c_contiguous:
-        return array
-    row_bytes = array.shape[-1] * array.itemsize
-    axes = zip(array.shape[:-1], array.strides[:-1], strict=True)
-    if array.strides[-1] == array.itemsize and all(n == 1 or step >= row_bytes for n, step in axes):
-        return array
-    return np.ascontiguousarray(array)
 
 
 def _batches(out: Array, inputs: list[Array]) -> Iterator[list[Array]]:

@@ -125,6 +125,37 @@ def attention(
     threads: int,
     /,
 ) -> None: ...
+def recur(
+    initial: _Array | None,
+    final: _Array | None,
+    out: _Array,
+    snapshots: int,
+    threads: int,
+    q: _Array,
+    k: _Array,
+    v: _Array,
+    beta: _Array,
+    g: _Array | None,
+    rates: _Array | None,
+    scale: float,
+    softplus: bool,
+    /,
+) -> None:
+    """With `g` the delta rule, whose states have the keys first. With `rates` the scan."""
+
+def convolve(
+    initial: _Array | None,
+    final: _Array | None,
+    out: _Array,
+    snapshots: int,
+    threads: int,
+    x: _Array,
+    weights: _Array,
+    bias: _Array | None,
+    taps: int,
+    activation: int,
+    /,
+) -> None: ...
 def set_main_thread(ident: int | None, /) -> None: ...
 def isa() -> str: ...
 def version() -> str: ...

@@ -8,12 +8,10 @@
 #define LOWGEMM_ATTENTION_PROBLEM_H
 
 #include "job/job.h"
+#include "job/tensors.h"
 #include "kernels/contract.h"
 
-enum { SPLIT_SHEETS = 8, SPLIT_KEYS = SPLIT_SHEETS * SHEET, MOST_HEAD_SIZE = 1024 };
-
-/* The indexes of a tensor's shape and strides. */
-enum { BATCHES, HEADS, ROWS, COLUMNS };
+enum { SPLIT_SHEETS = 8, SPLIT_KEYS = SPLIT_SHEETS * SHEET };
 
 typedef struct {
     Call call;

@@ -68,6 +68,8 @@ static const Field STAGES_FIELDS[] = {FIELD(lowgemm_stages, scratch_bytes),
 static const Field EXPERTS_FIELDS[] = {FIELD(lowgemm_experts, ids), FIELD(lowgemm_experts, mix),
                                        FIELD(lowgemm_experts, sorts_in_stages), END_OF_FIELDS};
 static const Field ATTENTION_FIELDS[] = {FIELD(lowgemm_attention, listed_keys), END_OF_FIELDS};
+static const Field RECURRENCE_FIELDS[] = {FIELD(lowgemm_recurrence, keys_first), END_OF_FIELDS};
+static const Field CONVOLUTION_FIELDS[] = {FIELD(lowgemm_convolution, activation), END_OF_FIELDS};
 
 /* clang-format off */
 #define FIELDS_OF(value) _Generic(value,  \
@@ -83,7 +85,9 @@ static const Field ATTENTION_FIELDS[] = {FIELD(lowgemm_attention, listed_keys), 
     lowgemm_output: OUTPUT_FIELDS,        \
     lowgemm_stages: STAGES_FIELDS,        \
     lowgemm_experts: EXPERTS_FIELDS,      \
-    lowgemm_attention: ATTENTION_FIELDS)
+    lowgemm_attention: ATTENTION_FIELDS,  \
+    lowgemm_recurrence: RECURRENCE_FIELDS, \
+    lowgemm_convolution: CONVOLUTION_FIELDS)
 /* clang-format on */
 
 /* Copies the caller's struct to `own`, with zeros for the fields that it lacks. */

@@ -61,3 +61,15 @@ lowgemm_status lowgemm_attend(const lowgemm_attention *attention, size_t threads
     TRY(lowgemm_openmp(threads, &executor));
     return lowgemm_attend_on(attention, &executor);
 }
+
+lowgemm_status lowgemm_recur(const lowgemm_recurrence *recurrence, size_t threads) {
+    lowgemm_executor executor = {.struct_size = sizeof executor};
+    TRY(lowgemm_openmp(threads, &executor));
+    return lowgemm_recur_on(recurrence, &executor);
+}
+
+lowgemm_status lowgemm_convolve(const lowgemm_convolution *convolution, size_t threads) {
+    lowgemm_executor executor = {.struct_size = sizeof executor};
+    TRY(lowgemm_openmp(threads, &executor));
+    return lowgemm_convolve_on(convolution, &executor);
+}

@@ -1,5 +1,5 @@
 /* What a tier provides: functions that pack codes and prepare a row, kernels, the epilogue, and
- * activations and attention, whose own contracts are in gating.h and attention.h.
+ * activations, attention and recurrences, whose contracts are in headers of their own.
  *
  * Every output is one float `total` that starts at 0 and takes the activation blocks in k order.
  * With a = the block's activation scale, sum = the sum of its activation codes, and
@@ -22,6 +22,7 @@
 #include "kernels/activations.h"
 #include "kernels/attention.h"
 #include "kernels/gating.h"
+#include "kernels/recurrence.h"
 #include "platform/cpu.h"
 
 /* Without sub-scales, a block's dot and its zero point's share are exact in a float. */
@@ -96,6 +97,7 @@ typedef struct {
     void (*run_epilogue)(const Epilogue *epilogue);
     Activate *activate;
     const Attention *attention;
+    const Recurrence *recurrence;
     const Kernel *list; /* in order of preference, up to one without a name */
 } Kernels;
 

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "graph/first_use.h"
+#include "ops/joining.h"
 #include "ops/table.h"
 #include "weights/buffer.h"
 
@@ -18,24 +19,32 @@ static void settle_weights(const ggml_cgraph *graph) {
     }
 }
 
-static void lend_sources(const Step *step) {
-    for (size_t i = 0; i < step->count; i++) {
-        const ggml_tensor *op = step->nodes[i];
-        for (size_t j = step->members[i].matrices ? 1 : 0; j < GGML_MAX_SRC; j++)
-            if (op->src[j]) lend(op->src[j], op, false);
-    }
+/* A product that was parked has no more use for its weight. */
+static void lend_sources(const ggml_tensor *op, const Member *member) {
+    const bool is_packed = member->matrices || (member->parking.is_used && is_product(op));
+    for (size_t i = is_packed; i < GGML_MAX_SRC && !does_nothing(op); i++)
+        if (op->src[i]) lend(op->src[i], op, false);
 }
 
-/* A parked result is taken again at its own place. */
+/* A result that is parked ahead is taken again at its own place. */
 static Step next_step(Cursor *cursor, ggml_tensor **nodes, Member *members) {
     Step step = {.nodes = nodes, .members = members};
     step.operation = match_table(cursor, &step);
     if (!step.operation) take(cursor, &step, (Member){.index = cursor->at});
-    for (const Member *member = members; member < members + step.count; member++)
-        if (!member->parked_end || member->index == cursor->at)
+    for (const Member *member = members; member < members + step.count; member++) {
+        if (member->role == BYSTANDER) continue;
+        lend_sources(node_at(cursor, member->index), member);
+        cursor->parkings[member->index] = member->parking;
+        if (!member->parking.is_used || member->index == cursor->at)
             cursor->takers[member->index] = step.operation;
-    lend_sources(&step);
+    }
     return step;
+}
+
+static bool hides_results(const Step *step) {
+    for (size_t i = 0; i < step->count; i++)
+        if (step->members[i].role == HIDDEN) return true;
+    return false;
 }
 
 static bool continues_last_step(const Plan *plan, const Step *step) {
@@ -47,17 +56,19 @@ Plan make_plan(const ggml_cgraph *graph, size_t threads, bool keeps_nodes_apart)
     settle_weights(graph);
     size_t active = 0, listed = 0;
     for (int i = 0; i < graph->n_nodes; i++) active += !does_nothing(graph->nodes[i]);
+    /* A node may be listed where it runs, where it is parked, and as each source's bystander. */
+    const size_t room = (2 + GGML_MAX_SRC) * (size_t)graph->n_nodes + MOST_JOINED + 1;
     Plan plan = {.steps = allocate(active, sizeof(Step)),
                  .takers = (const Operation **)allocate(graph->n_nodes, sizeof(void *)),
                  .threads = threads,
-                 .nodes = (ggml_tensor **)allocate(2 * active, sizeof(void *)),
-                 .members = allocate(2 * active, sizeof(Member)),
+                 .nodes = (ggml_tensor **)allocate_unset(room, sizeof(void *)),
+                 .members = allocate_unset(room, sizeof(Member)),
                  .snapshot = take_snapshot(graph),
                  .epoch = weights_epoch};
     Cursor cursor = {.graph = graph,
                      .threads = threads,
                      .takers = plan.takers,
-                     .parked_ends = allocate(graph->n_nodes, sizeof(size_t))};
+                     .parkings = allocate(graph->n_nodes, sizeof(Parking))};
     for (; cursor.at < graph->n_nodes; cursor.at++) {
         if (plan.takers[cursor.at] || does_nothing(graph->nodes[cursor.at])) continue;
         const Step step = next_step(&cursor, plan.nodes + listed, plan.members + listed);
@@ -69,7 +80,7 @@ Plan make_plan(const ggml_cgraph *graph, size_t threads, bool keeps_nodes_apart)
         plan.scratch_bytes = most(plan.scratch_bytes, step.scratch_bytes);
         plan.spare_bytes = most(plan.spare_bytes, cursor.spare_bytes);
     }
-    free(cursor.parked_ends);
+    free(cursor.parkings);
     return plan;
 }
 
@@ -87,8 +98,6 @@ bool still_holds(const Plan *plan, const ggml_cgraph *graph, size_t threads) {
         !is_as_in_snapshot(graph, &plan->snapshot))
         return false;
     for (const Step *step = plan->steps; step < plan->steps + plan->count; step++)
-        if (step->hides_results &&
-            !is_only_last_read(graph, step->members[0].index, step->members[step->count - 1].index))
-            return false;
+        if (hides_results(step) && !are_hidden_results_unread(graph, step)) return false;
     return true;
 }

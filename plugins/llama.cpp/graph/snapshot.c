@@ -24,9 +24,8 @@ static void find(Found *found, const ggml_tensor *tensor) {
 /* A source that is no node matters by its own bytes and its owner's, but not by its sources. */
 Snapshot take_snapshot(const ggml_cgraph *graph) {
     const size_t nodes = graph->n_nodes;
-    Found found = {.tensors = (const ggml_tensor **)malloc(most(nodes, 1) * 2 * (1 + GGML_MAX_SRC) *
-                                                           sizeof(void *))};
-    if (!found.tensors) give_up("there is no memory left");
+    const size_t most_tensors = nodes * 2 * (1 + GGML_MAX_SRC);
+    Found found = {.tensors = (const ggml_tensor **)allocate_unset(most_tensors, sizeof(void *))};
     for (; found.count < nodes; found.count++)
         add_pointer(&found.known, found.tensors[found.count] = graph->nodes[found.count]);
     for (size_t i = 0; i < nodes; i++)

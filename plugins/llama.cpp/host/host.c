@@ -118,14 +118,14 @@ WholeGraph graph_like(const ggml_cgraph *original, ggml_tensor **nodes, size_t c
     return copy;
 }
 
-bool run_on_hosts_threads(ggml_custom1_op_t kernel, size_t threads, void *argument) {
+bool run_on_host(ggml_tensor *node, size_t threads) {
     ggml_backend *backend = ggml.backend_cpu_init();
     if (!backend) return false;
     ggml.backend_cpu_set_n_threads(backend, (int)least(threads, GGML_MAX_N_THREADS));
     char memory[CACHE_LINE + SMALL_CONTEXT];
     ggml_context *context = context_in(memory);
-    ggml_tensor node = custom_node(kernel, GGML_N_TASKS_MAX, argument), *nodes[] = {&node};
-    WholeGraph graph = graph_like(ggml.new_graph_custom(context, 1, false), nodes, 1);
+    node->flags |= host.compute_flag;
+    WholeGraph graph = graph_like(ggml.new_graph_custom(context, 1, false), &node, 1);
     const int status = ggml.backend_graph_compute(backend, &graph.graph);
     ggml.free(context);
     ggml.backend_free(backend);

@@ -48,6 +48,8 @@ enum { GGML_N_TASKS_MAX = -1, GGML_MAX_N_THREADS = 512 };
     F(ggml_context *, init, ggml_init_params) \
     F(void, free, ggml_context *) \
     F(ggml_tensor *, new_tensor_3d, ggml_context *, int, int64_t, int64_t, int64_t) \
+    F(ggml_tensor *, new_tensor_4d, ggml_context *, int, int64_t, int64_t, int64_t, int64_t) \
+    F(size_t, used_mem, const ggml_context *) \
     F(ggml_tensor *, view_1d, ggml_context *, ggml_tensor *, int64_t, size_t) \
     F(ggml_tensor *, add, ggml_context *, ggml_tensor *, ggml_tensor *) \
     F(ggml_tensor *, mul_mat, ggml_context *, ggml_tensor *, ggml_tensor *) \
@@ -161,8 +163,8 @@ ggml_tensor custom_node(ggml_custom1_op_t kernel, int threads, void *argument);
  * join nodes. */
 WholeGraph graph_like(const ggml_cgraph *original, ggml_tensor **nodes, size_t count);
 
-/* Runs a kernel on so many of the host's threads, which it starts and places. */
-bool run_on_hosts_threads(ggml_custom1_op_t kernel, size_t threads, void *argument);
+/* Runs one node, on so many of the host's threads, which it starts and places. */
+bool run_on_host(ggml_tensor *node, size_t threads);
 
 static inline int threads_of(const ggml_backend *backend) {
     return *(const int *)words_of(backend)[host.backend_context_slot].pointer;

@@ -62,8 +62,9 @@ size_t packed_bytes(const ggml_tensor *tensor) {
 
 static void pack_round(Job job) {
     const size_t threads = host.packing_threads;
+    ggml_tensor node = custom_node(pack_share, GGML_N_TASKS_MAX, &job);
     if (threads == 1 || ggml.nbytes(job.tensor) < FEWEST_BYTES_FOR_THREADS ||
-        !run_on_hosts_threads(pack_share, threads, &job))
+        !run_on_host(&node, threads))
         pack_share(NULL, NULL, 0, 1, &job);
 }
 

@@ -19,6 +19,13 @@ static inline bool has_dense_rows(const ggml_tensor *tensor) {
     return tensor->nb[0] == ggml.type_size(tensor->type);
 }
 
+/* To lowgemm a stride of 0 means dense, and to ggml it repeats a row. */
+static inline bool has_plain_rows(const ggml_tensor *tensor) {
+    for (size_t axis = 1; axis < GGML_MAX_DIMS; axis++)
+        if (tensor->ne[axis] > 1 && tensor->nb[axis] == 0) return false;
+    return has_dense_rows(tensor);
+}
+
 /* The tensor that this one is a view of, or else itself. */
 static inline const ggml_tensor *owner_of(const ggml_tensor *use) {
     return use->view_src ? use->view_src : use;
@@ -100,6 +107,18 @@ static inline bool is_product(const ggml_tensor *op) {
 
 static inline void fill(float *values, int64_t count, float value) {
     for (int64_t i = 0; i < count; i++) values[i] = value;
+}
+
+/* As whole vectors. Never where there is a NaN. */
+static inline bool are_close(const float *ours, const float *hosts, int64_t count,
+                             double tolerance) {
+    double error = 0, size = 0;
+    for (int64_t i = 0; i < count; i++) {
+        const double expected = hosts[i], gap = ours[i] - expected;
+        error += gap * gap;
+        size += expected * expected;
+    }
+    return error < tolerance * tolerance * size;
 }
 
 #endif

@@ -23,6 +23,8 @@ _Static_assert(HEAD_SIZE *HEADS *QUERIES <= PROOF_VALUES, "the largest result fi
 
 static const float SCALE = 0.4F, MAX_BIAS = 2, SOFTCAP = 1.5F, ALPHA = 3, LIMIT = 0.6F;
 
+static const double TOLERANCE = 0.01; /* the host sums attention in fp16 */
+
 static float next_value(uint32_t *state) {
     *state = *state * 1664525 + 1013904223;
     return (float)(*state >> 8) / (1 << 23) - 1;
@@ -110,24 +112,13 @@ static bool run_side(bool is_ours, Results *results) {
     return done;
 }
 
-static bool are_close(const float *ours, const float *hosts) {
-    static const double tolerance = 0.01; /* the host sums attention in fp16 */
-    double error = 0, size = 0;
-    for (size_t i = 0; i < PROOF_VALUES; i++) {
-        const double expected = hosts[i], gap = ours[i] - expected;
-        error += gap * gap;
-        size += expected * expected;
-    }
-    return error < tolerance * tolerance * size;
-}
-
 static const char *compare(Results *ours, Results *hosts, const char **operation) {
     if (!run_side(false, hosts) || !run_side(true, ours)) return "the host failed a small test";
     for (size_t i = 0; i < PROOF_NODES; i++) {
         if (ours->is_absent[i]) continue;
         *operation = NAMES[i];
         if (!ours->is_taken[i]) return "we did not recognize the node";
-        if (!are_close(ours->values[i], hosts->values[i]))
+        if (!are_close(ours->values[i], hosts->values[i], PROOF_VALUES, TOLERANCE))
             return "our result differs from the host's";
     }
     return NULL;

@@ -4,13 +4,6 @@
 #include "host/types.h"
 #include "ops/table.h"
 
-/* To lowgemm a stride of 0 means dense, and to ggml it repeats a row. */
-static bool has_plain_rows(const ggml_tensor *tensor) {
-    for (size_t axis = 1; axis < GGML_MAX_DIMS; axis++)
-        if (tensor->ne[axis] > 1 && tensor->nb[axis] == 0) return false;
-    return has_dense_rows(tensor);
-}
-
 static lowgemm_tensor describe(const ggml_tensor *tensor) {
     const int64_t *ne = tensor->ne;
     const size_t *nb = tensor->nb;

@@ -1,5 +1,6 @@
 /* Gate, up, their biases and the GLU in one step, for a dense layer or for experts. Only the GLU's
  * result is written. */
+#include "ops/joining.h"
 #include "ops/routed.h"
 
 enum { MOST_NODES = 7 }; /* two products, two biases, two views, and the GLU */
@@ -92,20 +93,8 @@ static bool fills_the_way(const Cursor *cursor, const Pattern *pattern, int glu)
            lies_before(cursor, pattern->up.biased, glu);
 }
 
-bool is_only_last_read(const ggml_cgraph *graph, int first, int last) {
-    int indexes[MOST_NODES], operations[MOST_NODES];
-    for (int i = first; i <= last; i++) {
-        indexes[i - first] = i;
-        operations[i - first] = graph->nodes[i]->op;
-    }
-    return ggml.can_fuse_subgraph_ext &&
-           ggml.can_fuse_subgraph_ext(graph, indexes, last - first + 1, operations, &last, 1);
-}
-
-/* A graph that ends with the GLU may be a callback's piece, and a callback may read its sources. */
 static int next_glu(const Cursor *cursor) {
-    const int end = (int)least(cursor->graph->n_nodes - 1, cursor->at + MOST_NODES);
-    for (int i = cursor->at + 1; i < end; i++)
+    for (int i = cursor->at + 1; i < horizon(cursor, MOST_NODES); i++)
         if (is_operation(node_at(cursor, i), "GLU")) return i;
     return -1;
 }
@@ -139,13 +128,14 @@ static bool match(Cursor *cursor, Step *step) {
     if (!read_glu(glu, &(lowgemm_experts){0}) || glu->op_params[GLU_SWAPPED] || does_nothing(glu) ||
         !are_twins(pattern.gate.product, pattern.up.product) || !has_plain_bias(pattern.gate) ||
         !has_plain_bias(pattern.up) || !fills_the_way(cursor, &pattern, last) ||
-        !matrices_for(pattern.gate.product) || !matrices_for(pattern.up.product) ||
-        !is_only_last_read(cursor->graph, cursor->at, last))
+        !matrices_for(pattern.gate.product) || !matrices_for(pattern.up.product))
         return false;
     for (int i = cursor->at; i <= last; i++)
-        if (!does_nothing(node_at(cursor, i)))
-            take(cursor, step, (Member){.index = i, .matrices = matrices_for(node_at(cursor, i))});
-    step->hides_results = true;
+        take(cursor, step,
+             (Member){.index = i,
+                      .role = i < last ? HIDDEN : WRITTEN,
+                      .matrices = matrices_for(node_at(cursor, i))});
+    if (!are_hidden_results_unread(cursor->graph, step)) return false;
     const lowgemm_experts experts = describe(step);
     size_routed(step, &experts, cursor->threads);
     return true;

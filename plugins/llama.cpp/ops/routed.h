@@ -19,7 +19,4 @@ void size_routed(Step *step, const lowgemm_experts *experts, size_t threads);
 size_t start_routed(const Step *step, const Work *work, lowgemm_experts experts);
 void run_routed(const Step *step, const Work *work, size_t stage, size_t thread);
 
-/* glu.c: sets the activation's fields, if the node is a GLU that we run. */
-bool read_glu(const ggml_tensor *op, lowgemm_experts *experts);
-
 #endif

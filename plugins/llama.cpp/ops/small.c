@@ -32,7 +32,7 @@ static void run(const Step *step, const Work *work, size_t stage, size_t thread)
 const Operation SMALL_NODES = {
     .name = "small nodes",
     .first_nodes = "ADD ADD1 ADD_ID SUB MUL DIV SCALE CLAMP SQR SQRT LOG SIN COS UNARY GLU FILL "
-                   "SUM SUM_ROWS CUMSUM MEAN ARGMAX ARGSORT TOP_K SOFT_MAX ROPE SSM_CONV MUL_MAT "
+                   "SUM SUM_ROWS CUMSUM MEAN ARGMAX ARGSORT TOP_K SOFT_MAX ROPE MUL_MAT "
                    "NORM RMS_NORM GROUP_NORM L2_NORM "
                    "DUP CPY CONT SET ACC PAD REPEAT CONCAT GET_ROWS SET_ROWS",
     .match = match,

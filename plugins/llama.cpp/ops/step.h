@@ -9,12 +9,24 @@ enum { SMALL_ELEMENTS = 1 << 14 };
 
 typedef struct Operation Operation;
 
+/* Where something waits for its turn: in the spare memory, or in another tensor's. */
+typedef struct {
+    bool is_used;
+    size_t offset;
+    const ggml_tensor *lodging;
+} Parking;
+
 /* What a step knows of one of its nodes. */
 typedef struct {
-    int index;                /* in the graph */
+    int index; /* in the graph */
+    /* A hidden result is not written, or not all of it. A bystander is no part of the step, and is
+     * listed only as a reader of one. */
+    enum { WRITTEN, HIDDEN, BYSTANDER } role;
     const Matrices *matrices; /* read in the place of its first source */
-    size_t parked_end;        /* unless 0, its result waits in the spare memory up to here */
+    Parking parking;
 } Member;
+
+enum { MOST_JOINED = 24 };
 
 typedef struct {
     const Operation *operation; /* NULL if the host runs the node as it is */
@@ -23,7 +35,6 @@ typedef struct {
     size_t count;
     size_t stages; /* on all threads, with a barrier after each; with none, one thread does it */
     size_t scratch_bytes;
-    bool hides_results; /* only its last node's is written */
 } Step;
 
 /* The planner's place in a graph. */
@@ -32,7 +43,7 @@ typedef struct {
     int at;
     size_t threads;
     const Operation **takers; /* for each node; a step may take nodes that lie ahead */
-    size_t *parked_ends;      /* for each node, as in Member */
+    Parking *parkings;        /* for each node */
     size_t spare_bytes;       /* in use until the node `last_parked` */
     int last_parked;
 } Cursor;
@@ -49,7 +60,8 @@ typedef struct {
 struct Operation {
     const char *name;
     const char *first_nodes; /* ggml's names of the operations that it can start at */
-    /* Fills the step in if it takes the node at the cursor, and otherwise changes nothing. */
+    /* Fills the step in if it takes the node at the cursor, and otherwise leaves the cursor as it
+     * is. */
     bool (*match)(Cursor *cursor, Step *step);
     /* Optional. Runs on one thread once the inputs are ready, and tells the stages; default 1. */
     size_t (*start)(const Step *step, const Work *work);
@@ -63,10 +75,12 @@ static inline ggml_tensor *node_at(const Cursor *cursor, int index) {
 }
 
 static inline bool is_untaken(const Cursor *cursor, int index) {
-    return !cursor->takers[index] && !cursor->parked_ends[index];
+    return !cursor->takers[index] && !cursor->parkings[index].is_used;
 }
 
+/* In the graph's order. A step that would have too many then fails are_hidden_results_unread(). */
 static inline void take(const Cursor *cursor, Step *step, Member member) {
+    if (step->count > MOST_JOINED) return;
     step->nodes[step->count] = node_at(cursor, member.index);
     step->members[step->count++] = member;
 }

@@ -4,8 +4,9 @@
 
 /* Earlier rows choose first. */
 static const Operation *const TABLE[] = {
-    &PARKED_PRODUCT, &GATED_PRODUCTS, &DENSE_PRODUCTS, &ROUTED_PRODUCT, &LOOKUP, &ATTENTION, &GLU,
-    &WEIGHTING,      &SMALL_NODES,
+    &PARKED_RESULT, &GATED_PRODUCTS, &DENSE_PRODUCTS, &ROUTED_PRODUCT,     &LOOKUP,
+    &ATTENTION,     &DEFERRED_ROWS,  &RECURRENCE,     &JOINED_CONVOLUTION, &CONVOLUTION,
+    &ACTIVATION,    &WEIGHTING,      &SMALL_NODES,
 };
 
 enum { MOST_OPERATIONS = 256, IS_KNOWN = 1 << COUNT(TABLE) };
@@ -25,12 +26,15 @@ static unsigned rows_for(int op) {
     if (rows) return rows;
     for (size_t i = 0; i < COUNT(TABLE); i++)
         if (has_word(TABLE[i]->first_nodes, ggml.op_name(op))) rows |= 1U << i;
-    return known[op] = rows | IS_KNOWN;
+    known[op] = rows | IS_KNOWN;
+    return rows;
 }
 
 const Operation *match_table(Cursor *cursor, Step *step) {
     const unsigned rows = rows_for(node_at(cursor, cursor->at)->op);
-    for (size_t i = 0; i < COUNT(TABLE); i++)
+    for (size_t i = 0; i < COUNT(TABLE); i++) {
         if ((rows >> i & 1) && TABLE[i]->match(cursor, step)) return TABLE[i];
+        *step = (Step){.nodes = step->nodes, .members = step->members};
+    }
     return NULL;
 }

@@ -4,8 +4,9 @@
 
 #include "ops/step.h"
 
-extern const Operation PARKED_PRODUCT, GATED_PRODUCTS, DENSE_PRODUCTS, ROUTED_PRODUCT, LOOKUP,
-    ATTENTION, GLU, WEIGHTING, SMALL_NODES;
+extern const Operation PARKED_RESULT, GATED_PRODUCTS, DENSE_PRODUCTS, ROUTED_PRODUCT, LOOKUP,
+    ATTENTION, DEFERRED_ROWS, RECURRENCE, JOINED_CONVOLUTION, CONVOLUTION, ACTIVATION, WEIGHTING,
+    SMALL_NODES;
 
 /* The first row that takes the node at the cursor, and has filled the step in. Or NULL. */
 const Operation *match_table(Cursor *cursor, Step *step);
@@ -14,10 +15,11 @@ const Operation *match_table(Cursor *cursor, Step *step);
 bool is_product_we_run(const ggml_tensor *op);
 bool is_lookup_we_run(const ggml_tensor *op);
 
+/* Sets the activation's fields, if it is a GLU that we run. */
+bool read_glu(const ggml_tensor *op, lowgemm_experts *experts);
+bool is_silu(const ggml_tensor *op);
+
 /* NULL if we run it. */
 const char *reason_to_leave_attention(const ggml_tensor *op);
-
-/* Whether the host knows that nothing after the last of these nodes reads another of them. */
-bool is_only_last_read(const ggml_cgraph *graph, int first, int last);
 
 #endif

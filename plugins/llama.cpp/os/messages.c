@@ -52,3 +52,9 @@ void *allocate(size_t count, size_t size) {
     if (!memory) give_up("there is no memory left");
     return memory;
 }
+
+void *allocate_unset(size_t count, size_t size) {
+    void *memory = malloc(most(count, 1) * size);
+    if (!memory) give_up("there is no memory left");
+    return memory;
+}

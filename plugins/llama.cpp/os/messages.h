@@ -36,6 +36,9 @@ _Noreturn void give_up(const char *reason);
 /* Zeros, for the small things that a graph cannot run without. */
 void *allocate(size_t count, size_t size);
 
+/* For room that is mostly never touched. */
+void *allocate_unset(size_t count, size_t size);
+
 static inline void expect(lowgemm_status status) {
     if (status != LOWGEMM_OK) give_up(lowgemm_last_error());
 }

@@ -40,10 +40,10 @@ bool unseal(char *start, size_t bytes) {
     return mprotect(start - lead, lead + bytes, PROT_READ | PROT_WRITE) == 0;
 }
 
-bool unseal_within(char *pages, size_t all_bytes, size_t offset, size_t bytes) {
-    const size_t end = offset + bytes + -(uintptr_t)(pages + offset + bytes) % HUGE_PAGE;
+bool unseal_within(char *pages, size_t bytes, size_t offset, size_t part_bytes) {
+    const size_t end = offset + part_bytes + -(uintptr_t)(pages + offset + part_bytes) % HUGE_PAGE;
     const size_t start = left_of(offset, (uintptr_t)(pages + offset) % HUGE_PAGE);
-    return unseal(pages + start, least(end, all_bytes) - start);
+    return unseal(pages + start, least(end, bytes) - start);
 }
 
 void seal(char *pages, size_t bytes) {

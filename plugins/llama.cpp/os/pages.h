@@ -15,7 +15,7 @@ void free_pages(char *pages, size_t bytes);
  * that those can be had. */
 char *new_sealed_pages(size_t bytes);
 bool unseal(char *start, size_t bytes);
-bool unseal_within(char *pages, size_t all_bytes, size_t offset, size_t bytes);
+bool unseal_within(char *pages, size_t bytes, size_t offset, size_t part_bytes);
 void seal(char *pages, size_t bytes);
 
 /* Gives pages up. Private ones then read as zeros. */

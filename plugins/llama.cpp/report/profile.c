@@ -70,8 +70,9 @@ void print_plan(const Step *steps, size_t count, size_t barriers) {
     for (const Step *step = steps; step < steps + count; step++) {
         char nodes[MESSAGE_BYTES] = "";
         for (size_t i = 0, used = 0; i < step->count && used < sizeof nodes; i++)
-            used += snprintf(nodes + used, sizeof nodes - used, " %s#%d",
-                             ggml.op_desc(step->nodes[i]), step->members[i].index);
+            if (step->members[i].role != BYSTANDER && !does_nothing(step->nodes[i]))
+                used += snprintf(nodes + used, sizeof nodes - used, " %s#%d",
+                                 ggml.op_desc(step->nodes[i]), step->members[i].index);
         say("  %zu %s:%s", step->operation ? step->stages : 1,
             step->operation ? step->operation->name : "host", nodes);
     }

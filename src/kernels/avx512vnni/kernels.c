@@ -12,5 +12,11 @@ static const Kernel LIST[] = {
     {0},
 };
 
-const Kernels lowgemm_kernels_avx512vnni = {
-    FUSED, write_codes, prepare, run_epilogue, activate, &lowgemm_attention_avx512, LIST};
+const Kernels lowgemm_kernels_avx512vnni = {FUSED,
+                                            write_codes,
+                                            prepare,
+                                            run_epilogue,
+                                            activate,
+                                            &lowgemm_attention_avx512,
+                                            &lowgemm_recurrence_avx512,
+                                            LIST};

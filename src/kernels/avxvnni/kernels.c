@@ -12,5 +12,11 @@ static const Kernel LIST[] = {
     {0},
 };
 
-const Kernels lowgemm_kernels_avxvnni = {
-    FUSED, write_codes, prepare, run_epilogue, activate, &lowgemm_attention_avx2, LIST};
+const Kernels lowgemm_kernels_avxvnni = {FUSED,
+                                         write_codes,
+                                         prepare,
+                                         run_epilogue,
+                                         activate,
+                                         &lowgemm_attention_avx2,
+                                         &lowgemm_recurrence_avx2,
+                                         LIST};

@@ -12,5 +12,11 @@ static const Kernel LIST[] = {
     {0},
 };
 
-const Kernels lowgemm_kernels_dotprod = {
-    FUSED, write_codes, prepare, run_epilogue, activate, &lowgemm_attention_neon, LIST};
+const Kernels lowgemm_kernels_dotprod = {FUSED,
+                                         write_codes,
+                                         prepare,
+                                         run_epilogue,
+                                         activate,
+                                         &lowgemm_attention_neon,
+                                         &lowgemm_recurrence_neon,
+                                         LIST};

@@ -155,11 +155,19 @@ static const Kernel FUSED[] = {SCALAR_KERNEL("int8", LOWGEMM_COMPUTE_INT8, fused
                                SCALAR_KERNEL("fp32", LOWGEMM_COMPUTE_FP32, fused_fp32_kernel),
                                {0}};
 
-const Kernels lowgemm_kernels_scalar = {
-    false,        lowgemm_scalar_write_codes, lowgemm_scalar_prepare,
-    run_epilogue, lowgemm_activate_unfused,   &lowgemm_attention_unfused,
-    UNFUSED};
-const Kernels lowgemm_kernels_scalar_fused = {
-    true,         lowgemm_scalar_write_codes, lowgemm_scalar_prepare,
-    run_epilogue, lowgemm_activate_fused,     &lowgemm_attention_fused,
-    FUSED};
+const Kernels lowgemm_kernels_scalar = {false,
+                                        lowgemm_scalar_write_codes,
+                                        lowgemm_scalar_prepare,
+                                        run_epilogue,
+                                        lowgemm_activate_unfused,
+                                        &lowgemm_attention_unfused,
+                                        &lowgemm_recurrence_unfused,
+                                        UNFUSED};
+const Kernels lowgemm_kernels_scalar_fused = {true,
+                                              lowgemm_scalar_write_codes,
+                                              lowgemm_scalar_prepare,
+                                              run_epilogue,
+                                              lowgemm_activate_fused,
+                                              &lowgemm_attention_fused,
+                                              &lowgemm_recurrence_fused,
+                                              FUSED};

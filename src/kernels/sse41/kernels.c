@@ -16,5 +16,11 @@ static const Kernel LIST[] = {
     {0},
 };
 
-const Kernels lowgemm_kernels_sse41 = {
-    FUSED, write_codes, prepare, run_epilogue, activate, &lowgemm_attention_sse2, LIST};
+const Kernels lowgemm_kernels_sse41 = {FUSED,
+                                       write_codes,
+                                       prepare,
+                                       run_epilogue,
+                                       activate,
+                                       &lowgemm_attention_sse2,
+                                       &lowgemm_recurrence_sse2,
+                                       LIST};

@@ -1,8 +1,8 @@
-/* A GLU that is not joined with its products. It has the bits of one that is, so no result depends
- * on what else reads the products, or on where a callback cuts the graph. */
+/* A GLU or a SiLU that is not joined with the nodes before it. It has the bits of one that is, so
+ * no result depends on what else reads those, or on where a callback cuts the graph. */
 #include <math.h>
 
-#include "ops/routed.h"
+#include "ops/table.h"
 
 static const struct {
     const char *name;
@@ -34,32 +34,41 @@ bool read_glu(const ggml_tensor *op, lowgemm_experts *experts) {
     return !strcmp(name, "SWIGLU_OAI") && read_gpt_oss_form(op, experts);
 }
 
+bool is_silu(const ggml_tensor *op) {
+    return !strcmp(ggml.op_desc(op), "SILU") && !has_parameters_from(op, 1) && is_plain_f32(op) &&
+           is_plain_f32(op->src[0]);
+}
+
 static bool is_apart_or_in_place(const ggml_tensor *op, const ggml_tensor *input) {
     return !input || !overlap(op, input) || (op->data == input->data && have_one_layout(op, input));
 }
 
 static bool match(Cursor *cursor, Step *step) {
     const ggml_tensor *op = node_at(cursor, cursor->at);
-    return read_glu(op, &(lowgemm_experts){0}) && is_apart_or_in_place(op, op->src[0]) &&
-           is_apart_or_in_place(op, op->src[1]) && take_elementwise(cursor, step, NULL);
+    return (is_silu(op) || (is_operation(op, "GLU") && read_glu(op, &(lowgemm_experts){0}))) &&
+           is_apart_or_in_place(op, op->src[0]) && is_apart_or_in_place(op, op->src[1]) &&
+           take_elementwise(cursor, step, NULL);
 }
 
-/* Without a second source, each row holds both. */
+/* In a GLU without a second source, each row holds both. */
 static void run(const Step *step, const Work *work, size_t stage, size_t thread) {
     (void)stage;
     const ggml_tensor *op = step->nodes[0], *second = op->src[1];
-    lowgemm_experts experts = {.struct_size = sizeof experts};
-    read_glu(op, &experts);
+    lowgemm_experts experts = {.struct_size = sizeof experts, .activation = LOWGEMM_SILU};
+    const bool is_gated = !is_silu(op) && read_glu(op, &experts);
     const int64_t width = op->ne[0], end = share_start(element_count(op), work, thread + 1);
     const int64_t gate_at = !second && op->op_params[GLU_SWAPPED] ? width : 0;
     for (int64_t at = share_start(element_count(op), work, thread); at < end;) {
         const int64_t row = at / width, first = at % width;
         const size_t count = least(width - first, end - at);
         const float *from = row_at(op->src[0], row) + first;
-        const float *up = second ? row_at(second, row) + first : from + width - gate_at;
+        const float *up = second     ? row_at(second, row) + first
+                          : is_gated ? from + width - gate_at
+                                     : NULL;
         expect(lowgemm_activate(&experts, from + gate_at, up, count, row_at(op, row) + first));
         at += (int64_t)count;
     }
 }
 
-const Operation GLU = {.name = "GLU", .first_nodes = "GLU", .match = match, .run = run};
+const Operation ACTIVATION = {
+    .name = "activation", .first_nodes = "GLU UNARY", .match = match, .run = run};

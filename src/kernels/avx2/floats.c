@@ -1,0 +1,6 @@
+/* The float kernels of avx2, which also serve avxvnni. */
+#include "kernels/loops/attention.h"
+#include "kernels/loops/recurrence.h"
+
+const Attention lowgemm_attention_avx2 = {attend, SHEET_ROWS};
+const Recurrence lowgemm_recurrence_avx2 = {STATE_STRIP, advance_strip, transpose, convolve};

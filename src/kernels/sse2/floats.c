@@ -1,0 +1,6 @@
+/* The float kernels of sse2, which also serve sse41. */
+#include "kernels/loops/attention.h"
+#include "kernels/loops/recurrence.h"
+
+const Attention lowgemm_attention_sse2 = {attend, SHEET_ROWS};
+const Recurrence lowgemm_recurrence_sse2 = {STATE_STRIP, advance_strip, transpose, convolve};
