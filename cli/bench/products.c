@@ -166,6 +166,7 @@ int run_bench(Options *options) {
                 "--threads: a product uses at most %zu, the CPUs that this process may use\n",
                 lowgemm_allowed_cpus());
     if (options->attention) return bench_attention(options);
+    if (options->recurrent) return bench_recurrent(options);
     Bench bench = {.options = options, .report.json = options->json};
     require(lowgemm_isa(&bench.tier));
     report_start(&bench.report, bench.tier, tiny_call_seconds());

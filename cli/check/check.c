@@ -326,9 +326,11 @@ int run_check(Options *options) {
     choose_subjects(&check);
     const bool is_narrowed = options->formats.count || options->modes.count;
     Tally all = {0};
-    if (!options->attention) add_tally(&all, check_products(&check));
-    if (!options->attention && !is_narrowed) add_tally(&all, check_experts(options));
-    if (!is_narrowed) add_tally(&all, check_attention(options));
+    const bool has_no_topic = !options->attention && !options->recurrent;
+    if (has_no_topic) add_tally(&all, check_products(&check));
+    if (has_no_topic && !is_narrowed) add_tally(&all, check_experts(options));
+    if (!options->recurrent && !is_narrowed) add_tally(&all, check_attention(options));
+    if (!options->attention && !is_narrowed) add_tally(&all, check_recurrent(options));
     printf("%zu passed, %zu failed, %zu skipped\n", all.passed, all.failed, all.skipped);
     return all.failed > 0;
 }

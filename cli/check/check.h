@@ -13,7 +13,8 @@ typedef struct {
 /* Prints its failures and a line for each tier that ran. */
 Tally check_attention(const Options *options);
 
-/* Prints its failures, and one line for all the tiers. */
+/* Each prints its failures, and one line for all the tiers. */
 Tally check_experts(const Options *options);
+Tally check_recurrent(const Options *options);
 
 #endif

@@ -9,7 +9,9 @@
 #include "samples/formats.h"
 #include "samples/scene.h"
 
-typedef enum { BOTH, PRODUCTS, ATTENTION } Topic;
+typedef enum { BOTH, PRODUCTS, ATTENTION, RECURRENT } Topic;
+
+static const char *const SWITCHES[] = {[ATTENTION] = "--attention", [RECURRENT] = "--recurrent"};
 
 typedef struct {
     const char *name;
@@ -34,6 +36,7 @@ static const Option known[] = {
     {"--cached", "bench", AT(cached)},
     {"--compare", "bench", AT(compare)},
     {"--attention", "check bench", AT(attention)},
+    {"--recurrent", "check bench", AT(recurrent)},
     {"--isa", "check", AT(tiers), .name_at = tier_name},
     {"--threads", "bench", AT(threads), .most = 1024},
     {"--rounds", "bench", AT(rounds), .most = 1000, .single = true},
@@ -50,6 +53,7 @@ static const Option known[] = {
     {"--heads", "bench", AT(heads), .most = 1024, .topic = ATTENTION, .single = true},
     {"--kv-heads", "bench", AT(kv_heads), .most = 1024, .topic = ATTENTION, .single = true},
     {"--head-size", "bench", AT(head_size), .most = 1024, .topic = ATTENTION, .single = true},
+    {"--tokens", "bench", AT(tokens), .most = 1 << 16, .topic = RECURRENT},
 };
 
 /* Whether the `length` characters of `text` spell `word`, in any letter case. */
@@ -118,8 +122,10 @@ static void check_fit(const Option *option, const Options *options) {
         die("%s does not go with --compare", option->name);
     if (!list) return;
     if (option->single && list->count > 1) die("%s takes one number", option->name);
-    if (list->count && option->topic == (options->attention ? PRODUCTS : ATTENTION))
-        die("%s %s --attention", option->name, options->attention ? "does not go with" : "needs");
+    const Topic topic = options->attention ? ATTENTION : options->recurrent ? RECURRENT : PRODUCTS;
+    if (!list->count || option->topic == BOTH || option->topic == topic) return;
+    if (topic == PRODUCTS) die("%s needs %s", option->name, SWITCHES[option->topic]);
+    die("%s does not go with %s", option->name, SWITCHES[topic]);
 }
 
 static void check_program(const char *command, const Options *options) {
@@ -195,6 +201,7 @@ void parse_options(const char *command, char **arguments, Options *options) {
     if (program && !strcmp(*program, "--")) program++;
     if (program && *program) options->program = program;
     for (size_t i = 0; i < COUNT(known); i++) check_fit(&known[i], options);
+    if (options->attention && options->recurrent) die("--recurrent does not go with --attention");
     check_program(command, options);
 }
 

@@ -11,10 +11,10 @@ typedef struct {
 } List;
 
 typedef struct {
-    bool quick, json, cached, attention, compare;
+    bool quick, json, cached, attention, recurrent, compare;
     List tiers, formats, modes, types, outputs;
     List m, n, k, threads, rounds;
-    List caches, queries, keys, heads, kv_heads, head_size;
+    List caches, queries, keys, heads, kv_heads, head_size, tokens;
     bool use_cache, clear; /* for `run` and `cache` */
     const char *folder;    /* the cache's, or NULL */
     char **program;        /* with its arguments, for `run` and `bench --compare` */
@@ -41,7 +41,9 @@ int run_program(Options *options);
 int run_cache(Options *options);
 int compare_program(Options *options);
 
-/* The part of run_bench() for --attention, once the threads and the rounds are set. */
+/* The parts of run_bench() for --attention and --recurrent, once the threads and the rounds are
+ * set. */
 int bench_attention(Options *options);
+int bench_recurrent(Options *options);
 
 #endif
