@@ -57,7 +57,7 @@ build/llama/hardware.so: tests/llama/hardware.cpp llama-host
 build/llama/odd_system.so: tests/llama/odd_system.cpp llama-host
 	@$(CXX) $(LLAMA_CXXFLAGS) -Werror -fPIC -shared $< -o $@
 
-llama-test-programs: $(addprefix build/llama/,logits first_products hardware.so odd_system.so)
+llama-test-programs: $(addprefix build/llama/,logits sequences first_products hardware.so odd_system.so)
 
 test-llama: llama-plugin llama-test-programs python gguf-models
 	GGUF_MODELS=$(GGUF_MODELS) LLAMA_SOURCE=$(LLAMA_SOURCE) PYTHONPATH=build/python \

@@ -29,6 +29,13 @@
 /* Every tier's strip divides this, and so do a convolution's counts of channels. */
 enum { WIDEST_STRIP = 32, MOST_TAPS = 16 };
 
+/* A hint. Token t may fetch the bytes at start + t * stride + i * step, for each row i of the
+ * strip. They need not exist. */
+typedef struct {
+    uintptr_t start;
+    size_t stride, step;
+} Ahead;
+
 /* Some tokens, for one strip. d is even. */
 typedef struct {
     float *state;
@@ -41,7 +48,7 @@ typedef struct {
     float *values;                   /* [tokens][values_stride]; the outputs replace them */
     size_t values_stride;
     float scale;
-    const float *ahead; /* a hint: the first token may fetch d * strip floats from here */
+    Ahead ahead[2];
 } Passage;
 
 typedef struct {
@@ -50,9 +57,10 @@ typedef struct {
     /* to[column][row] = from[row][column] */
     void (*transpose)(const float *from, size_t from_stride, float *to, size_t to_stride,
                       size_t rows, size_t columns);
-    /* `weights` is [taps + 1][count], with the bias last. */
+    /* `weights` is [taps + 1][count], with the bias last. It may fetch as much as a row from
+     * each of `ahead`. */
     void (*convolve)(const float *const *inputs, const float *weights, size_t taps, size_t count,
-                     float *sums);
+                     float *sums, const uintptr_t ahead[2]);
 } Recurrence;
 
 /* The scalar reference, and one for all tiers that differ only in their integer instructions. */

@@ -7,9 +7,14 @@ enum { CHUNK = 16 };
 
 /* ---- A token's factors. They are the same on every tier. ---- */
 
-static float decay_of(float g) {
+/* With masks, so that a row of them is vectorized. */
+INLINE float decay_of(float g) {
     const float most = 88; /* the exponent's field ends here */
-    return g < LEAST_LOG_DECAY ? 0 : g > most ? INFINITY : exponential(false, g);
+    float power;
+    const float part = polynomial_part(false, g, &power);
+    const uint32_t is_zero = 0U - (g < LEAST_LOG_DECAY), is_infinite = 0U - (g > most);
+    return float_from_bits((bits_of_float(part * power + power) & ~(is_zero | is_infinite)) |
+                           (INFINITY_BITS & is_infinite));
 }
 
 /* max(x, 0) + log(1 + e), with e = exp(-|x|), as 2 * atanh(z) for z = e / (2 + e) <= 1/3. */
@@ -55,17 +60,33 @@ static void copy_padded(float *to, const float *from, size_t count, size_t padde
     for (size_t i = count; i < padded; i++) to[i] = pad;
 }
 
+INLINE int32_t lesser_magnitude(int32_t least, float value) {
+    const int32_t bits = (int32_t)(bits_of_float(value) & MAGNITUDE_BITS);
+    return bits < least ? bits : least;
+}
+
+/* As integers, which compilers vectorize, and in four chains. */
 static float least_magnitude(const float *values, size_t count) {
-    int32_t least = INFINITY_BITS; /* as integers, which compilers vectorize */
-    for (size_t i = 0; i < count; i++) {
-        const int32_t bits = (int32_t)(bits_of_float(values[i]) & MAGNITUDE_BITS);
-        least = bits < least ? bits : least;
+    const size_t quarter = count / 4;
+    int32_t a = INFINITY_BITS, b = a, c = a, d = a;
+    for (size_t i = 0; i < quarter; i++) {
+        a = lesser_magnitude(a, values[i]);
+        b = lesser_magnitude(b, values[i + quarter]);
+        c = lesser_magnitude(c, values[i + 2 * quarter]);
+        d = lesser_magnitude(d, values[i + 3 * quarter]);
     }
-    return float_from_bits((uint32_t)least);
+    for (size_t i = 4 * quarter; i < count; i++) a = lesser_magnitude(a, values[i]);
+    a = a < b ? a : b, c = c < d ? c : d;
+    return float_from_bits((uint32_t)(a < c ? a : c));
 }
 
 static bool decays_each_row(const Rule *rule) {
     return rule->given.g.shape[COLUMNS] > 1;
+}
+
+static size_t key_head_of(const Rule *rule, size_t head) {
+    return rule->given.tiles_heads ? head % rule->key_heads
+                                   : head / (rule->heads / rule->key_heads);
 }
 
 static void gather_decays(const Rule *rule, Band band, size_t token, Room *room, size_t t) {
@@ -89,8 +110,7 @@ static void gather_decays(const Rule *rule, Band band, size_t token, Room *room,
 static void gather(const Rule *rule, Band band, size_t first, size_t count, Room *room) {
     const lowgemm_recurrence *r = &rule->given;
     const size_t s = band.sequence, head = band.head, d = room->d;
-    const size_t key_head =
-        r->tiles_heads ? head % rule->key_heads : head / (rule->heads / rule->key_heads);
+    const size_t key_head = key_head_of(rule, head);
     for (size_t t = 0; t < count; t++) {
         copy_padded(room->keys + t * d, row_of(&r->k, s, key_head, first + t), rule->d, d, 0);
         copy_padded(room->queries + t * d, row_of(&r->q, s, key_head, first + t), rule->d, d, 0);
@@ -133,13 +153,36 @@ static void store_strip(const Rule *rule, Band strip, const float *from, float *
         memcpy(to + i * rule->dv, from + i * width, strip.columns * sizeof *to);
 }
 
-/* The strip that follows this one in memory, if it is the same sequence's. */
-static const float *next_strip(const Rule *rule, Band strip) {
-    const float *state = initial_state(&rule->states, strip.sequence);
-    const size_t floats = rule->kernel->strip * rule->d, at = offset_in_state(rule, strip) + floats;
-    const bool is_there =
-        state && !rule->given.keys_first && at + 2 * floats <= rule->states.floats;
-    return is_there ? state + at : NULL;
+static Ahead rows_ahead(const lowgemm_tensor *tensor, Band band, size_t head, size_t next,
+                        size_t d) {
+    const size_t stride = tensor->byte_strides[ROWS];
+    const float *row = row_of(tensor, band.sequence, head, 0) + band.first_column;
+    return (Ahead){(uintptr_t)row + next * stride, stride, band.columns * sizeof *row / d};
+}
+
+/* Two strips share the fetching of the next chunk. A single token fetches the state that is next.
+ */
+static void look_ahead(const Rule *rule, Band band, size_t at, size_t next, Passage *passage) {
+    const lowgemm_recurrence *r = &rule->given;
+    const size_t width = rule->kernel->strip, d = rule->d, half = width * sizeof(float) / 2;
+    const float *state = initial_state(&rule->states, band.sequence);
+    const Band keys = {band.sequence, key_head_of(rule, band.head), 0, d};
+    const bool has_more = next < rule->states.tokens;
+    Ahead *ahead = passage->ahead;
+    if (has_more && at == 0) {
+        ahead[0] = rows_ahead(&r->v, band, band.head, next, d);
+        ahead[1] = rows_ahead(&rule->out, band, band.head, next, d);
+    } else if (has_more && at == width) {
+        ahead[0] = rows_ahead(&r->k, keys, keys.head, next, d);
+        ahead[1] = rows_ahead(&r->q, keys, keys.head, next, d);
+    } else if (state && !r->keys_first && next == passage->tokens) {
+        const uintptr_t start =
+            (uintptr_t)(state + offset_in_state(rule, band) + at * d) + 2 * half * d;
+        ahead[0] = (Ahead){start, 0, half};
+        ahead[1] = (Ahead){start + half * d, 0, half};
+    } else {
+        ahead[0] = ahead[1] = (Ahead){(uintptr_t)passage->state, 0, 0};
+    }
 }
 
 /* With only one chunk, all strips pass through the same place. */
@@ -162,7 +205,7 @@ static void run_chunk(const Rule *rule, Band band, size_t first, size_t count, c
                             smaller(width, band.columns - at)};
         passage.state = room->state + (count == rule->states.tokens ? 0 : at * room->d);
         passage.values = room->values + at;
-        passage.ahead = first ? NULL : next_strip(rule, strip);
+        look_ahead(rule, band, at, first + count, &passage);
         if (!first) load_strip(rule, strip, passage.state);
         if (count) rule->kernel->advance(&passage);
         if (snapshot) store_strip(rule, strip, passage.state, snapshot);

@@ -7,7 +7,7 @@
 #include "kernels/tiers.h"
 #include "recurrent/states.h"
 
-enum { BLOCK = 512, WORK_PER_CHANNEL = 64 };
+enum { BLOCK = 512, USUAL_TAPS = 4, ROWS_AHEAD = 2, WORK_PER_CHANNEL = 64 };
 _Static_assert(WIDEST_STRIP % GATING_STEP == 0, "a padded block is whole steps");
 
 typedef struct {
@@ -26,43 +26,62 @@ typedef struct {
 
 /* ---- A task ---- */
 
-/* From each channel's few numbers to a row for each. Zeros stand in for none. */
-static void spread(const Convolution *c, const float *from, size_t each, const Block *block,
-                   float *rows) {
+/* From each channel's few numbers to a row for each, and back. */
+INLINE void spread_each(const float *restrict from, size_t each, const Block *block,
+                        float *restrict rows) {
+    for (size_t channel = 0; channel < block->count; channel++)
+        for (size_t i = 0; i < each; i++)
+            rows[i * block->stride + channel] = from[channel * each + i];
+}
+
+INLINE void collect_each(const float *const *rows, size_t each, size_t count, float *restrict to) {
+    for (size_t channel = 0; channel < count; channel++)
+        for (size_t i = 0; i < each; i++) to[channel * each + i] = rows[i][channel];
+}
+
+/* Zeros stand in for none. The usual counts get loops of their own. */
+static void spread(const float *from, size_t each, const Block *block, float *rows) {
     if (!from || block->count < block->stride) memset(rows, 0, each * block->stride * sizeof *rows);
-    if (from)
-        c->kernels->recurrence->transpose(from + block->first * each, each, rows, block->stride,
-                                          block->count, each);
+    if (!from) return;
+    from += block->first * each;
+    if (each == USUAL_TAPS)
+        spread_each(from, USUAL_TAPS, block, rows);
+    else if (each == USUAL_TAPS - 1)
+        spread_each(from, USUAL_TAPS - 1, block, rows);
+    else
+        spread_each(from, each, block, rows);
 }
 
-/* The ring's row i % taps holds input i, counted from the initial state's oldest. */
-static void keep_state(const Convolution *c, const Block *block, size_t sequence, size_t done) {
-    const size_t taps = c->given.taps, kept = taps - 1;
-    float *state = snapshot_after(&c->states, sequence, done);
-    for (size_t i = 0; state && i < kept; i++) {
-        const float *row = block->ring + (done + i) % taps * block->stride;
-        float *to = state + block->first * kept + i;
-        for (size_t channel = 0; channel < block->count; channel++)
-            to[channel * kept] = row[channel];
-    }
+static void keep_state(const float *const *rows, size_t kept, const Block *block, float *state) {
+    if (state && kept == USUAL_TAPS - 1)
+        collect_each(rows, USUAL_TAPS - 1, block->count, state + block->first * kept);
+    else if (state)
+        collect_each(rows, kept, block->count, state + block->first * kept);
 }
 
+/* A whole block of x is read where it lies, unless the outputs replace it. */
 static void run_sequence(const Convolution *c, const Block *block, size_t sequence) {
-    const size_t taps = c->given.taps, bytes = block->count * sizeof(float);
+    const size_t taps = c->given.taps, kept = taps - 1, stride = block->stride;
+    const size_t bytes = block->count * sizeof(float);
+    const bool is_whole = block->count == stride,
+               copies = !is_whole || c->out.data == c->given.x.data;
     const Gating gating = {c->given.activation, 1, 0, float_from_bits(INFINITY_BITS)};
-    float *newest = block->ring + (taps - 1) * block->stride;
-    spread(c, initial_state(&c->states, sequence), taps - 1, block, block->ring);
-    memset(newest + block->count, 0, block->stride * sizeof(float) - bytes);
-    if (!c->states.tokens) keep_state(c, block, sequence, 0);
+    const float *inputs[MOST_TAPS + 1];
+    for (size_t i = 0; i < kept; i++) inputs[i] = block->ring + i * stride;
+    spread(initial_state(&c->states, sequence), kept, block, block->ring);
+    memset(block->ring + kept * stride + block->count, 0, stride * sizeof(float) - bytes);
+    if (!c->states.tokens) keep_state(inputs, kept, block, snapshot_after(&c->states, sequence, 0));
     for (size_t t = 0; t < c->states.tokens; t++) {
-        const float *inputs[MOST_TAPS];
-        for (size_t i = 0; i < taps; i++)
-            inputs[i] = newest = block->ring + (t + i) % taps * block->stride;
-        memcpy(newest, row_of(&c->given.x, sequence, 0, t) + block->first, bytes);
-        c->kernels->recurrence->convolve(inputs, block->weights, taps, block->stride, block->sums);
-        c->kernels->activate(&gating, block->sums, NULL, block->sums, block->stride);
-        memcpy(row_of(&c->out, sequence, 0, t) + block->first, block->sums, bytes);
-        keep_state(c, block, sequence, t + 1);
+        const float *x = row_of(&c->given.x, sequence, 0, t) + block->first;
+        float *out = row_of(&c->out, sequence, 0, t) + block->first;
+        const uintptr_t ahead[] = {(uintptr_t)x + ROWS_AHEAD * c->given.x.byte_strides[ROWS],
+                                   (uintptr_t)out + ROWS_AHEAD * c->out.byte_strides[ROWS]};
+        inputs[kept] = copies ? memcpy(block->ring + (t + kept) % taps * stride, x, bytes) : x;
+        c->kernels->recurrence->convolve(inputs, block->weights, taps, stride, block->sums, ahead);
+        c->kernels->activate(&gating, block->sums, NULL, is_whole ? out : block->sums, stride);
+        if (!is_whole) memcpy(out, block->sums, bytes);
+        for (size_t i = 0; i < kept; i++) inputs[i] = inputs[i + 1];
+        keep_state(inputs, kept, block, snapshot_after(&c->states, sequence, t + 1));
     }
 }
 
@@ -96,8 +115,8 @@ static void run(Job *job, Part part) {
             block.stride = round_up(block.count, WIDEST_STRIP);
             block.ring = block.weights + (taps + 1) * block.stride;
             block.sums = block.ring + taps * block.stride;
-            spread(c, c->given.weights, taps, &block, block.weights);
-            spread(c, c->given.bias, 1, &block, block.weights + taps * block.stride);
+            spread(c->given.weights, taps, &block, block.weights);
+            spread(c->given.bias, 1, &block, block.weights + taps * block.stride);
         }
         run_sequence(c, &block, i % sequences);
     }

@@ -129,7 +129,7 @@ class Graph:
         return rows
 
     def build(self, *nodes):
-        graph = self.op("new_graph_custom", 256, 0)
+        graph = self.op("new_graph_custom", 512, 0)
         for node in nodes:
             ggml.build_forward_expand(graph, node)
         return graph

@@ -8,7 +8,7 @@ from graphs import ggml, status_of
 from kit.models.families import BLOCKS_TO_DRAW_FROM, some_blocks
 from kit.peers import ggml as reference
 
-WIDTH, EXPERTS, USED = 256, 3, 2
+WIDTH, EXPERTS, USED, CELLS = 256, 3, 2, 7
 GLUS = ["swiglu", "geglu", "geglu_erf", "reglu", "geglu_quick"]
 Callback = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_void_p, ctypes.c_bool, ctypes.c_void_p)
 
@@ -31,8 +31,11 @@ class RandomGraph:
         self.whole = graph.build()
         self.x = graph.tensor("float32", (self.rows, WIDTH))
         self.ids = graph.tensor("int32", (self.rows, USED))
-        self.values, self.outputs = [self.x], []
+        self.values, self.outputs, self.caches = [self.x], [], {}
+        self.sequences = self.pick([n for n in (1, 2, 3) if self.rows % n == 0])
+        self.tokens = self.rows // self.sequences
         makers = [self.product] * 4 + [self.gated, self.experts, self.overwrite] + [self.small] * 3
+        makers += [self.convolution, self.recurrence]
         for _ in range(self.rng.integers(6, 18)):
             self.offer(self.pick(makers)())
         for value in self.values[1:]:
@@ -147,11 +150,60 @@ class RandomGraph:
         y = self.op("reshape_2d", y, USED * WIDTH, self.rows)
         return self.op("add", *(self.op("cont", self.half_of(y, h, self.rows)) for h in (0, 1)))
 
+    def cache(self, size):
+        """Its cells, those that the sequences start from, and a view of those that they end in."""
+        data = self.rng.standard_normal((CELLS, size), np.float32)
+        cache = self.graph.tensor("float32", data.shape)
+        self.caches[self.graph.place(cache, self.graph.plain_type())] = data
+        own = np.arange(1, 1 + self.sequences, dtype=np.int32)
+        cells = self.pick([own, own[::-1].copy(), own * 0 + 1, own + 3])
+        ends = self.op("view_2d", cache, size, self.sequences, 4 * size, 4 * size)
+        return cache, self.graph.input(cells), ends
+
+    def store(self, states, ends):
+        if self.chance(0.9):
+            ggml.build_forward_expand(self.whole, self.op("cpy", self.may_be_output(states), ends))
+
+    def convolution(self):
+        cache, cells, ends = self.cache(3 * WIDTH)
+        state = self.op("reshape_3d", self.op("get_rows", cache, cells), 3, WIDTH, self.sequences)
+        x = self.op("reshape_3d", self.value(), WIDTH, self.tokens, self.sequences)
+        inputs, row = self.op("concat", state, self.op("transpose", x), 0), 4 * (self.tokens + 3)
+        shape = 3, WIDTH, self.sequences, row, row * WIDTH
+        self.store(self.op("view_3d", inputs, *shape, 4 * self.tokens), ends)
+        y = self.may_be_output(self.op("ssm_conv", inputs, self.floats(WIDTH, 4)))
+        for follower in ("add", self.floats(WIDTH)), ("silu",):
+            y = self.op("reshape_2d", y, WIDTH, self.rows) if self.chance(0.3) else y
+            y = self.op(follower[0], y, *follower[1:]) if self.chance(0.7) else y
+        return self.op("reshape_2d", y, WIDTH, self.rows)
+
+    def recurrence(self):
+        heads, size, lead = WIDTH // 32, 32, (self.tokens, self.sequences)
+        cache, cells, ends = self.cache(WIDTH * size)
+        q, k, v = (self.op("reshape_4d", self.value(), size, heads, *lead) for _ in range(3))
+        q, k = (self.op("l2_norm", each, 1e-3) for each in (q, k))
+        gates = self.op("sigmoid", self.floats(*lead[::-1], heads, 1))
+        if self.chance(0.5):
+            rows = self.may_be_output(self.op("get_rows", cache, cells))
+            if self.chance(0.5):
+                ggml.build_forward_expand(self.whole, rows)
+            if self.chance(0.2):
+                ggml.build_forward_expand(self.whole, self.op("scale_inplace", cache, 0.5))
+            state = self.op("reshape_4d", rows, size, size, heads, self.sequences)
+            both = self.op("gated_delta_net", q, k, v, self.op("neg", gates), gates, state, 1)
+        else:
+            states = self.op("reshape_4d", cache, size, size, heads, CELLS)
+            dt, rates = self.op("reshape_3d", gates, heads, *lead), -np.ones((heads, 1), np.float32)
+            both = self.op("ssm_scan", states, v, dt, self.graph.input(rates), k, q, cells, 1)
+        floats = self.sequences * WIDTH * size
+        self.store(self.op("view_1d", both, floats, 4 * self.rows * WIDTH), ends)
+        return self.op("view_2d", both, WIDTH, self.rows, 4 * WIDTH, 0)
+
     # ---- Running ----
 
     def readable_at_the_end(self):
         read = {source for node in self.nodes for source in sources_of(node)}
-        return [
+        return [*self.caches] + [
             node
             for node in self.nodes
             if node in self.outputs or (node not in read and not status_of(ggml.is_view(node)) & 1)
@@ -162,14 +214,14 @@ class RandomGraph:
         rng, seen = np.random.default_rng(seed), {}
         x = rng.standard_normal((self.rows, WIDTH), np.float32)
         ids = rng.random((self.rows, EXPERTS)).argsort()[:, :USED].astype(np.int32).copy()
-        for tensor, data in (self.x, x), (self.ids, ids):
+        for tensor, data in (self.x, x), (self.ids, ids), *self.caches.items():
             if ggml.get_data(tensor):
                 ggml.backend_tensor_set(tensor, data, 0, data.nbytes)
 
         @Callback
         def watch(node, is_asking, _):
-            if not is_asking:
-                reads_sources = "MUL_MAT" in name_of(node) or "GLU" in name_of(node)
+            if not is_asking:  # the host itself may hide the source of a MUL
+                reads_sources = name_of(node) not in ("MUL", "VIEW", "RESHAPE")
                 tensors = [node, *(sources_of(node) if reads_sources else [])]
                 seen[node] = [self.graph.read(t).tobytes() for t in tensors if t in self.nodes]
             return not is_asking or node in watched

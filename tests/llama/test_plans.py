@@ -47,8 +47,18 @@ def test_random_graphs_have_the_bits_of_their_nodes_run_one_by_one(backend, firs
     for seed in range(first_seed, first_seed + 40):
         compare_with_node_by_node(backend, seed)
     steps = [step for plan in plans_in(capfd.readouterr().err) for step in plan]
-    joined = Counter(row for row, nodes in steps if len(nodes) > 1 or row == "parked result")
-    assert set(joined) == {"products", "parked result", "gated products", "small nodes"}
+    joined = Counter(
+        row for row, nodes in steps if len(nodes) > 1 or row in ("parked result", "deferred rows")
+    )
+    assert set(joined) == {
+        "products",
+        "parked result",
+        "gated products",
+        "small nodes",
+        "joined convolution",
+        "recurrence",
+        "deferred rows",
+    }
 
 
 # ---- The GLUs ----

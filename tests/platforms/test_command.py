@@ -150,6 +150,12 @@ def test_bench_measures_every_combination_and_its_figures_agree():
             assert m == 1 or product["limit"] != "memory"
 
 
+def test_bench_measures_recurrent_layers():
+    rows = bench("--recurrent", "--tokens=3", "--threads=1", "--rounds=1")["recurrent"]
+    assert [row["layer"] for row in rows] == ["delta", "channel-delta", "scan", "convolution"]
+    assert all(row["seconds"] > 0 and row["error"] < 1e-5 for row in rows)
+
+
 def test_bench_measures_attention_and_says_what_it_skips():
     shape = ["--heads=4", "--kv-heads=2", "--head-size=40", "--queries=1,3", "--keys=100"]
     options = ["--attention", "--cache=F16,q4_0", "--threads=1", "--rounds=1", "--cached", *shape]
@@ -193,6 +199,8 @@ def test_bench_says_what_it_skips():
         ("bench --n 268435456 --k 16777216", "at most 2\\^40"),
         ("bench --keys 100", "--keys needs --attention"),
         ("bench --attention --m 8", "--m does not go with --attention"),
+        ("bench --tokens 8", "--tokens needs --recurrent"),
+        ("bench --recurrent --keys 8", "--keys does not go with --recurrent"),
         ("bench --attention --kv-heads 5", "must divide --heads"),
         ("bench --rounds 1,2", "one number"),
         ("bench --format Q4_K --k 100", "nothing was left to measure"),

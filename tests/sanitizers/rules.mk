@@ -23,10 +23,10 @@ export SANITIZER="$(2)" SANITIZED_LLAMA=$(CURDIR)/$(1)/libggml-lowgemm.so \
     wait $$llama && test $$status = 0; status=$$?; ! cat $(1)/report.* 2>/dev/null && test $$status = 0
 endef
 
-# Python and the hosts keep memory until they end. ggml frees with delete the list that we calloc.
+# Python and the hosts keep memory until they end.
 ASAN_LIBRARIES = $$(clang -print-file-name=libclang_rt.asan-$$(uname -m).so) libstdc++.so.6
 test-plugins-asan: export ASAN_OPTIONS := \
-    detect_leaks=0 alloc_dealloc_mismatch=0 log_path=$(CURDIR)/build/plugins-asan/report
+    detect_leaks=0 log_path=$(CURDIR)/build/plugins-asan/report
 test-plugins-asan: llama-test-programs python
 	@$(call build_plugins,build/plugins-asan,$(ASAN_BUILD))
 	$(call sanitized_tests,build/plugins-asan,$(ASAN_LIBRARIES),liblowgemm_onnxruntime.so)

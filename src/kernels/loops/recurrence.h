@@ -17,7 +17,7 @@ _Static_assert(WIDEST_STRIP % STATE_STRIP == 0, "a task has whole strips");
 typedef vfloat Row[STATE_VECTORS];
 
 typedef struct {
-    bool recalls, decays_each_row, flushes, fetches;
+    bool recalls, decays_each_row, flushes;
 } Variant;
 
 INLINE vfloat absolute(vfloat x) {
@@ -35,6 +35,10 @@ INLINE bool is_any_set(vsigned mask) {
     return any != 0;
 }
 
+INLINE void fetch(uintptr_t address) {
+    PREFETCH_TO_L2((const void *)address); /* NOLINT(performance-no-int-to-ptr) */
+}
+
 INLINE void recall_first(const Passage *p, Row recall) {
     Row sums[2] = {{{0}}};
     for (size_t i = 0; i < p->d; i += 2)
@@ -49,7 +53,9 @@ INLINE void recall_first(const Passage *p, Row recall) {
 /* Replaces the update with the next token's recall. */
 INLINE void pass_down(const Passage *p, size_t t, Variant variant, Row update) {
     const size_t d = p->d;
-    const float *k = p->keys + t * d, *q = p->queries + t * d, *ahead = p->ahead;
+    const float *k = p->keys + t * d, *q = p->queries + t * d;
+    uintptr_t ahead[2];
+    UNROLLED(j, 2) ahead[j] = p->ahead[j].start + t * p->ahead[j].stride;
     const float *probe = variant.recalls ? p->probes + smaller(t + 1, p->tokens - 1) * d : NULL;
     const float *decays = p->decays + (variant.decays_each_row ? t * d : t);
     vfloat decay = splat(*decays);
@@ -58,9 +64,8 @@ INLINE void pass_down(const Passage *p, size_t t, Variant variant, Row update) {
     ROLLED for (size_t pair = 0; pair < d; pair += 2) UNROLLED(odd, 2) {
         const size_t i = pair + (size_t)odd;
         if (variant.decays_each_row) decay = splat(decays[i]);
-        if (variant.fetches)
-            UNROLLED(line, STATE_STRIP / 16 + (STATE_STRIP < 16))
-                __builtin_prefetch(ahead + i * STATE_STRIP + line * 16);
+        fetch(ahead[odd]);
+        ahead[odd] += 2 * p->ahead[odd].step;
         Row s;
         UNROLLED(v, STATE_VECTORS) {
             s[v] = multiply_add(splat(k[i]), update[v], decay * load_float(row + v * LANES));
@@ -80,16 +85,15 @@ INLINE void pass_down(const Passage *p, size_t t, Variant variant, Row update) {
     }
 }
 
-/* For the rare forms. */
 INLINE void pass_down_either(const Passage *p, size_t t, bool flushes, Row update) {
     if (p->decays_each_row && p->probes)
-        pass_down(p, t, (Variant){true, true, flushes, false}, update);
+        pass_down(p, t, (Variant){true, true, flushes}, update);
     else if (p->decays_each_row)
-        pass_down(p, t, (Variant){false, true, flushes, false}, update);
+        pass_down(p, t, (Variant){false, true, flushes}, update);
     else if (p->probes)
-        pass_down(p, t, (Variant){true, false, flushes, false}, update);
+        pass_down(p, t, (Variant){true, false, flushes}, update);
     else
-        pass_down(p, t, (Variant){false, false, flushes, false}, update);
+        pass_down(p, t, (Variant){false, false, flushes}, update);
 }
 
 static void advance_strip(const Passage *passage) {
@@ -105,8 +109,6 @@ static void advance_strip(const Passage *passage) {
         }
         if (is_any_set(is_small))
             pass_down_either(p, t, true, row);
-        else if (p->tokens == 1 && p->ahead && !p->decays_each_row)
-            pass_down(p, t, (Variant){.fetches = true}, row);
         else
             pass_down_either(p, t, false, row);
     }
@@ -129,10 +131,11 @@ static void transpose(const float *from, size_t from_stride, float *to, size_t t
 }
 
 INLINE void convolve_taps(const float *const *inputs, const float *weights, size_t taps,
-                          size_t count, float *sums) {
+                          size_t count, float *sums, const uintptr_t ahead[2]) {
     const float *rows[MOST_TAPS];
     for (size_t i = 0; i < taps; i++) rows[i] = inputs[i];
     for (size_t c = 0; c < count; c += LANES) {
+        UNROLLED(j, 2) fetch(ahead[j] + c * sizeof(float));
         vfloat sum = load_float(weights + c) * load_float(rows[0] + c);
         for (size_t i = 1; i < taps; i++)
             sum = multiply_add(load_float(weights + i * count + c), load_float(rows[i] + c), sum);
@@ -141,11 +144,11 @@ INLINE void convolve_taps(const float *const *inputs, const float *weights, size
 }
 
 static void convolve(const float *const *inputs, const float *weights, size_t taps, size_t count,
-                     float *sums) {
+                     float *sums, const uintptr_t ahead[2]) {
     if (taps == 4) /* the usual count, unrolled */
-        convolve_taps(inputs, weights, 4, count, sums);
+        convolve_taps(inputs, weights, 4, count, sums, ahead);
     else
-        convolve_taps(inputs, weights, larger(taps, 1), count, sums);
+        convolve_taps(inputs, weights, larger(taps, 1), count, sums, ahead);
 }
 
 #endif

@@ -48,7 +48,8 @@ static void convolve(bool fused, const float *const *inputs, const float *weight
         advance(fused, passage);                                                                   \
     }                                                                                              \
     static void convolve_##name(const float *const *inputs, const float *weights, size_t taps,     \
-                                size_t count, float *sums) {                                       \
+                                size_t count, float *sums, const uintptr_t ahead[2]) {             \
+        (void)ahead;                                                                               \
         convolve(fused, inputs, weights, taps, count, sums);                                       \
     }                                                                                              \
     const Recurrence lowgemm_recurrence_##name = {1, advance_##name, transpose, convolve_##name};
