@@ -91,16 +91,17 @@ static size_t key_head_of(const Rule *rule, size_t head) {
 
 static void gather_decays(const Rule *rule, Band band, size_t token, Room *room, size_t t) {
     const lowgemm_recurrence *r = &rule->given;
-    const float *g = r->rates ? NULL : row_of(&r->g, band.sequence, band.head, token);
+    const float *g =
+        r->rates ? r->rates + band.head : row_of(&r->g, band.sequence, band.head, token);
     const float *restrict k = room->keys + t * room->d;
     float *restrict probe = room->probes + t * room->d, *restrict row = room->decays + t * room->d;
     const size_t d = rule->d, probed = r->rule == LOWGEMM_DELTA_RULE ? room->d : 0;
-    if (g && decays_each_row(rule)) {
+    if (decays_each_row(rule)) {
         row[room->d - 1] = 0;
         for (size_t i = 0; i < d; i++) row[i] = decay_of(g[i]);
         for (size_t i = 0; i < probed; i++) probe[i] = row[i] * k[i];
     } else {
-        const float decay = decay_of(g ? *g : r->rates[band.head] * room->betas[t]);
+        const float decay = decay_of(r->rates ? *g * room->betas[t] : *g);
         room->decays[t] = decay;
         for (size_t i = 0; i < probed; i++) probe[i] = decay * k[i];
     }

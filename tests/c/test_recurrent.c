@@ -18,7 +18,7 @@ static uint64_t hash_of_outputs(void) {
     return hash_bytes(HASH_START, layer.out, layer.out_floats * sizeof(float));
 }
 
-static void assert_refused(const char *words) {
+static void assert_nothing_done(const char *words) {
     const uint64_t before = hash_of_outputs();
     assert_true(layer_run(&layer, &ALONE) != LOWGEMM_OK);
     expect(strstr(lowgemm_last_error(), words), "%s", lowgemm_last_error());
@@ -46,11 +46,11 @@ TIER_TEST(sequences_start_from_any_cell_that_no_other_writes) {
             assert_true(cell[layer.state_floats] == 0);
         }
         cells[2] = 4;
-        assert_refused("overlaps the initial state of sequence 2");
+        assert_nothing_done("overlaps the initial state of sequence 2");
         cells[2] = CELLS;
-        assert_refused("initial_cells[2]: expected one of 8 cells");
+        assert_nothing_done("initial_cells[2]: expected one of 8 cells");
         cells[2] = 7, states->final++;
-        assert_refused("overlaps the initial state of sequence 0");
+        assert_nothing_done("overlaps the initial state of sequence 0");
         free(cache);
     }
 }
@@ -64,7 +64,7 @@ TIER_TEST(a_convolution_may_replace_its_input) {
     assert_ok(layer_run(&layer, &ALONE));
     assert_true(hash_of_outputs() == expected);
     layer.convolution.x.data = layer.out - 1;
-    assert_refused("out: overlaps x");
+    assert_nothing_done("out: overlaps x");
 }
 
 static size_t scratch_bytes_for(LayerKind kind, size_t tokens, size_t threads) {
@@ -96,7 +96,8 @@ TEST(stages_have_the_same_bits_in_a_scratch_that_does_not_grow) {
     guarded_free(&memory);
 }
 
-#define REFUSES(kind, change, words) (make(kind, TOKENS), (void)(change), assert_refused(words))
+#define REFUSES(kind, change, words)                                                               \
+    (make(kind, TOKENS), (void)(change), assert_nothing_done(words))
 
 TEST(bad_arguments_are_named) {
     lowgemm_recurrence *r = &layer.recurrence;

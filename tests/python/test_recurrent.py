@@ -1,5 +1,6 @@
 """The delta rule, Mamba-2's scan and the causal convolution."""
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -122,7 +123,7 @@ def test_pieces_threads_and_batches_change_no_bit(kind):
     assert_same(layer.run(threads=2), whole)
     for cuts in range(71), [0, 0, 17, 18, 70]:
         state, outs = layer.state.copy(), []
-        for first, end in zip(cuts, cuts[1:], strict=False):
+        for first, end in itertools.pairwise(cuts):
             out, final = layer.run(slice(first, end), state, out=state)
             assert final is state
             outs.append(out)

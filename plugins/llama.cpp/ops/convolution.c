@@ -48,6 +48,7 @@ static Parts parts_of(const Step *step) {
         if (is_operation(op, "ADD")) parts.bias = op->src[1];
         parts.has_silu |= is_operation(op, "UNARY");
     }
+    if (!parts.convolution) give_up("a joined convolution has none");
     return parts;
 }
 
