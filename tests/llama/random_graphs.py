@@ -25,9 +25,9 @@ def name_of(node):
 class RandomGraph:
     """Each value is [rows, WIDTH]. The host's allocator places them, and reuses their memory."""
 
-    def __init__(self, graph, seed):
+    def __init__(self, graph, seed, heights):
         self.graph, self.op, self.rng = graph, graph.op, np.random.default_rng(seed)
-        self.rows = self.pick([1, 1, 3, 9, 70, 300])
+        self.rows = self.pick(heights)
         self.whole = graph.build()
         self.x = graph.tensor("float32", (self.rows, WIDTH))
         self.ids = graph.tensor("int32", (self.rows, USED))

@@ -38,7 +38,6 @@ def test_logits_are_as_near_the_truth_as_the_hosts(make_family, name):
     assert re.search(r"\(([89]\d|100)% of the weights\) and 100% of attention", line)
 
 
-@pytest.mark.sanitized
 @pytest.mark.parametrize("name", FAMILIES)
 def test_threads_change_no_bit(make_family, name):
     one, three = (evaluate(make_family(name), threads=threads).logits for threads in (1, 3))

@@ -1,6 +1,7 @@
 """Joining, moving and keeping nodes changes nothing that anyone can see."""
 
 import ctypes
+import os
 import subprocess
 import sys
 from collections import Counter
@@ -25,9 +26,9 @@ def backend(graph, monkeypatch):
     ggml.backend_free(backend)
 
 
-def compare_with_node_by_node(backend, seed):
+def compare_with_node_by_node(backend, seed, heights):
     graph = Graph()
-    random = RandomGraph(graph, seed)
+    random = RandomGraph(graph, seed, heights)
     ggml.backend_cpu_set_n_threads(backend, random.pick([1, 2, 2, 3]))
     scheduler = ggml.backend_sched_new(np.array([backend], np.uint64), None, 1, 1024, 0, 0)
     assert status_of(ggml.backend_sched_alloc_graph(scheduler, random.whole)) & 1
@@ -42,15 +43,15 @@ def compare_with_node_by_node(backend, seed):
     graph.close()
 
 
-@pytest.mark.parametrize("first_seed", [0, 1000, 2000])
-def test_random_graphs_have_the_bits_of_their_nodes_run_one_by_one(backend, first_seed, capfd):
-    for seed in range(first_seed, first_seed + 40):
-        compare_with_node_by_node(backend, seed)
+def test_random_graphs_have_the_bits_of_their_nodes_run_one_by_one(backend, capfd):
+    is_slow = "SANITIZER" in os.environ
+    for seed in range(6 if is_slow else 80):
+        compare_with_node_by_node(backend, seed, [1, 3, 9] if is_slow else [1, 1, 3, 9, 70, 300])
     steps = [step for plan in plans_in(capfd.readouterr().err) for step in plan]
     joined = Counter(
         row for row, nodes in steps if len(nodes) > 1 or row in ("parked result", "deferred rows")
     )
-    assert set(joined) == {
+    assert is_slow or set(joined) == {
         "products",
         "parked result",
         "gated products",

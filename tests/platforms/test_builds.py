@@ -102,9 +102,9 @@ def test_a_tier_shares_only_its_tables(build):
     """So the linker cannot hand one tier's copy of an inline function to another."""
     for path, tier in objects_of(build).items():
         if tier != "scalar":
-            [(kind, name)] = defined_symbols(build, path)
-            table = path.name.removesuffix(".c.o")
-            assert (kind in "DR", name) == (True, f"lowgemm_{table}_{tier}")
+            tables = {"kernels.c.o": ["kernels"], "floats.c.o": ["attention", "recurrence"]}
+            shared = {name: kind in "DR" for kind, name in defined_symbols(build, path)}
+            assert shared == {f"lowgemm_{table}_{tier}": True for table in tables[path.name]}
 
 
 @pytest.mark.parametrize("build", BUILDS)
