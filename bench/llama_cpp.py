@@ -190,16 +190,18 @@ def main() -> None:
     if args.rounds < 1:
         parser.error("--rounds must be at least 1")
 
-    def speeds(models: dict[str, Path]) -> str:
+    def speeds(models: dict[str, Path], tests: list[str]) -> str:
         setting = describe(next(iter(models.values())), args.rounds)
-        return f"{setting}\n\n{speed_table(models, args.tests or list(SPEED_TESTS), args.rounds)}"
+        return f"{setting}\n\n{speed_table(models, args.tests or tests, args.rounds)}"
 
     def llamas() -> dict[str, Path]:
         return random_models(args.folder, args.types or FILE_TYPES)
 
     tables: dict[str, Callable[[], str]] = {
-        "families": lambda: speeds(family_models(args.folder, args.families or list(FAMILIES))),
-        "speed": lambda: speeds(llamas()),
+        "families": lambda: speeds(
+            family_models(args.folder, args.families or list(FAMILIES)), ["prompt", "generation"]
+        ),
+        "speed": lambda: speeds(llamas(), list(SPEED_TESTS)),
         "loading": lambda: loading_table(llamas(), args.rounds),
         "perplexity": lambda: perplexity_table(args.folder, args.text),
     }

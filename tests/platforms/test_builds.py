@@ -48,9 +48,13 @@ def tool(build, name):
 
 def objects_of(build):
     """The library's and the command's object files, each with its tier."""
+    # A build folder keeps the objects of sources that have gone.
     paths = [
-        *BUILDS[build].glob("CMakeFiles/*.dir/**/*.o"),
-        *BUILDS[build].glob("cli/CMakeFiles/*.dir/**/*.o"),
+        path
+        for part in ("", "cli")
+        for target in (BUILDS[build] / part).glob("CMakeFiles/*.dir")
+        for path in target.rglob("*.o")
+        if (ROOT / part / path.relative_to(target).with_suffix("")).exists()
     ]
     in_tier = {path: re.search(r"/src/kernels/(\w+)/", str(path)) for path in paths}
     return {path: match[1] if match else "scalar" for path, match in in_tier.items()}
