@@ -86,6 +86,10 @@ INLINE vfloat to_float(vint v) {
     return __builtin_convertvector((vsigned)v, vfloat);
 }
 
+INLINE vfloat magnitude_of(vfloat x) {
+    return (vfloat)((vint)x & MAGNITUDE_BITS);
+}
+
 /* `mask` is the result of a comparison. */
 INLINE vint choose(vsigned mask, vint yes, vint no) {
     return ((vint)mask & yes) | (~(vint)mask & no);

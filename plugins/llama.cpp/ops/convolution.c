@@ -125,14 +125,6 @@ static void take_followers(const Cursor *cursor, Step *step, int index) {
     step->members[count - 1].role = WRITTEN;
 }
 
-/* Whether a node from the cursor up to `end` may do that to the tensor. */
-static bool any_on_the_way(const Cursor *cursor, int end, const ggml_tensor *tensor,
-                           bool (*may)(const ggml_tensor *, const ggml_tensor *)) {
-    for (int i = cursor->at; tensor && i < end; i++)
-        if (may(node_at(cursor, i), tensor)) return true;
-    return false;
-}
-
 /* The allocator often gives the result the tokens' memory. It then waits in the CONCAT's. */
 static bool match_joined(Cursor *cursor, Step *step) {
     const ggml_tensor *concat = node_at(cursor, cursor->at);

@@ -27,12 +27,6 @@ static bool has_same_input(const ggml_tensor *op, const ggml_tensor *first) {
            !memcmp(op->op_params, first->op_params, sizeof op->op_params);
 }
 
-static bool is_memory_free_early(const Cursor *cursor, int index) {
-    for (int i = cursor->at; i < index; i++)
-        if (may_touch(node_at(cursor, i), node_at(cursor, index))) return false;
-    return true;
-}
-
 static void take_later_products(Cursor *cursor, Step *step) {
     const ggml_tensor *first = step->nodes[0];
     const int end = (int)least(cursor->graph->n_nodes, cursor->at + FURTHEST);
@@ -42,7 +36,7 @@ static void take_later_products(Cursor *cursor, Step *step) {
         if (does_nothing(op) || !has_same_input(op, first) || !is_untaken(cursor, i)) continue;
         Member member = {.index = i, .matrices = single_matrix_for(op)};
         if (!member.matrices) continue;
-        if (!is_memory_free_early(cursor, i)) {
+        if (any_on_the_way(cursor, i, op, may_touch)) {
             if (element_count(op) > MOST_PARKED_ELEMENTS) continue;
             member.parking = park(cursor, ggml.nbytes(op), i);
         }

@@ -31,6 +31,13 @@ bool may_touch(const ggml_tensor *op, const ggml_tensor *tensor) {
     return may_write(op, tensor);
 }
 
+bool any_on_the_way(const Cursor *cursor, int end, const ggml_tensor *tensor,
+                    bool (*may)(const ggml_tensor *, const ggml_tensor *)) {
+    for (int i = cursor->at; tensor && i < end; i++)
+        if (may(node_at(cursor, i), tensor)) return true;
+    return false;
+}
+
 Parking park(Cursor *cursor, size_t bytes, int last) {
     if (cursor->last_parked < cursor->at) cursor->spare_bytes = 0;
     if (cursor->last_parked < last) cursor->last_parked = last;

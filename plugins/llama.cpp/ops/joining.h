@@ -20,6 +20,10 @@ bool reads(const ggml_tensor *op, const ggml_tensor *owner);
 bool may_write(const ggml_tensor *op, const ggml_tensor *tensor);
 bool may_touch(const ggml_tensor *op, const ggml_tensor *tensor);
 
+/* Whether a node from the cursor up to `end` may do that to the tensor, which is optional. */
+bool any_on_the_way(const Cursor *cursor, int end, const ggml_tensor *tensor,
+                    bool (*may)(const ggml_tensor *, const ggml_tensor *));
+
 enum { MOST_PARKED_ELEMENTS = 4 * SMALL_ELEMENTS };
 
 /* So many bytes of the spare memory, until the node `last` has run. */

@@ -4,10 +4,6 @@
 
 #include "kernels/loops/exponential.h"
 
-INLINE vfloat magnitude_of(vfloat x) {
-    return (vfloat)((vint)x & MAGNITUDE_BITS);
-}
-
 INLINE vfloat times_share(vfloat g, vfloat z, vfloat tail) {
     return g * choose_float(z < 0, tail, 1 - tail);
 }

@@ -20,12 +20,8 @@ typedef struct {
     bool recalls, decays_each_row, flushes;
 } Variant;
 
-INLINE vfloat absolute(vfloat x) {
-    return (vfloat)((vint)x & MAGNITUDE_BITS);
-}
-
 INLINE vfloat flush(vfloat x) {
-    return (vfloat)((vint)x & ~(vint)(absolute(x) < FLUSH_BELOW));
+    return (vfloat)((vint)x & ~(vint)(magnitude_of(x) < FLUSH_BELOW));
 }
 
 INLINE bool is_any_set(vsigned mask) {
@@ -105,7 +101,7 @@ static void advance_strip(const Passage *passage) {
         UNROLLED(v, STATE_VECTORS) {
             const vfloat value = load_float(p->values + t * p->values_stride + v * LANES);
             row[v] = flush(p->betas[t] * (value - row[v]));
-            is_small |= absolute(row[v]) * p->least_keys[t] < SURE_UPDATE;
+            is_small |= magnitude_of(row[v]) * p->least_keys[t] < SURE_UPDATE;
         }
         if (is_any_set(is_small))
             pass_down_either(p, t, true, row);
