@@ -1,5 +1,5 @@
-/* lowgemm: Y[M,N] = clamp(X[M,K] * W^T + bias), where W[N,K] has 1 to 8 bits a weight; routed
- * experts of such weights; attention over a float or quantized cache; and recurrent layers.
+/* lowgemm: Y[M,N] = clamp(X[M,K] * W^T + bias), where W[N,K] has 1 to 8 bits a weight or is
+ * float; routed experts of such weights; attention over a cache; and recurrent layers.
  *
  * - A call that fails returns a status, leaves its outputs untouched and sets lowgemm_last_error().
  * - In a struct, set `struct_size` to its sizeof and zero what you don't use: zero is the default.
@@ -47,7 +47,8 @@ typedef enum lowgemm_type {
     LOWGEMM_Q4_0 = 6
 } lowgemm_type;
 
-/* What happens to the activations. docs/accuracy.md tells which to choose. */
+/* What happens to the activations. docs/accuracy.md tells which to choose. Float weights take FP32,
+ * or the default of 0, which beside BF16 weights rounds to bf16 and beside the others is FP32. */
 typedef enum lowgemm_compute {
     LOWGEMM_COMPUTE_INT8 = 0,     /* symmetric int8, one scale a block */
     LOWGEMM_COMPUTE_INT8_ROW = 1, /* asymmetric int8, one scale and zero point a row */
@@ -105,8 +106,8 @@ LOWGEMM_API lowgemm_status lowgemm_openmp(size_t threads, lowgemm_executor *exec
 
 /* ---- Weights ---- */
 
-/* Packed and immutable. They keep no pointer into their source. Packing starts no threads
- * but an executor's. */
+/* Packed and immutable. They keep no pointer into their source, unless they borrow it. Packing
+ * starts no threads but an executor's. */
 typedef struct lowgemm_weights lowgemm_weights;
 
 /* The tensors of ONNX Runtime's MatMulNBits, with blocks = ceil(k / block_size).
@@ -143,7 +144,7 @@ typedef struct lowgemm_xnnpack {
     lowgemm_type scale_type; /* F32, F16 or BF16 */
 } lowgemm_xnnpack;
 
-/* A finite float matrix, and the MatMulNBits form to quantize it to. */
+/* A float matrix. To quantize it, it must be finite, and this also tells the MatMulNBits form. */
 typedef struct lowgemm_matrix {
     size_t struct_size;
     size_t n, k;
@@ -162,6 +163,10 @@ LOWGEMM_API lowgemm_status lowgemm_from_xnnpack(const lowgemm_xnnpack *source,
                                                 lowgemm_weights **weights);
 LOWGEMM_API lowgemm_status lowgemm_quantize(const lowgemm_matrix *source,
                                             lowgemm_weights **weights);
+
+/* Weights that multiply by the floats themselves, where they lie. Nothing is read or copied now.
+ * The memory must outlive the weights, and may change between calls. */
+LOWGEMM_API lowgemm_status lowgemm_borrow(const lowgemm_matrix *source, lowgemm_weights **weights);
 
 /* `type` is a GGUF type name in any letter case, such as "Q4_K"; `data` is n rows of its blocks. */
 LOWGEMM_API lowgemm_status lowgemm_from_ggml(const char *type, const void *data, size_t data_bytes,
@@ -243,9 +248,9 @@ LOWGEMM_API void lowgemm_free(lowgemm_weights *weights);
 typedef struct lowgemm_info {
     size_t struct_size; /* set by the caller */
     size_t n, k;
-    size_t bits;           /* of one code; for IQ1 to IQ3, the number in the name */
+    size_t bits;           /* of one code or float; for IQ1 to IQ3, the number in the name */
     size_t block_size;     /* the activation block of the int8 and int16 modes */
-    size_t bytes;          /* the packed size */
+    size_t bytes;          /* the packed size, or that of the borrowed floats */
     uint64_t input_key;    /* weights with equal keys can share prepared activations */
     const char *ggml_type; /* or NULL */
     size_t ggml_row_bytes;
@@ -363,6 +368,41 @@ LOWGEMM_API lowgemm_status lowgemm_multiply(const lowgemm_weights *weights, cons
                                             size_t scratch_bytes, const lowgemm_output *y,
                                             size_t part, size_t parts);
 
+/* ---- Batches of float matrices ---- */
+
+/* Each row is contiguous. This struct will not grow. */
+typedef struct lowgemm_tensor {
+    const void *data;
+    size_t shape[4];        /* batches, heads, rows, columns */
+    size_t byte_strides[3]; /* between batches, heads and rows */
+    lowgemm_type type;      /* F32, F16 or BF16; for attention's k and v also Q8_0 or Q4_0 */
+} lowgemm_tensor;
+
+/* out = x * w^T + bias for each batch and head, with the bits that lowgemm_borrow(w) would give. */
+typedef struct lowgemm_batch {
+    size_t struct_size;
+    lowgemm_tensor x; /* [batches][heads][rows][k] */
+    lowgemm_tensor w; /* [a divisor of batches][one of heads][n][k]; consecutive ones share */
+    void *out;        /* [batches][heads][rows][n], apart from all inputs */
+    size_t out_byte_strides[3];
+    lowgemm_type out_type; /* F32, F16 or BF16 */
+    lowgemm_compute compute;
+    const float *bias; /* optional; [n], for every matrix */
+} lowgemm_batch;
+
+/* `threads` is as for lowgemm_openmp(). */
+LOWGEMM_API lowgemm_status lowgemm_batch_matmul(const lowgemm_batch *batch, size_t threads);
+LOWGEMM_API lowgemm_status lowgemm_batch_matmul_on(const lowgemm_batch *batch,
+                                                   const lowgemm_executor *executor);
+
+/* The same work as one stage, which goes as the experts' do below. Sizing checks all but the
+ * pointers, and the size does not grow beyond that for 192 rows a thread. */
+LOWGEMM_API lowgemm_status lowgemm_batch_bytes(const lowgemm_batch *batch, size_t threads,
+                                               size_t *scratch_bytes);
+LOWGEMM_API lowgemm_status lowgemm_batch_prepare(const lowgemm_batch *batch, size_t threads,
+                                                 void *scratch, size_t scratch_bytes);
+LOWGEMM_API lowgemm_status lowgemm_batch_run(void *scratch, size_t scratch_bytes, size_t thread);
+
 /* ---- Routed experts ---- */
 
 /* One matrix of every expert. This struct will not grow. */
@@ -447,14 +487,6 @@ LOWGEMM_API lowgemm_status lowgemm_activate(const lowgemm_experts *experts, cons
                                             const float *up, size_t count, float *y);
 
 /* ---- Attention ---- */
-
-/* Each row is contiguous. This struct will not grow. */
-typedef struct lowgemm_tensor {
-    const void *data;
-    size_t shape[4];        /* batches, heads, rows, columns */
-    size_t byte_strides[3]; /* between batches, heads and rows */
-    lowgemm_type type;      /* F32, F16 or BF16; for k and v also Q8_0 or Q4_0 */
-} lowgemm_tensor;
 
 /* out = softmax(cap(scale * q * k^T) + slope * mask) * v, for each batch and head.
  *

@@ -308,6 +308,13 @@ static Tally check_products(Check *check) {
     return print_summary(check);
 }
 
+void record_case(Tally *tally, bool passed, const char *who, const char *doing,
+                 const char *failure) {
+    tally->passed += passed;
+    if (!passed && ++tally->failed <= MOST_REPORTS)
+        printf("FAILED %s: %s: %s\n", who, doing, failure);
+}
+
 static void add_tally(Tally *all, Tally part) {
     *all =
         (Tally){all->passed + part.passed, all->failed + part.failed, all->skipped + part.skipped};
@@ -328,6 +335,7 @@ int run_check(Options *options) {
     Tally all = {0};
     const bool has_no_topic = !options->attention && !options->recurrent;
     if (has_no_topic) add_tally(&all, check_products(&check));
+    if (has_no_topic && !is_narrowed) add_tally(&all, check_floats(options));
     if (has_no_topic && !is_narrowed) add_tally(&all, check_experts(options));
     if (!options->recurrent && !is_narrowed) add_tally(&all, check_attention(options));
     if (!options->attention && !is_narrowed) add_tally(&all, check_recurrent(options));

@@ -10,10 +10,15 @@ typedef struct {
     size_t passed, failed, skipped;
 } Tally;
 
+/* Counts it, and prints the first few failures. */
+void record_case(Tally *tally, bool passed, const char *who, const char *doing,
+                 const char *failure);
+
 /* Prints its failures and a line for each tier that ran. */
 Tally check_attention(const Options *options);
 
 /* Each prints its failures, and one line for all the tiers. */
+Tally check_floats(const Options *options);
 Tally check_experts(const Options *options);
 Tally check_recurrent(const Options *options);
 

@@ -55,13 +55,6 @@ static uint64_t run(const RecurrentLayer *layer, const Tier *tier, size_t thread
     return hash_bytes(hash_bytes(HASH_START, layer->out, out_bytes), layer->final, final_bytes);
 }
 
-static void record(Tally *tally, bool passed, const char *who, const char *doing,
-                   const char *failure) {
-    tally->passed += passed;
-    if (!passed && ++tally->failed <= MOST_REPORTS)
-        printf("FAILED %s: %s: %s\n", who, doing, failure);
-}
-
 static void check_layer(const RecurrentLayer *layer, const Options *options, const char *doing,
                         Tally *tally) {
     uint64_t expected[2] = {0, 0};
@@ -72,11 +65,11 @@ static void check_layer(const RecurrentLayer *layer, const Options *options, con
         if (!info.runnable) continue;
         if (!expected[info.fused]) {
             expected[info.fused] = run(layer, lowgemm_reference_tier(info.fused), 1);
-            record(tally, layer_error(layer) <= 1e-5, "reference", doing,
-                   "it is not within 1e-5 of float64");
+            record_case(tally, layer_error(layer) <= 1e-5, "reference", doing,
+                        "it is not within 1e-5 of float64");
         }
-        record(tally, run(layer, lowgemm_tier_at(i), 2 + i) == expected[info.fused], info.name,
-               doing, "the reference gives other bits");
+        record_case(tally, run(layer, lowgemm_tier_at(i), 2 + i) == expected[info.fused], info.name,
+                    doing, "the reference gives other bits");
     }
 }
 

@@ -97,12 +97,12 @@ lowgemm_status lowgemm_check_memory(const Call *call, size_t part, size_t parts)
     const lowgemm_attention *a = &p->given;
     const size_t per_head = a->q.shape[HEADS] * sizeof(float);
     enum { WRITTEN = 2 };
-    const Buffer buffers[] = {{"out", a->out, lowgemm_extent_of(&p->out)},
+    const Buffer buffers[] = {buffer_of("out", &p->out),
                               {"scratch", call->scratch, call->scratch_bytes},
-                              {"q", a->q.data, lowgemm_extent_of(&a->q)},
-                              {"k", a->k.data, lowgemm_extent_of(&a->k)},
-                              {"v", a->v.data, lowgemm_extent_of(&a->v)},
-                              {"mask", a->mask.data, lowgemm_extent_of(&a->mask)},
+                              buffer_of("q", &a->q),
+                              buffer_of("k", &a->k),
+                              buffer_of("v", &a->v),
+                              buffer_of("mask", &a->mask),
                               {"slopes", a->slopes, a->slopes ? per_head : 0},
                               {"sinks", a->sinks, a->sinks ? per_head : 0},
                               {"cells", a->cells, p->batches * a->listed_keys * sizeof *a->cells}};

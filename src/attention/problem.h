@@ -31,12 +31,6 @@ typedef struct {
     size_t splits, bundles;
 } Plan;
 
-INLINE const uint8_t *row_of(const lowgemm_tensor *tensor, size_t batch, size_t head, size_t row) {
-    const size_t *strides = tensor->byte_strides;
-    return (const uint8_t *)tensor->data + batch * strides[BATCHES] + head * strides[HEADS] +
-           row * strides[ROWS];
-}
-
 /* ---- arguments.c ---- */
 
 /* Checks all but the pointers and what they point to. */

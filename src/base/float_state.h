@@ -3,6 +3,9 @@
 #ifndef LOWGEMM_FLOAT_STATE_H
 #define LOWGEMM_FLOAT_STATE_H
 
+#include <stdbool.h>
+#include <stdint.h>
+
 #if defined(__x86_64__) || defined(_M_X64)
 #include <xmmintrin.h>
 
@@ -17,6 +20,12 @@ static inline FloatState enter_default_float_state(void) {
 
 static inline void restore_float_state(FloatState caller) {
     _mm_setcsr(caller);
+}
+
+/* Operands and results. Only vector tiers do this, and they turn it off again. */
+static inline void flush_subnormals(bool on) {
+    enum { FLUSHES = 0x8040 };
+    _mm_setcsr(on ? _mm_getcsr() | FLUSHES : _mm_getcsr() & ~(unsigned)FLUSHES);
 }
 
 #else
@@ -34,6 +43,18 @@ static inline FloatState enter_default_float_state(void) {
 static inline void restore_float_state(FloatState caller) {
     fesetenv(&caller);
 }
+
+#if defined(__aarch64__) && defined(__GNUC__)
+static inline void flush_subnormals(bool on) {
+    const uint64_t flushes = 1 << 24;
+    uint64_t control;
+    __asm__ volatile("mrs %0, fpcr" : "=r"(control));
+    __asm__ volatile("msr fpcr, %0"
+                     :
+                     : "r"(on ? control | flushes : control & ~flushes)
+                     : "memory");
+}
+#endif
 
 #endif
 #endif

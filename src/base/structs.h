@@ -65,6 +65,7 @@ static const Field OUTPUT_FIELDS[] = {
 static const Field STAGES_FIELDS[] = {FIELD(lowgemm_stages, scratch_bytes),
                                       FIELD(lowgemm_stages, prepare_parts),
                                       FIELD(lowgemm_stages, multiply_parts), END_OF_FIELDS};
+static const Field BATCH_FIELDS[] = {FIELD(lowgemm_batch, bias), END_OF_FIELDS};
 static const Field EXPERTS_FIELDS[] = {FIELD(lowgemm_experts, ids), FIELD(lowgemm_experts, mix),
                                        FIELD(lowgemm_experts, sorts_in_stages), END_OF_FIELDS};
 static const Field ATTENTION_FIELDS[] = {FIELD(lowgemm_attention, listed_keys), END_OF_FIELDS};
@@ -84,6 +85,7 @@ static const Field CONVOLUTION_FIELDS[] = {FIELD(lowgemm_convolution, activation
     lowgemm_input: INPUT_FIELDS,          \
     lowgemm_output: OUTPUT_FIELDS,        \
     lowgemm_stages: STAGES_FIELDS,        \
+    lowgemm_batch: BATCH_FIELDS,          \
     lowgemm_experts: EXPERTS_FIELDS,      \
     lowgemm_attention: ATTENTION_FIELDS,  \
     lowgemm_recurrence: RECURRENCE_FIELDS, \

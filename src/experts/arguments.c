@@ -131,6 +131,7 @@ lowgemm_status lowgemm_check_layer_rows(const Call *call, size_t part, size_t pa
     TRY(lowgemm_check_output_rows(&y));
     for (Matrix matrix = UP; matrix < MATRICES; matrix++) {
         const lowgemm_stack *stack = &layer->stacks[matrix];
+        TRY(lowgemm_check_weights_apart(&y, stack->weights));
         TRY(lowgemm_check_apart(&y, "the experts' scales", one_run(stack->scales, per_expert)));
         TRY(lowgemm_check_apart(&y, "the experts' bias",
                                 one_run(stack->bias, per_expert * layer->widths[matrix])));

@@ -70,14 +70,10 @@ static inline bool has_own_input(const ExpertLayer *layer, Matrix matrix) {
 /* Some rows times one expert's matrix. */
 static inline Product product_of(const ExpertLayer *layer, Matrix matrix, size_t expert,
                                  size_t rows) {
-    const lowgemm_weights *weights = layer->stacks[matrix].weights;
-    const lowgemm_compute compute = layer->x.compute;
-    return (Product){weights,
-                     lowgemm_find_kernel(weights->tier, weights->layout.class_id, compute, rows),
-                     compute,
-                     rows,
-                     expert * layer->widths[matrix],
-                     layer->widths[matrix]};
+    Product product = whole_product(layer->stacks[matrix].weights, layer->x.compute, rows);
+    product.columns = layer->widths[matrix];
+    product.first_column = expert * product.columns;
+    return product;
 }
 
 #endif

@@ -146,7 +146,7 @@ static lowgemm_status check_finite(const Source *source, size_t first, size_t en
     return LOWGEMM_OK;
 }
 
-static lowgemm_status check_data(lowgemm_matrix *matrix) {
+lowgemm_status lowgemm_check_matrix_data(lowgemm_matrix *matrix) {
     size_t extent;
     TRY(lowgemm_check_stride("stride", &matrix->stride, matrix->n, matrix->k,
                              size_of_type(matrix->type), &extent));
@@ -167,5 +167,5 @@ lowgemm_status lowgemm_read_matrix(const lowgemm_matrix *given, bool tensors, So
     source->contents = (Contents){.encoding = encoding, .n = matrix->n, .k = matrix->k};
     source->check = check_finite;
     source->decode = decode;
-    return tensors ? check_data(matrix) : LOWGEMM_OK;
+    return tensors ? lowgemm_check_matrix_data(matrix) : LOWGEMM_OK;
 }

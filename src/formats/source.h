@@ -39,6 +39,9 @@ lowgemm_status lowgemm_read_source(const lowgemm_source *given, bool tensors, So
 lowgemm_status lowgemm_read_groups(const lowgemm_groups *given, bool tensors, Source *source);
 lowgemm_status lowgemm_read_nbits(const lowgemm_nbits *given, bool tensors, Source *source);
 lowgemm_status lowgemm_read_xnnpack(const lowgemm_xnnpack *given, bool tensors, Source *source);
+/* Resolves the stride. */
+lowgemm_status lowgemm_check_matrix_data(lowgemm_matrix *matrix);
+
 lowgemm_status lowgemm_read_matrix(const lowgemm_matrix *given, bool tensors, Source *source);
 lowgemm_status lowgemm_read_ggml(const lowgemm_ggml *given, bool tensors, Source *source);
 

@@ -49,6 +49,12 @@ lowgemm_status lowgemm_matmul(const lowgemm_weights *weights, const lowgemm_inpu
     return lowgemm_matmul_on(&(lowgemm_product){weights, y}, 1, x, &executor);
 }
 
+lowgemm_status lowgemm_batch_matmul(const lowgemm_batch *batch, size_t threads) {
+    lowgemm_executor executor = {.struct_size = sizeof executor};
+    TRY(lowgemm_openmp(threads, &executor));
+    return lowgemm_batch_matmul_on(batch, &executor);
+}
+
 lowgemm_status lowgemm_route(const lowgemm_experts *experts, const lowgemm_input *x,
                              const lowgemm_output *y, size_t threads) {
     lowgemm_executor executor = {.struct_size = sizeof executor};

@@ -18,6 +18,12 @@ lowgemm_status lowgemm_check_axis(const char *name, const lowgemm_tensor *tensor
 lowgemm_status lowgemm_check_head_size(const char *name, size_t size);
 lowgemm_status lowgemm_check_rows_apart(const lowgemm_tensor *out);
 
+static inline uint8_t *row_of(const lowgemm_tensor *tensor, size_t batch, size_t head, size_t row) {
+    const size_t *strides = tensor->byte_strides;
+    return (uint8_t *)tensor->data + batch * strides[BATCHES] + head * strides[HEADS] +
+           row * strides[ROWS];
+}
+
 size_t lowgemm_extent_of(const lowgemm_tensor *tensor);
 
 typedef struct {
@@ -25,6 +31,10 @@ typedef struct {
     const void *start;
     size_t bytes;
 } Buffer;
+
+static inline Buffer buffer_of(const char *name, const lowgemm_tensor *tensor) {
+    return (Buffer){name, tensor->data, lowgemm_extent_of(tensor)};
+}
 
 bool lowgemm_overlap(const Buffer *a, const Buffer *b);
 

@@ -1,5 +1,5 @@
 /* What a tier provides: functions that pack codes and prepare a row, kernels, the epilogue, and
- * activations, attention and recurrences, whose contracts are in headers of their own.
+ * float weights, activations, attention and recurrences, whose contracts have their own headers.
  *
  * Every output is one float `total` that starts at 0 and takes the activation blocks in k order.
  * With a = the block's activation scale, sum = the sum of its activation codes, and
@@ -21,6 +21,7 @@
 #include "inspect.h"
 #include "kernels/activations.h"
 #include "kernels/attention.h"
+#include "kernels/floats.h"
 #include "kernels/gating.h"
 #include "kernels/recurrence.h"
 #include "platform/cpu.h"
@@ -31,7 +32,7 @@ _Static_assert(128 * 128 * SPAN < 1 << 24, "a block's side sum must be exact in 
 _Static_assert(255LL * 128 * 128 * SPAN <= INT32_MAX, "a sub-scaled dot must fit in int32");
 
 /* Rewrites a prepared span, with blocks of `block` k, into the form that one kernel wants. */
-typedef void Arrange(Int8Span *span, size_t block);
+typedef void Arrange(void *prepared, size_t block);
 
 /* One input row to prepare. */
 typedef struct {
@@ -48,18 +49,6 @@ typedef struct {
 
 /* A multiple of every microkernel's height, and of int16's two terms. */
 enum { ROW_STEP = 12 };
-
-/* A rectangle of totals to compute, over all of K. The integer kernels have no tiles for leftover
- * rows: they read on to the end of a whole tile, and a microkernel writes those rows' totals too.
- * fp32 may do so for one row. */
-typedef struct {
-    const Layout *layout;
-    const uint8_t *packed; /* the first strip */
-    size_t strips;
-    const uint8_t *prepared; /* the first row's first span; aligned to LINE */
-    size_t span_stride, rows;
-    float *totals; /* [rows][strips * STRIP], overwritten */
-} Task;
 
 /* What turns a task's totals into outputs, in this order. */
 typedef struct {
@@ -78,6 +67,20 @@ static inline void *output_row(const lowgemm_output *y, size_t row) {
     return (uint8_t *)y->data + row * y->stride * size_of_type(y->type);
 }
 
+/* A rectangle of totals to compute, over all of K. The integer kernels have no tiles for leftover
+ * rows: they read on to the end of a whole tile, and a microkernel writes those rows' totals too.
+ * fp32 may do so for one row. */
+typedef struct {
+    const Layout *layout;
+    const uint8_t *packed; /* the first strip */
+    size_t strips;
+    size_t columns;          /* of those, that float weights have; the other totals hold anything */
+    const uint8_t *prepared; /* the first row's first span; aligned to LINE */
+    size_t span_stride, rows;
+    float *totals;            /* [rows][strips * STRIP], overwritten */
+    const Epilogue *epilogue; /* that will follow, for prefetching */
+} Task;
+
 /* Weights of different classes share prepared rows, so a kernel serves every class in its mode. */
 struct Kernel {
     const char *name;
@@ -95,6 +98,7 @@ typedef struct {
     void (*write_codes)(const Decoded columns[STRIP], int bits, size_t chunks, uint8_t *lines);
     void (*prepare)(const RowJob *job);
     void (*run_epilogue)(const Epilogue *epilogue);
+    FloatKernel *floats;
     Activate *activate;
     const Attention *attention;
     const Recurrence *recurrence;

@@ -85,6 +85,9 @@ typedef struct {
     size_t n, k;
     size_t spans, strip_bytes;
     SpanShape full, last;
+    /* Float weights are not packed, and have no class. For all others these are 0. */
+    size_t row_bytes;
+    lowgemm_type float_type;
 } Layout;
 
 INLINE const SpanShape *shape_of_span(const Layout *layout, size_t span) {

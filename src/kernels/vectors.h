@@ -99,4 +99,10 @@ INLINE vfloat choose_float(vsigned mask, vfloat yes, vfloat no) {
     return (vfloat)choose(mask, (vint)yes, (vint)no);
 }
 
+INLINE vint bf16_of(vfloat v) {
+    vint bits = (vint)v;
+    return choose((vsigned)(bits & MAGNITUDE_BITS) > INFINITY_BITS, splat_int(0x7fc0),
+                  (bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+}
+
 #endif

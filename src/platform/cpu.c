@@ -18,6 +18,7 @@
 #define ECX_VBMI BIT(1)
 #define ECX_AVX512VNNI BIT(11)
 #define EAX_AVXVNNI BIT(4)
+#define EAX_AVX512BF16 BIT(5)
 #define XCR0_YMM 0x06
 #define XCR0_ZMM 0xe6
 #define ZEN_5_FAMILY 0x1a
@@ -77,14 +78,24 @@ unsigned lowgemm_cpu_features(void) {
     return lowgemm_x86_features(&words);
 }
 
-bool lowgemm_has_vbmi(void) {
+static unsigned avx512_extras(void) {
+    _Static_assert(ECX_VBMI != EAX_AVX512BF16, "they share a word");
     static _Atomic unsigned known; /* with bit 0 set */
-    unsigned ecx = atomic_load(&known), unused;
-    if (!ecx) {
-        __get_cpuid_count(7, 0, &unused, &unused, &ecx, &unused);
-        atomic_store(&known, ecx | 1);
-    }
-    return ecx & ECX_VBMI;
+    unsigned extras = atomic_load(&known), subleaves = 0, ecx = 0, eax = 0, unused;
+    if (extras) return extras;
+    __get_cpuid_count(7, 0, &subleaves, &unused, &ecx, &unused);
+    if (subleaves >= 1) __get_cpuid_count(7, 1, &eax, &unused, &unused, &unused);
+    extras = 1 | (ecx & ECX_VBMI) | (eax & EAX_AVX512BF16);
+    atomic_store(&known, extras);
+    return extras;
+}
+
+bool lowgemm_has_vbmi(void) {
+    return avx512_extras() & ECX_VBMI;
+}
+
+bool lowgemm_has_bf16(void) {
+    return avx512_extras() & EAX_AVX512BF16;
 }
 
 /* Up to Zen 4, AMD's own prefetchers are up to a third faster if ours do little more than put their

@@ -33,8 +33,9 @@ unsigned lowgemm_arm_features(uint64_t hwcap, uint64_t hwcap2);
 
 unsigned lowgemm_cpu_features(void);
 
-/* On a CPU with AVX-512: whether it has the permutes of bytes, which no tier needs. */
+/* On a CPU with AVX-512: whether it permutes bytes, and multiplies bf16. No tier needs either. */
 bool lowgemm_has_vbmi(void);
+bool lowgemm_has_bf16(void);
 
 /* The bytes by which prefetches run ahead of a loop: usually, and where memory is its limit. */
 enum { USUAL_LEAD = 4096 };

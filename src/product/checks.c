@@ -1,7 +1,7 @@
 #include "product/checks.h"
 
 #include "base/structs.h"
-#include "kernels/contract.h"
+#include "weights/weights.h"
 
 static lowgemm_status check_input_type(const lowgemm_input *x) {
     if (x->type != LOWGEMM_I8) {
@@ -116,6 +116,15 @@ lowgemm_status lowgemm_check_apart(const OutputRows *rows, const char *name, Reg
                         y->row_list ? "row_list" : "data", row, name);
     }
     return LOWGEMM_OK;
+}
+
+lowgemm_status lowgemm_check_weights_apart(const OutputRows *rows, const lowgemm_weights *weights) {
+    if (!weights || !is_float(weights)) return LOWGEMM_OK;
+    const Layout *layout = &weights->layout;
+    return lowgemm_check_apart(rows, "the weights",
+                               (Region){weights->packed, layout->n,
+                                        layout->k * size_of_type(layout->float_type),
+                                        layout->row_bytes});
 }
 
 lowgemm_status lowgemm_check_input_apart(const OutputRows *rows, const lowgemm_input *x, size_t k) {

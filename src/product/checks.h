@@ -48,6 +48,7 @@ lowgemm_status lowgemm_check_output_rows(const OutputRows *rows);
 
 /* These follow that. */
 lowgemm_status lowgemm_check_apart(const OutputRows *rows, const char *name, Region other);
+lowgemm_status lowgemm_check_weights_apart(const OutputRows *rows, const lowgemm_weights *weights);
 lowgemm_status lowgemm_check_input_apart(const OutputRows *rows, const lowgemm_input *x, size_t k);
 
 #endif

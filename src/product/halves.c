@@ -81,8 +81,9 @@ static lowgemm_status check_label(const Label *label, const lowgemm_weights *wei
                     "blocks of %zu",
                     k, block, label->k, label->block);
     if (label->input_key != weights->input_key)
-        return FAIL(LOWGEMM_INVALID,
-                    "scratch: prepared for another order of k (g_idx) than these weights have");
+        return FAIL(
+            LOWGEMM_INVALID,
+            "scratch: prepared for another order of k (g_idx) or type than these weights have");
     return LOWGEMM_OK;
 }
 
@@ -106,6 +107,7 @@ lowgemm_status lowgemm_multiply(const lowgemm_weights *weights, const void *scra
     TRY(lowgemm_check_output_rows(&rows));
     TRY(lowgemm_check_apart(&rows, "y.bias",
                             one_run(output.bias, product.columns * sizeof(float))));
+    TRY(lowgemm_check_weights_apart(&rows, weights));
     TRY(lowgemm_check_apart(&rows, "scratch", one_run(scratch, needed)));
     TRY(check_part(part, parts));
     FloatState caller = enter_default_float_state();

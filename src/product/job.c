@@ -46,6 +46,7 @@ static lowgemm_status check(const Call *call, size_t part, size_t parts) {
             const lowgemm_output *y = &other->y;
             const size_t n = other->product.columns;
             TRY(lowgemm_check_apart(&rows, "y.bias", one_run(y->bias, n * sizeof *y->bias)));
+            TRY(lowgemm_check_weights_apart(&rows, other->product.weights));
             if (other == member) continue;
             TRY(lowgemm_check_apart(&rows, "another product's output",
                                     rows_at(y->data, call->rows, n, y->stride, y->type)));

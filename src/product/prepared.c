@@ -67,7 +67,7 @@ void lowgemm_arrange_row(const PreparedRow *to, const PreparedRow *from) {
     for (size_t span = 0; span < layout->spans; span++) {
         if (to != from) memcpy(target, source, bytes);
         for (size_t term = 0; arrange && term < terms_of(product->compute); term++)
-            arrange((Int8Span *)(void *)target + term, (size_t)layout->encoding.block);
+            arrange(target + term * sizeof(Int8Span), (size_t)layout->encoding.block);
         source += span_stride(&from->product);
         target += span_stride(product);
     }

@@ -13,7 +13,9 @@ enum {
 
 #define LUT_NEEDS "x.compute: lut needs plain 2-bit weights in blocks of 32 and up, got "
 
-static lowgemm_status refuse_lut(const lowgemm_weights *weights) {
+static lowgemm_status refuse_mode(const lowgemm_weights *weights) {
+    if (is_float(weights))
+        return FAIL(LOWGEMM_UNSUPPORTED, "x.compute: float weights take only the default and fp32");
     if (weights->ggml_type)
         return FAIL(LOWGEMM_UNSUPPORTED, LUT_NEEDS "%s", lowgemm_ggml_name(weights->ggml_type));
     return FAIL(LOWGEMM_UNSUPPORTED, LUT_NEEDS "%d-bit weights in blocks of %d",
@@ -27,20 +29,14 @@ lowgemm_status lowgemm_make_product(const lowgemm_weights *weights, lowgemm_comp
         return FAIL(LOWGEMM_INVALID, "x.compute: expected a lowgemm_compute, got %d", (int)compute);
     if (rows > MAX_ROWS)
         return FAIL(LOWGEMM_INVALID, "x.rows: expected at most %zu, got %zu", MAX_ROWS, rows);
-    const Kernel *kernel =
-        lowgemm_find_kernel(weights->tier, weights->layout.class_id, compute, rows);
-    if (!kernel) return refuse_lut(weights);
-    *product = (Product){weights, kernel, compute, rows, 0, weights->layout.n};
-    return LOWGEMM_OK;
+    *product = whole_product(weights, compute, rows);
+    return product->kernel ? LOWGEMM_OK : refuse_mode(weights);
 }
 
 Product lowgemm_fewer_rows(const Product *product, size_t rows) {
-    const lowgemm_weights *weights = product->weights;
     Product fewer = *product;
     fewer.rows = rows;
-    if (rows != product->rows)
-        fewer.kernel =
-            lowgemm_find_kernel(weights->tier, weights->layout.class_id, fewer.compute, rows);
+    if (rows != product->rows) fewer.kernel = lowgemm_kernel_for(fewer.weights, fewer.asked, rows);
     return fewer;
 }
 
@@ -68,7 +64,15 @@ size_t lowgemm_task_rows(const Product *product) {
     return TASK_TOTALS / kernel->task_columns / ROW_STEP * ROW_STEP;
 }
 
+/* A packed expert may start and end within a strip, whose other columns are computed and dropped.
+ * The strips of float weights start anywhere, but come in whole tiles. */
+static size_t start_of_strips(const Product *product) {
+    return product->first_column - (is_float(product->weights) ? 0 : product->first_column % STRIP);
+}
+
 static size_t strips_of(const Product *product) {
+    if (is_float(product->weights))
+        return round_up(product->columns, product->kernel->tile_columns) / STRIP;
     return divide_up(product->first_column % STRIP + product->columns, STRIP);
 }
 
@@ -105,37 +109,42 @@ typedef struct {
     const Target *target;
 } Work;
 
-/* Prepared rows [row, row + rows) of the weights' strips [strip, strip + strips). An expert may
- * start and end within a strip, whose other columns are computed and dropped. */
+/* Prepared rows [row, row + rows) of the product's strips [strip, strip + strips). */
 static void run_task(const Work *work, size_t row, size_t rows, size_t strip, size_t strips) {
     const Product *product = work->product;
     const Target *target = work->target;
     const lowgemm_weights *weights = product->weights;
+    const Layout *layout = &weights->layout;
+    const size_t start = start_of_strips(product) + strip * STRIP;
+    const size_t first = larger(start, product->first_column);
+    const size_t end = smaller(start + strips * STRIP, product->first_column + product->columns);
     _Alignas(LINE) float totals[TASK_TOTALS + STRIP]; /* the epilogue reads whole vectors */
-    product->kernel->run(
-        &(Task){.layout = &weights->layout,
-                .packed = weights->packed + strip * weights->layout.strip_bytes,
-                .strips = strips,
-                .prepared = work->prepared + row * prepared_span_bytes(product->compute),
-                .span_stride = span_stride(product),
-                .rows = rows,
-                .totals = totals});
     const size_t terms = terms_of(product->compute);
-    const size_t first = larger(strip * STRIP, product->first_column);
-    const size_t end = smaller((strip + strips) * STRIP, product->first_column + product->columns);
-    weights->tier->kernels->run_epilogue(
-        &(Epilogue){.totals = totals + first % STRIP,
-                    .totals_stride = strips * STRIP,
-                    .terms = terms,
-                    .ranges = lowgemm_range_of(product, work->prepared, row),
-                    .column_sums = weights->column_sums + first,
-                    .scale = target->scale,
-                    .mix = target->mix,
-                    .y = target->y,
-                    .first_row = target->first_row + row / terms,
-                    .rows = rows / terms,
-                    .first_column = target->first_column + first - product->first_column,
-                    .columns = end - first});
+    const Epilogue epilogue = {.totals = totals + (first - start),
+                               .totals_stride = strips * STRIP,
+                               .terms = terms,
+                               .ranges = lowgemm_range_of(product, work->prepared, row),
+                               .column_sums =
+                                   is_float(weights) ? NULL : weights->column_sums + first,
+                               .scale = target->scale,
+                               .mix = target->mix,
+                               .y = target->y,
+                               .first_row = target->first_row + row / terms,
+                               .rows = rows / terms,
+                               .first_column = target->first_column + first - product->first_column,
+                               .columns = end - first};
+    product->kernel->run(&(Task){
+        .layout = layout,
+        .packed = weights->packed + (is_float(weights) ? start * layout->row_bytes
+                                                       : span_start(layout, start / STRIP, 0)),
+        .strips = strips,
+        .columns = end - start,
+        .prepared = work->prepared + row * prepared_span_bytes(product->compute),
+        .span_stride = span_stride(product),
+        .rows = rows,
+        .totals = totals,
+        .epilogue = &epilogue});
+    weights->tier->kernels->run_epilogue(&epilogue);
 }
 
 void lowgemm_multiply_part(const Product *product, const uint8_t *prepared, const Target *target,
@@ -152,8 +161,7 @@ void lowgemm_multiply_part(const Product *product, const uint8_t *prepared, cons
         size_t row = cell / grid.across * grid.cell_rows, across = cell % grid.across;
         size_t strip = across * grid.cell_strips;
         cells = smaller(smaller(widest, end - cell), grid.across - across);
-        run_task(&work, row, smaller(grid.cell_rows, prepared_rows(product) - row),
-                 product->first_column / STRIP + strip,
+        run_task(&work, row, smaller(grid.cell_rows, prepared_rows(product) - row), strip,
                  smaller(cells * grid.cell_strips, strips_of(product) - strip));
     }
 }

@@ -7,7 +7,7 @@
 typedef struct {
     const lowgemm_weights *weights;
     const Kernel *kernel;
-    lowgemm_compute compute;
+    lowgemm_compute asked, compute; /* the second tells the form of the prepared rows */
     size_t rows;
     size_t first_column, columns; /* of the weights: all of them, or an expert's */
 } Product;
@@ -25,6 +25,18 @@ typedef struct {
  * around them, they fit in 56 KiB. */
 enum { TASK_TOTALS = 8 * ROW_STEP * 64 };
 
+/* Without a kernel if the weights lack the mode. */
+static inline Product whole_product(const lowgemm_weights *weights, lowgemm_compute compute,
+                                    size_t rows) {
+    return (Product){.weights = weights,
+                     .kernel = lowgemm_kernel_for(weights, compute, rows),
+                     .asked = compute,
+                     .compute = is_float(weights) ? LOWGEMM_COMPUTE_FP32 : compute,
+                     .rows = rows,
+                     .columns = weights->layout.n};
+}
+
+/* The same, with checks. */
 lowgemm_status lowgemm_make_product(const lowgemm_weights *weights, lowgemm_compute compute,
                                     size_t rows, Product *product);
 

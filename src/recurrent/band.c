@@ -92,7 +92,7 @@ static size_t key_head_of(const Rule *rule, size_t head) {
 static void gather_decays(const Rule *rule, Band band, size_t token, Room *room, size_t t) {
     const lowgemm_recurrence *r = &rule->given;
     const float *g =
-        r->rates ? r->rates + band.head : row_of(&r->g, band.sequence, band.head, token);
+        r->rates ? r->rates + band.head : floats_at(&r->g, band.sequence, band.head, token);
     const float *restrict k = room->keys + t * room->d;
     float *restrict probe = room->probes + t * room->d, *restrict row = room->decays + t * room->d;
     const size_t d = rule->d, probed = r->rule == LOWGEMM_DELTA_RULE ? room->d : 0;
@@ -113,12 +113,12 @@ static void gather(const Rule *rule, Band band, size_t first, size_t count, Room
     const size_t s = band.sequence, head = band.head, d = room->d;
     const size_t key_head = key_head_of(rule, head);
     for (size_t t = 0; t < count; t++) {
-        copy_padded(room->keys + t * d, row_of(&r->k, s, key_head, first + t), rule->d, d, 0);
-        copy_padded(room->queries + t * d, row_of(&r->q, s, key_head, first + t), rule->d, d, 0);
+        copy_padded(room->keys + t * d, floats_at(&r->k, s, key_head, first + t), rule->d, d, 0);
+        copy_padded(room->queries + t * d, floats_at(&r->q, s, key_head, first + t), rule->d, d, 0);
         copy_padded(room->values + t * room->stride,
-                    row_of(&r->v, s, head, first + t) + band.first_column, band.columns,
+                    floats_at(&r->v, s, head, first + t) + band.first_column, band.columns,
                     room->stride, 1);
-        room->betas[t] = *row_of(&r->beta, s, head, first + t);
+        room->betas[t] = *floats_at(&r->beta, s, head, first + t);
     }
     for (size_t t = 0; r->softplus && t < count; t++) room->betas[t] = softplus(room->betas[t]);
     for (size_t t = 0; t < count; t++) {
@@ -157,7 +157,7 @@ static void store_strip(const Rule *rule, Band strip, const float *from, float *
 static Ahead rows_ahead(const lowgemm_tensor *tensor, Band band, size_t head, size_t next,
                         size_t d) {
     const size_t stride = tensor->byte_strides[ROWS];
-    const float *row = row_of(tensor, band.sequence, head, 0) + band.first_column;
+    const float *row = floats_at(tensor, band.sequence, head, 0) + band.first_column;
     return (Ahead){(uintptr_t)row + next * stride, stride, band.columns * sizeof *row / d};
 }
 
@@ -223,7 +223,7 @@ void lowgemm_run_band(const Rule *rule, Band band, float *workspace) {
         gather(rule, band, first, count, &room);
         run_chunk(rule, band, first, count, &room);
         for (size_t t = 0; t < count; t++)
-            memcpy(row_of(&rule->out, band.sequence, band.head, first + t) + band.first_column,
+            memcpy(floats_at(&rule->out, band.sequence, band.head, first + t) + band.first_column,
                    room.values + t * room.stride, band.columns * sizeof(float));
         first += count;
     } while (first < tokens);

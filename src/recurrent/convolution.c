@@ -72,8 +72,8 @@ static void run_sequence(const Convolution *c, const Block *block, size_t sequen
     memset(block->ring + kept * stride + block->count, 0, stride * sizeof(float) - bytes);
     if (!c->states.tokens) keep_state(inputs, kept, block, snapshot_after(&c->states, sequence, 0));
     for (size_t t = 0; t < c->states.tokens; t++) {
-        const float *x = row_of(&c->given.x, sequence, 0, t) + block->first;
-        float *out = row_of(&c->out, sequence, 0, t) + block->first;
+        const float *x = floats_at(&c->given.x, sequence, 0, t) + block->first;
+        float *out = floats_at(&c->out, sequence, 0, t) + block->first;
         const uintptr_t ahead[] = {(uintptr_t)x + ROWS_AHEAD * c->given.x.byte_strides[ROWS],
                                    (uintptr_t)out + ROWS_AHEAD * c->out.byte_strides[ROWS]};
         inputs[kept] = copies ? memcpy(block->ring + (t + kept) % taps * stride, x, bytes) : x;

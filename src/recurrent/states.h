@@ -25,17 +25,6 @@ lowgemm_status lowgemm_resolve_states(const lowgemm_states *given, const lowgemm
 lowgemm_status lowgemm_check_carried(const Call *call, const States *states, Buffer out,
                                      const Buffer *inputs, size_t count);
 
-static inline Buffer buffer_of(const char *name, const lowgemm_tensor *tensor) {
-    return (Buffer){name, tensor->data, lowgemm_extent_of(tensor)};
-}
-
-static inline float *row_of(const lowgemm_tensor *tensor, size_t sequence, size_t head,
-                            size_t token) {
-    const size_t *strides = tensor->byte_strides;
-    return (float *)((uint8_t *)tensor->data + sequence * strides[BATCHES] + head * strides[HEADS] +
-                     token * strides[ROWS]);
-}
-
 /* NULL for zeros. */
 static inline const float *initial_state(const States *states, size_t sequence) {
     const lowgemm_states *s = &states->given;
@@ -49,6 +38,11 @@ static inline float *snapshot_after(const States *states, size_t sequence, size_
     const size_t back = states->tokens - done;
     if (!s->final || back >= s->snapshots) return NULL;
     return s->final + back * s->snapshot_stride + sequence * s->final_stride;
+}
+
+static inline float *floats_at(const lowgemm_tensor *tensor, size_t sequence, size_t head,
+                               size_t token) {
+    return (float *)(void *)row_of(tensor, sequence, head, token);
 }
 
 #endif

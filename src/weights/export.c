@@ -13,6 +13,8 @@ static Encoding exported_encoding(const lowgemm_weights *weights) {
 /* Unless `standard`, a g_idx will do, and so will the blocks that only XNNPACK has. */
 static lowgemm_status check_exportable(const lowgemm_weights *weights, bool standard) {
     TRY(check_pointer("weights", weights));
+    if (is_float(weights))
+        return FAIL(LOWGEMM_UNSUPPORTED, "weights: float weights have no MatMulNBits form");
     const Layout *layout = &weights->layout;
     const Encoding *own = &layout->encoding;
     if (standard && weights->order)

@@ -2,8 +2,6 @@
 #include "base/errors.h"
 #include "weights/weights.h"
 
-#include <stdlib.h>
-
 #define IMAGE_MAGIC 0x6c6f7767656d6d57U
 /* Raise it with every change to kernels/layout.h, kernels/codebooks.h or this file. */
 enum { LAYOUT_VERSION = 2 };
@@ -154,14 +152,5 @@ lowgemm_status lowgemm_adopt(const void *memory, size_t memory_bytes, lowgemm_we
     if (contents.has_order)
         TRY(adopt_order((const uint32_t *)(const void *)(image + plan.order_at), &own));
     own.input_key = input_key_of(&own);
-    lowgemm_weights *handle = malloc(sizeof *handle);
-    if (!handle) return FAIL(LOWGEMM_NO_MEMORY, "weights: no memory for %zu bytes", sizeof own);
-    *handle = own;
-    *weights = handle;
-    return LOWGEMM_OK;
-}
-
-void lowgemm_free(lowgemm_weights *weights) {
-    if (weights) lowgemm_release(weights->owned);
-    free(weights);
+    return lowgemm_make_handle(&own, weights);
 }

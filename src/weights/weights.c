@@ -1,4 +1,4 @@
-/* What can be asked of packed weights. */
+/* What can be asked of weights. */
 #include "weights/weights.h"
 
 #include "base/errors.h"
@@ -6,13 +6,32 @@
 #include "base/structs.h"
 #include "kernels/codebooks.h"
 
+#include <stdlib.h>
+
+lowgemm_status lowgemm_make_handle(const lowgemm_weights *own, lowgemm_weights **weights) {
+    lowgemm_weights *handle = malloc(sizeof *handle);
+    if (!handle) return FAIL(LOWGEMM_NO_MEMORY, "weights: no memory for %zu bytes", sizeof *own);
+    *handle = *own;
+    *weights = handle;
+    return LOWGEMM_OK;
+}
+
+void lowgemm_free(lowgemm_weights *weights) {
+    if (weights) lowgemm_release(weights->owned);
+    free(weights);
+}
+
 const char *lowgemm_class_of(const lowgemm_weights *weights) {
-    return lowgemm_class_name(weights->layout.class_id);
+    return is_float(weights) ? "float" : lowgemm_class_name(weights->layout.class_id);
 }
 
 const Kernel *lowgemm_kernel_for(const lowgemm_weights *weights, lowgemm_compute compute,
                                  size_t rows) {
-    return lowgemm_find_kernel(weights->tier, weights->layout.class_id, compute, rows);
+    if (!is_float(weights))
+        return lowgemm_find_kernel(weights->tier, weights->layout.class_id, compute, rows);
+    if (compute && compute != LOWGEMM_COMPUTE_FP32) return NULL;
+    const lowgemm_type type = weights->layout.float_type;
+    return weights->tier->kernels->floats(type, type == LOWGEMM_BF16 && !compute, rows);
 }
 
 lowgemm_status lowgemm_describe(const lowgemm_weights *weights, lowgemm_info *info) {
@@ -22,7 +41,7 @@ lowgemm_status lowgemm_describe(const lowgemm_weights *weights, lowgemm_info *in
     lowgemm_info own = {.n = weights->layout.n,
                         .k = weights->layout.k,
                         .bits = (size_t)(book ? nominal_bits(book) : encoding->bits),
-                        .block_size = (size_t)encoding->block,
+                        .block_size = is_float(weights) ? 1 : (size_t)encoding->block,
                         .bytes = weights->bytes,
                         .input_key = weights->input_key};
     if (weights->ggml_type) {
@@ -34,6 +53,11 @@ lowgemm_status lowgemm_describe(const lowgemm_weights *weights, lowgemm_info *in
 
 static void dequantize_column(const lowgemm_weights *weights, size_t column, float *values) {
     const Layout *layout = &weights->layout;
+    if (is_float(weights)) {
+        lowgemm_to_floats(layout->float_type, weights->packed + column * layout->row_bytes,
+                          layout->k, values);
+        return;
+    }
     for (size_t span = 0; span < layout->spans; span++) {
         size_t first = span * layout->full.k, count = real_k_of_span(layout, span);
         Decoded unpacked;

@@ -1,6 +1,8 @@
 /* Packed weights: an image of bytes with no pointers inside, and a handle that points into it.
  *
  *     header | strips | column sums | order
+ *
+ * Float weights have the same handle, which points to the caller's rows.
  */
 #ifndef LOWGEMM_WEIGHTS_H
 #define LOWGEMM_WEIGHTS_H
@@ -20,6 +22,17 @@ struct lowgemm_weights {
     size_t bytes;
     Allocation owned; /* empty if the image is the caller's */
 };
+
+static inline bool is_float(const lowgemm_weights *weights) {
+    return weights->layout.row_bytes != 0;
+}
+
+/* Weights that read a float matrix in place. Nothing is checked. */
+lowgemm_weights lowgemm_float_weights(const Tier *tier, lowgemm_type type, const void *data,
+                                      size_t n, size_t k, size_t row_bytes);
+
+/* A copy on the heap, for lowgemm_free(). */
+lowgemm_status lowgemm_make_handle(const lowgemm_weights *own, lowgemm_weights **weights);
 
 /* Where an image's parts lie, in bytes from its start. */
 typedef struct {

@@ -35,7 +35,7 @@ BELOW |= {"avx512vnni": "avx512", "dotprod": "neon", "i8mm": "dotprod"}
 HARMLESS = re.compile(r"\bnop[lw]?\b|^tzcnt |^endbr64")
 # These run only once detection has allowed them.
 GUARDED = {"cpu.c.o": "xgetbv", "peak_x86.c.o": ".", "peak_arm.c.o": "."}
-GUARDED_IN_TIER = {"avx512vnni": "vpermi2b"}
+GUARDED_IN_TIER = {"avx512": "vdpbf16ps", "avx512vnni": "vpermi2b"}
 
 
 def tiers_of(build):
@@ -106,9 +106,13 @@ def test_a_tier_shares_only_its_tables(build):
     """So the linker cannot hand one tier's copy of an inline function to another."""
     for path, tier in objects_of(build).items():
         if tier != "scalar":
-            tables = {"kernels.c.o": ["kernels"], "floats.c.o": ["attention", "recurrence"]}
+            tables = {
+                "kernels.c.o": ["kernels"],
+                "floats.c.o": ["attention", "floats", "recurrence"],
+            }
             shared = {name: kind in "DR" for kind, name in defined_symbols(build, path)}
-            assert shared == {f"lowgemm_{table}_{tier}": True for table in tables[path.name]}
+            # Float weights have a function that chooses among their kernels.
+            assert shared == {f"lowgemm_{t}_{tier}": t != "floats" for t in tables[path.name]}
 
 
 @pytest.mark.parametrize("build", BUILDS)

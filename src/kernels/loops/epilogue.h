@@ -4,12 +4,6 @@
 
 #include "primitives.h"
 
-INLINE vint bf16_of(vfloat v) {
-    vint bits = (vint)v;
-    return choose((vsigned)(bits & MAGNITUDE_BITS) > INFINITY_BITS, splat_int(0x7fc0),
-                  (bits + 0x7fff + (bits >> 16 & 1)) >> 16);
-}
-
 /* One vector of outputs. `c` counts from the first column; the pointers are this vector's own. */
 INLINE void store_outputs(const Epilogue *e, const lowgemm_output *y, size_t r, size_t c,
                           const float *sums, const float *bias, void *to) {
@@ -41,7 +35,26 @@ INLINE void prefetch_outputs(const Epilogue *e, const lowgemm_output *y, size_t 
     for (size_t at = 0; at < bytes; at += LINE) __builtin_prefetch(row + at, 1);
 }
 
+/* Most outputs are floats that need no more than a bias. */
+static bool copy_totals(const Epilogue *e) {
+    const lowgemm_output *y = e->y;
+    if (e->terms != 1 || e->ranges || e->scale || e->mix || y->clamp || y->type != LOWGEMM_F32 ||
+        e->columns % LANES)
+        return false;
+    const float *bias = y->bias ? y->bias + e->first_column : NULL;
+    for (size_t r = 0, columns = e->columns; r < e->rows; r++) {
+        const float *totals = e->totals + r * e->totals_stride;
+        float *row = (float *)output_row(y, e->first_row + r) + e->first_column;
+        if (r + 2 < e->rows) prefetch_outputs(e, y, r + 2);
+        for (size_t c = 0; c < columns; c += LANES)
+            store_float(row + c, bias ? load_float(totals + c) + load_float(bias + c)
+                                      : load_float(totals + c));
+    }
+    return true;
+}
+
 static void run_epilogue(const Epilogue *epilogue) {
+    if (copy_totals(epilogue)) return;
     /* Copies, which the stores below cannot alias. */
     const Epilogue e = *epilogue;
     const lowgemm_output y = *e.y;

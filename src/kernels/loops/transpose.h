@@ -4,14 +4,6 @@
 
 #include "kernels/loops/cells.h"
 
-/* Sixteen bytes from each of LANES keys: transposed[i] holds every key's 32-bit word i. */
-INLINE void transpose_lanes(const uint8_t *at, const size_t *offsets, vint transposed[4]) {
-    vint zipped[4];
-    UNROLLED(i, 4) transposed[i] = load_pieces(at, offsets + i, 4);
-    UNROLLED(i, 4) zipped[i] = zip_lanes(transposed[i / 2], transposed[i / 2 + 2], i % 2);
-    UNROLLED(i, 4) transposed[i] = zip_lanes(zipped[i / 2], zipped[i / 2 + 2], i % 2);
-}
-
 /* What transpose_f16() takes. More keys would not share the L1 cache, where a host's stride of 2 or
  * 4 KiB puts them all in one or two sets. */
 enum { F16_KEYS = LANES == 16 ? 16 : 8, F16_ELEMENTS = LANES == 4 ? 8 : 16 };

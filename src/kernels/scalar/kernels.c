@@ -140,12 +140,6 @@ DEFINE_KERNEL(fused_int8_kernel, true, LOWGEMM_COMPUTE_INT8)
 DEFINE_KERNEL(fused_lut_kernel, true, LOWGEMM_COMPUTE_LUT)
 DEFINE_KERNEL(fused_fp32_kernel, true, LOWGEMM_COMPUTE_FP32)
 
-#define SCALAR_KERNEL(label, mode, function)                                                       \
-    {                                                                                              \
-        .name = label, .compute = mode, .tile_rows = 1, .tile_columns = STRIP,                     \
-        .task_columns = STRIP, .run = function                                                     \
-    }
-
 static const Kernel UNFUSED[] = {SCALAR_KERNEL("int8", LOWGEMM_COMPUTE_INT8, int8_kernel),
                                  SCALAR_KERNEL("lut", LOWGEMM_COMPUTE_LUT, lut_kernel),
                                  SCALAR_KERNEL("fp32", LOWGEMM_COMPUTE_FP32, fp32_kernel),
@@ -159,6 +153,7 @@ const Kernels lowgemm_kernels_scalar = {false,
                                         lowgemm_scalar_write_codes,
                                         lowgemm_scalar_prepare,
                                         run_epilogue,
+                                        lowgemm_floats_unfused,
                                         lowgemm_activate_unfused,
                                         &lowgemm_attention_unfused,
                                         &lowgemm_recurrence_unfused,
@@ -167,6 +162,7 @@ const Kernels lowgemm_kernels_scalar_fused = {true,
                                               lowgemm_scalar_write_codes,
                                               lowgemm_scalar_prepare,
                                               run_epilogue,
+                                              lowgemm_floats_fused,
                                               lowgemm_activate_fused,
                                               &lowgemm_attention_fused,
                                               &lowgemm_recurrence_fused,

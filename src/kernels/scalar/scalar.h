@@ -41,6 +41,12 @@ static inline float exponential(bool fused, float x) {
     return multiply_add(fused, part, power, power);
 }
 
+#define SCALAR_KERNEL(label, mode, function)                                                       \
+    {                                                                                              \
+        .name = label, .compute = mode, .tile_rows = 1, .tile_columns = STRIP,                     \
+        .task_columns = STRIP, .run = function                                                     \
+    }
+
 void lowgemm_scalar_write_codes(const Decoded columns[STRIP], int bits, size_t chunks,
                                 uint8_t *lines);
 void lowgemm_scalar_prepare(const RowJob *job);

@@ -112,6 +112,12 @@ INLINE float largest_of_four(__m128 v) {
     return _mm_cvtss_f32(_mm_max_ss(v, _mm_shuffle_ps(v, v, 1)));
 }
 
+INLINE long long load_f16_piece(const uint8_t *from) {
+    long long four;
+    memcpy(&four, from, sizeof four);
+    return four;
+}
+
 INLINE __m128i load_piece(const uint8_t *from) {
     return _mm_loadu_si128((const void *)from);
 }

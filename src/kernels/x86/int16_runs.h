@@ -43,7 +43,8 @@ INLINE void start_runs_of(int run, uint32_t zero_point, Int8Span *span) {
     UNROLLED(i, (SPAN / run + LANES - 1) / LANES) store_int(span->run_starts + i * LANES, sums[i]);
 }
 
-APART void start_centred_runs(Int8Span *span, size_t block) {
+APART void start_centred_runs(void *prepared, size_t block) {
+    Int8Span *span = prepared;
     if (block == SPAN) start_runs_of(16, 32, span);
     if (block == 32) start_runs_of(32, 16, span);
 }
@@ -61,7 +62,8 @@ INLINE uint32_t reach_of_words(const Int8Span *span) {
 
 /* Over slabs, centred runs of 16 have a zero point of 64, so that codebooks' values can use them.
  */
-APART void start_slab_runs(Int8Span *span, size_t block) {
+APART void start_slab_runs(void *prepared, size_t block) {
+    Int8Span *span = prepared;
     if (block == 32) start_runs_of(32, 16, span);
     if (block != SPAN) return;
     start_runs_of(16, 64, span);

@@ -36,14 +36,16 @@ INLINE void measure_reach(Int8Span *span) {
     span->reach_of_32 = largest_of(sums, 32) / 2;
 }
 
-static void make_unsigned(Int8Span *span, size_t block) {
+static void make_unsigned(void *prepared, size_t block) {
+    Int8Span *span = prepared;
     if (block == SPAN) measure_reach(span);
     for (size_t k = 0; k < SPAN; k += sizeof(vint))
         store_int(span->codes + k, load_int(span->codes + k) ^ 0x80808080);
 }
 
 /* In gemv, Q6_K's runs start from the share of its zero point, which then costs nothing. */
-static void start_centred_runs(Int8Span *span, size_t block) {
+static void start_centred_runs(void *prepared, size_t block) {
+    Int8Span *span = prepared;
     for (size_t sub = 0; block == SPAN && sub < SPAN / 16; sub += LANES)
         store_int(span->run_starts + sub,
                   dot_words(load_u16(span->sums_of_16 + sub), splat_int((uint16_t)-32)));

@@ -62,6 +62,12 @@ INLINE vint load_halves(const uint8_t *base, const size_t *offsets) {
     return load_int(base + offsets[0]);
 }
 
+INLINE vfloat load_f16_pieces(const uint8_t *base, const size_t *offsets, int step) {
+    const __m128 low = _mm_castsi128_ps(_mm_loadl_epi64((const void *)(base + offsets[0])));
+    const __m128 high = _mm_castsi128_ps(_mm_set1_epi64x(load_f16_piece(base + offsets[step])));
+    return (vfloat)_mm256_cvtph_ps(_mm_castps_si128(_mm_blend_ps(low, high, 12)));
+}
+
 INLINE void store_piece(void *to, vint v, int piece) {
     _mm_storeu_si128(to, piece ? _mm256_extracti128_si256((Ints)v, 1)
                                : _mm256_castsi256_si128((Ints)v));

@@ -63,6 +63,32 @@ INLINE vint load_halves(const uint8_t *base, const size_t *offsets) {
         _mm256_loadu_si256((const void *)(base + offsets[8])), 1);
 }
 
+INLINE vfloat load_f16_pieces(const uint8_t *base, const size_t *offsets, int step) {
+    __m256i pieces = _mm256_set1_epi64x(load_f16_piece(base + offsets[0]));
+    pieces = _mm256_mask_set1_epi64(pieces, 2, load_f16_piece(base + offsets[step]));
+    pieces = _mm256_mask_set1_epi64(pieces, 4, load_f16_piece(base + offsets[2 * step]));
+    pieces = _mm256_mask_set1_epi64(pieces, 8, load_f16_piece(base + offsets[3 * step]));
+    return (vfloat)_mm512_cvtph_ps(pieces);
+}
+
+INLINE vfloat load_f16_halves(const uint8_t *base, const size_t *offsets) {
+    return (vfloat)_mm512_cvtph_ps(_mm256_inserti128_si256(
+        _mm256_castsi128_si256(load_piece(base + offsets[0])), load_piece(base + offsets[8]), 1));
+}
+
+INLINE vfloat load_twice(const float *eight) {
+    return (vfloat)_mm512_broadcast_f32x8(_mm256_loadu_ps(eight));
+}
+
+/* Older compilers come with assemblers that lack it. Only where lowgemm_has_bf16(). */
+#if defined(__clang__) || __GNUC__ >= 10
+#define MULTIPLIES_BF16 1
+INLINE vfloat add_bf16_pairs(vfloat total, vfloat a, vfloat b) {
+    __asm__ volatile("vdpbf16ps %2, %1, %0" : "+v"(total) : "v"(a), "v"(b));
+    return total;
+}
+#endif
+
 INLINE void store_piece(void *to, vint v, int piece) {
     _mm_storeu_si128(to, piece == 0   ? _mm512_castsi512_si128((Ints)v)
                          : piece == 1 ? _mm512_extracti32x4_epi32((Ints)v, 1)
