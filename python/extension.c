@@ -206,6 +206,7 @@ static PyMethodDef methods[] = {
     {"export_nbits", export_nbits_method, METH_VARARGS, NULL},
     {"export_ggml", export_ggml_method, METH_O, NULL},
     {"matmul", matmul, METH_VARARGS, NULL},
+    {"batch_matmul", batch_matmul_method, METH_VARARGS, NULL},
     {"linear", (PyCFunction)(void (*)(void))linear_method, METH_FASTCALL, NULL},
     {"route", route_method, METH_VARARGS, NULL},
     {"attention", attention_method, METH_VARARGS, NULL},

@@ -84,6 +84,7 @@ bool describe_tensor(const Py_buffer *view, int type, lowgemm_tensor *tensor);
 
 PyObject *set_main_thread_method(PyObject *module, PyObject *ident);
 PyObject *attention_method(PyObject *module, PyObject *args);
+PyObject *batch_matmul_method(PyObject *module, PyObject *args);
 PyObject *export_nbits_method(PyObject *module, PyObject *args);
 PyObject *export_ggml_method(PyObject *module, PyObject *capsule);
 PyObject *linear_method(PyObject *module, PyObject *const *args, Py_ssize_t count);

@@ -1,9 +1,6 @@
 """Attention. Arrays are read in place wherever their rows are contiguous."""
 
-import itertools
-import math
 import numbers
-from collections.abc import Iterator
 
 import numpy as np
 import numpy.typing as npt
@@ -15,11 +12,11 @@ from ._arguments import (
     brief,
     count,
     floats,
-    is_native_float,
     number,
     steppable,
     type_code,
 )
+from ._views import batches, once, strided_floats
 
 # The values of lowgemm_type for Q8_0 and Q4_0, by the bytes of a block.
 _BLOCK_TYPES = {34: 5, 18: 6}
@@ -89,30 +86,18 @@ def attention(
     if queries.shape[:-3] != lead:  # the library shares no queries
         queries = np.broadcast_to(queries, (*lead, heads, rows, d))
     shared = (keys, values) if added is None else (keys, values, added)
-    inputs = [steppable(queries), *(steppable(_once(each, each.ndim - 3)) for each in shared)]
-    for out4, q4, k4, v4, *mask4 in _batches(out, inputs):
+    inputs = [steppable(queries), *(steppable(once(each, each.ndim - 3)) for each in shared)]
+    for out4, q4, k4, v4, *mask4 in batches(out, inputs):
         mask_or_none = mask4[0] if mask4 else None
         _core.attention(q4, q_type, k4, k_type, v4, v_type, out4, mask_or_none, mask_type, *options)
     return out
-
-
-def _strided_floats(name: str, array: Array) -> Array:
-    if is_native_float(array.dtype):
-        return array
-    return np.broadcast_to(floats(name, _once(array, array.ndim - 1)), array.shape)
-
-
-def _once(array: Array, axes: int) -> Array:
-    """Without what np.broadcast_to has repeated along its first axes."""
-    steps = array.strides[:axes]
-    return array if all(steps) else array[tuple(slice(None if step else 1) for step in steps)]
 
 
 def _tensor(name: str, value: npt.ArrayLike, blocks: bool = False) -> Array:
     array = as_array(name, value)
     if array.ndim < 3:
         raise ValueError(f"{name}: expected shape (..., heads, rows, size), got {array.shape}")
-    return array if blocks and array.dtype == np.uint8 else _strided_floats(name, array)
+    return array if blocks and array.dtype == np.uint8 else strided_floats(name, array)
 
 
 def _type_and_size(name: str, cache: Array, d: int) -> tuple[int, int]:
@@ -151,35 +136,8 @@ def _mask(mask: npt.ArrayLike, shape: tuple[int, ...]) -> Array:
     if not fits or array.ndim > len(shape) or array.shape[-1:] != shape[-1:]:
         raise ValueError(f"mask: expected shape {shape[-2:]}, or up to {shape}, got {array.shape}")
     with np.errstate(over="ignore"):  # float64's lowest number becomes -inf
-        array = _strided_floats("mask", array)[(None,) * (len(shape) - array.ndim)]
-    return _once(array, array.ndim - 1)
-
-
-def _batches(out: Array, inputs: list[Array]) -> Iterator[list[Array]]:
-    """The arrays as views [batches or 1, heads, rows, size], for each call of the library.
-
-    It has one axis of batches, which gets the longest run of leading axes that every array can
-    merge. The others are a loop, since merging them would copy what they share.
-    """
-    lead = out.shape[:-3]
-    if len(lead) <= 1:
-        yield [each if each.ndim == 4 else each[None] for each in (out, *inputs)]
-        return
-    arrays = [out, *(np.broadcast_to(each, (*lead, *each.shape[-3:])) for each in inputs)]
-    runs = (slice(*ends) for ends in itertools.combinations(range(len(lead) + 1), 2))
-    merging = (run for run in runs if all(_is_one_axis(each, run) for each in arrays))
-    run = max(merging, key=lambda run: math.prod(lead[run]))
-    for before, after in itertools.product(
-        np.ndindex(lead[: run.start]), np.ndindex(lead[run.stop :])
-    ):
-        parts = (each[(*before, *[slice(None)] * len(lead[run]), *after)] for each in arrays)
-        yield [_once(part.reshape(math.prod(lead[run]), *part.shape[-3:]), 1) for part in parts]
-
-
-def _is_one_axis(array: Array, run: slice) -> bool:
-    axes = zip(array.shape[run], array.strides[run], strict=True)
-    pairs = itertools.pairwise((n, step) for n, step in axes if n > 1)
-    return all(outer == n * step for (_, outer), (n, step) in pairs)
+        array = strided_floats("mask", array)[(None,) * (len(shape) - array.ndim)]
+    return once(array, array.ndim - 1)
 
 
 def _sinks(sinks: npt.ArrayLike, heads: int) -> Array:

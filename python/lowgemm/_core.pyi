@@ -86,6 +86,18 @@ def matmul(
     max: float = 0,
     /,
 ) -> None: ...
+def batch_matmul(
+    x: _Array,
+    w: _Array,
+    out: _Array,
+    x_type: int,
+    w_type: int,
+    out_type: int,
+    bias: _Array | None,
+    compute: int,
+    threads: int,
+    /,
+) -> None: ...
 def route(
     x: _Array,
     y: _Array,

@@ -19,6 +19,7 @@ from ._arguments import (
     renamed,
     type_code,
 )
+from ._float_matmul import float_matrices, float_mode, multiply_floats, result_shape
 from ._weights import Weights
 
 # The values of lowgemm_compute.
@@ -39,9 +40,9 @@ def isa() -> str:
 
 def matmul(
     x: npt.ArrayLike,
-    w: Weights,
+    w: Weights | npt.ArrayLike,
     bias: npt.ArrayLike | None = None,
-    compute: str = "int8",
+    compute: str | None = None,
     clamp: tuple[float | None, float | None] | None = None,
     threads: int | None = None,
     out: Array | None = None,
@@ -50,8 +51,11 @@ def matmul(
 
     Args:
         x: float32, float16 or bfloat16. Other real numbers are taken as float32.
+        w: `Weights`, or floats [N, K] of those types, which are read in place. A stack [..., N, K]
+            broadcasts against x [..., M, K], as in `x @ w.mT`.
         bias: [N].
-        compute: what happens to the activations: "int8", "int8_row", "lut", "int16" or "fp32".
+        compute: what happens to the activations. For `Weights`: "int8" (the default), "int8_row",
+            "lut", "int16" or "fp32". For floats: "fp32", or beside bfloat16 by default "bf16".
         clamp: (min, max), applied to finite results. None leaves a side open.
         threads: at most so many, and no more than the CPUs that this process may use. By default
             LOWGEMM_THREADS, or else OMP_NUM_THREADS, or else the physical cores.
@@ -59,7 +63,7 @@ def matmul(
             written.
     """
     if type(w) is not Weights:
-        raise TypeError(f"w: expected lowgemm.Weights, got {type(w).__name__}")
+        return _float_matmul(x, w, bias, compute, clamp, threads, out)
     n, k = w._shape
     rows = floats("x", x)
     shape, dtype = rows.shape, rows.dtype
@@ -75,7 +79,7 @@ def matmul(
         if y is not out or rows is not x or added is not bias or w._scale != 1:
             check_apart(out, x=x, bias=bias)  # the library sees only the copies
 
-    mode = mode_code(compute)
+    mode = 0 if compute is None else mode_code(compute)
     most = 0 if threads is None else count("threads", threads)
     arguments = (w._handle, rows, y, rows.size // k, type_code(dtype), added, mode, most)
     try:
@@ -93,6 +97,36 @@ def matmul(
     return out
 
 
+def _float_matmul(
+    x: npt.ArrayLike,
+    w: npt.ArrayLike,
+    bias: npt.ArrayLike | None,
+    compute: str | None,
+    clamp: tuple[float | None, float | None] | None,
+    threads: int | None,
+    out: Array | None,
+) -> Array:
+    matrices, rows = float_matrices(w), floats("x", x)
+    shape, mode = result_shape(rows, matrices), float_mode(compute, matrices)
+    added = None if bias is None else _bias(bias, shape[-1])
+    most = 0 if threads is None else count("threads", threads)
+    bounds = None if clamp is None else _ordered(clamp)
+    if out is not None:
+        check_out(out, shape, rows.dtype)
+        check_apart(out, x=x, w=w, bias=bias)
+    # The library takes a strided matrix to fill all the memory between its rows.
+    in_place = out is not None and is_ready(out) and not np.may_share_memory(out, matrices)
+    dtype = np.float32 if bounds else rows.dtype
+    y = out if out is not None and in_place and not bounds else np.empty(shape, dtype)
+    multiply_floats(rows, matrices, y, added, mode, most)
+    if bounds:
+        y = _clamped(y, bounds, rows)
+    if out is None or out is y:
+        return y
+    out[...] = y
+    return out
+
+
 def _scaled_product(
     x: Array,
     w: Weights,
@@ -102,9 +136,7 @@ def _scaled_product(
     clamp: tuple[float | None, float | None] | None,
 ) -> Array:
     """The whole matrix's scale comes before the bias, the clamp and the rounding to x's type."""
-    low, high = (-math.inf, math.inf) if clamp is None else _clamp(clamp)
-    if not low <= high:
-        raise ValueError(f"clamp: expected min <= max and no NaN, got {low:g} and {high:g}")
+    bounds = None if clamp is None else _ordered(clamp)
     n, k = w._shape
     rows, y = x.astype(np.float32, copy=False), np.empty((*x.shape[:-1], n), np.float32)
     _core.matmul(w._handle, rows, y, rows.size // k, type_code(y.dtype), None, mode, threads)
@@ -112,9 +144,22 @@ def _scaled_product(
         y *= w._scale
         if bias is not None:
             y += bias.reshape(n)
-        if clamp is not None:
-            np.clip(y, np.float32(low), np.float32(high), out=y, where=np.isfinite(y))
+    return _clamped(y, bounds, x)
+
+
+def _clamped(y: Array, bounds: tuple[float, float] | None, x: Array) -> Array:
+    """From float32 to the type of x."""
+    with np.errstate(all="ignore"):
+        if bounds:
+            np.clip(y, np.float32(bounds[0]), np.float32(bounds[1]), out=y, where=np.isfinite(y))
         return y.astype(x.dtype, copy=False)
+
+
+def _ordered(clamp: tuple[float | None, float | None]) -> tuple[float, float]:
+    low, high = _clamp(clamp)
+    if not low <= high:
+        raise ValueError(f"clamp: expected min <= max and no NaN, got {low:g} and {high:g}")
+    return low, high
 
 
 def mode_code(compute: str) -> int:
