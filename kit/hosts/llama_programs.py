@@ -34,7 +34,6 @@ def run(
     watch_memory: bool = False,
     cache: Path | None = None,
     before: Sequence[str] = (),
-    quantized: bool = True,
 ) -> Run:
     """Runs one of the host's programs. Watching its peak memory takes some CPU time from it."""
     environment = os.environ | {"LD_PRELOAD": str(PLUGIN) if plugin else "", "LOWGEMM_LOG": "1"}
@@ -54,7 +53,7 @@ def run(
         stdout.seek(0)
         stderr.seek(0)
         result = Run(stdout.read(), stderr.read(), seconds, peak)
-    signs = ["% of the weights)"] * quantized
+    signs = ["% of the weights)"]
     signs += ["100% of attention"] * ("-fa on" in options)
     signs += [f"mapped from {cache}"] * (cache is not None)
     if process.returncode != 0 or any((sign in result.stderr) != plugin for sign in signs):

@@ -96,6 +96,7 @@ TYPES = {
     "Q1_0": 41, "NVFP4": 40, "IQ1_S": 19, "IQ1_M": 29,
     "IQ2_XXS": 16, "IQ2_XS": 17, "IQ2_S": 22, "IQ3_XXS": 18, "IQ3_S": 21,
 }  # fmt: skip
+_IDS = TYPES | {"F32": 0, "F16": 1, "BF16": 30}
 
 
 @functools.cache
@@ -114,7 +115,7 @@ def version() -> str:
 
 def block(type_name: str) -> tuple[int, int]:
     """The weights and the bytes in one block of a type."""
-    traits = functions().get_type_traits(TYPES[type_name]).contents
+    traits = functions().get_type_traits(_IDS[type_name]).contents
     return traits.block_weights, traits.block_bytes
 
 
@@ -137,7 +138,7 @@ def quantize(matrix: Floats, type_name: str) -> Bytes:
     n, k = matrix.shape
     matrix = np.ascontiguousarray(matrix, np.float32)
     data = np.empty((n, _row_bytes(type_name, k)), np.uint8)
-    g, type_id, ones = functions(), TYPES[type_name], np.ones(k, np.float32)
+    g, type_id, ones = functions(), _IDS[type_name], np.ones(k, np.float32)
     importances = ones.ctypes.data if g.quantize_requires_imatrix(type_id) else None
     g.quantize_chunk(type_id, matrix.ctypes.data, data.ctypes.data, 0, n, k, importances)
     return data
@@ -147,7 +148,7 @@ def dequantize(data: Bytes, type_name: str, k: int) -> Floats:
     """The [N, K] values that ggml's `to_float` gives."""
     rows = _rows(data, type_name, k)
     values = np.empty((len(rows), k), np.float32)
-    traits = functions().get_type_traits(TYPES[type_name]).contents
+    traits = functions().get_type_traits(_IDS[type_name]).contents
     traits.to_float(rows.ctypes.data, values.ctypes.data, values.size)
     return values
 
@@ -213,7 +214,7 @@ class Context:
 def can_repack(type_name: str, n: int, k: int) -> bool:
     """Whether this build has a repacked layout for the type and shape."""
     g, context = functions(), Context(3)
-    [weights] = context.matrices(TYPES[type_name], (n, k))
+    [weights] = context.matrices(_IDS[type_name], (n, k))
     context.allocate(repack=True)
     product = g.mul_mat(context.handle, weights, *context.matrices(_F32, (1, k)))
     return bool(g.backend_dev_supports_op(g.backend_get_device(thread_pool(1)), product))
@@ -230,7 +231,7 @@ class Layers:
         if repack and not can_repack(type_name, self._n, k):
             raise ValueError(f"ggml does not repack {type_name} [{self._n}, {k}] on this CPU")
         self._context = Context(copies)
-        self._weights = self._context.matrices(TYPES[type_name], (self._n, k), copies)
+        self._weights = self._context.matrices(_IDS[type_name], (self._n, k), copies)
         self._context.allocate(repack)
         for weights in self._weights:
             functions().backend_tensor_set(weights, rows.ctypes.data, 0, rows.nbytes)

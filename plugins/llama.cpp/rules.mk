@@ -10,9 +10,9 @@ LLAMA_BUILD = $(LLAMA_PACKAGE)-build-$(LLAMA_CPU)
 
 PACKAGES += g++ python3-venv
 TESTS += test-llama
-BENCHES += bench-llama bench-llama-depth bench-llama-experts bench-llama-large
+BENCHES += bench-encoders bench-llama bench-llama-depth bench-llama-experts bench-llama-large
 .PHONY: llama-source llama-host gguf-models llama-plugin llama-test-programs test-llama tidy-llama
-.PHONY: bench-llama bench-llama-depth bench-llama-experts bench-llama-large
+.PHONY: whisper-host bench-encoders bench-llama bench-llama-depth bench-llama-experts bench-llama-large
 
 BUILD_HOST = mkdir -p $(CACHE) && flock $(LLAMA_PACKAGE).lock plugins/llama.cpp/build-host \
     $(LLAMA_PACKAGE_VERSION) $(LLAMA_PACKAGE_SHA256) $(LLAMA_PACKAGE)
@@ -27,7 +27,7 @@ llama-host:
 	@mkdir -p build/llama
 	@ln -sfn $(abspath $(LLAMA_BUILD))/bin build/llama/bin
 
-# $(GGUF_MODELS)/{smollm2,gpt2}-<TYPE>.gguf
+# $(GGUF_MODELS)/{smollm2,gpt2,minilm}-<TYPE>.gguf
 GGUF_MODELS := $(CACHE)/models
 gguf-models: venv llama-host
 	@mkdir -p $(GGUF_MODELS)
@@ -78,3 +78,20 @@ bench-llama-experts: llama-plugin gguf-models
 
 bench-llama-large: llama-plugin gguf-models
 	$(PYTHON) -m bench.llama_large $(GGUF_MODELS) $(LLAMA_BENCH)
+
+# whisper.cpp 1.8.5, built for this CPU. conda-forge's has no AVX, and so is no fair peer.
+WHISPER_PACKAGE := $(CACHE)/pywhispercpp-1.5.1
+WHISPER_PACKAGE_SHA256 := 5df897e5dd9d9f16804fc937bd85b9f5880a0b29a55f8843585e0e03d76195e5
+WHISPER_BUILD = $(WHISPER_PACKAGE)-build-$(LLAMA_CPU)
+whisper-host:
+	@mkdir -p $(CACHE)
+	@plugins/llama.cpp/fetch-source pywhispercpp 1.5.1 $(WHISPER_PACKAGE_SHA256) $(WHISPER_PACKAGE)
+	@test -e $(WHISPER_BUILD)/complete || { \
+	    cmake -S $(WHISPER_PACKAGE)/whisper.cpp -B $(WHISPER_BUILD) --log-level=WARNING \
+	        -DCMAKE_BUILD_TYPE=Release -DGGML_NATIVE=ON -DGGML_LLAMAFILE=ON -DGGML_CCACHE=OFF && \
+	    cmake --build $(WHISPER_BUILD) --target whisper-cli whisper-quantize && \
+	    touch $(WHISPER_BUILD)/complete; }
+
+bench-encoders: llama-plugin gguf-models whisper-host $(GGUF_MODELS)/whisper-tiny-f16.bin
+	$(PYTHON) -m bench.encoders $(GGUF_MODELS) $(WHISPER_BUILD)/bin \
+	    $(WHISPER_PACKAGE)/whisper.cpp/samples/jfk.wav

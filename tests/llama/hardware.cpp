@@ -14,8 +14,11 @@ bool has(const char *part) {
     return parts && std::strstr(parts, part);
 }
 
+// It asks for F16 weights as AMX does, but could not hold them.
 class Unwilling final : public ggml::cpu::extra_buffer_type {
-    bool supports_op(ggml_backend_dev_t, const ggml_tensor *) override { return false; }
+    bool supports_op(ggml_backend_dev_t, const ggml_tensor *op) override {
+        return op->op == GGML_OP_MUL_MAT && op->src[0]->type == GGML_TYPE_F16;
+    }
     ggml::cpu::tensor_traits *get_tensor_traits(const ggml_tensor *) override { return nullptr; }
 };
 

@@ -3,6 +3,7 @@
 // floats: for each context and token, the logits and then the hidden state that they came from.
 // Then prints its own status and mappings, with the model still loaded.
 // $PROMPT_TOKENS, $ALL_TOKENS and $CONTEXT set the lengths, and $CACHE a ggml_type for K and V.
+// $K_CACHE is one for K alone.
 // With $UNIFIED=1 sequences share the cache, as in llama-server. $FLASH, $REPACK and $NO_HOST are
 // the options of those names. $WORKERS lists RPC workers, which get all of the layers. With
 // $LATER_CONTEXT, one with so many cells runs after the others, and then a usual one again.
@@ -44,6 +45,7 @@ std::vector<float> evaluate(llama_model *model, llama_adapter_lora *lora, int th
     params.n_ctx = params.n_batch = params.n_ubatch = (all_tokens / 256 + 1) * 256;
     if (cells) params.n_ctx = cells;
     params.type_k = params.type_v = static_cast<ggml_type>(setting("CACHE", GGML_TYPE_F16));
+    params.type_k = static_cast<ggml_type>(setting("K_CACHE", params.type_k));
     params.kv_unified = setting("UNIFIED", 0);
     if (!setting("FLASH", 1)) params.flash_attn_type = LLAMA_FLASH_ATTN_TYPE_DISABLED;
     params.n_threads = params.n_threads_batch = threads;

@@ -70,6 +70,9 @@ class RandomGraph:
         return self.graph.input(self.rng.standard_normal(shape, np.float32))
 
     def weights(self, *shape):
+        if self.chance(0.25):
+            values = self.rng.standard_normal(shape) / 16
+            return self.graph.input(values.astype(self.pick([np.float32, np.float16])))
         name = self.pick(["Q4_0", "Q8_0"] + ["Q4_K"] * (shape[-1] == WIDTH))
         count = np.prod(shape) // reference.block(name)[0]
         blocks = some_blocks(name)[self.rng.integers(BLOCKS_TO_DRAW_FROM, size=count)]
@@ -86,14 +89,18 @@ class RandomGraph:
         if self.chance(0.2):
             strided = self.half_of(self.value(), self.pick([0, 1]), self.rows)
             return self.op("mul_mat", self.weights(WIDTH, WIDTH // 2), strided)
-        return self.op("mul_mat", self.weights(WIDTH, WIDTH), self.value())
+        if self.chance(0.1):
+            matrix = self.op("scale", self.floats(WIDTH, WIDTH), 0.1)
+            return self.op("mul_mat", matrix, self.value())
+        y = self.may_be_output(self.op("mul_mat", self.weights(WIDTH, WIDTH), self.value()))
+        return self.op("add", y, self.floats(WIDTH)) if self.chance(0.4) else y
 
     def small(self):
         x = self.value()
         return self.pick(
             [
                 lambda: self.op("add", x, self.value()),
-                lambda: self.op("tanh", x),
+                lambda: self.op(self.pick(["tanh", "gelu"]), x),
                 lambda: self.op("mul", self.op("rms_norm", x, 1e-5), self.floats(WIDTH)),
                 lambda: self.op("mul", x, self.floats(self.rows, 1)),
                 lambda: self.op("reshape_2d", x, WIDTH, self.rows),

@@ -1,4 +1,4 @@
-"""Converts two small real models to GGUF with llama.cpp's own tools. Keeps files that exist."""
+"""Converts three small real models to GGUF with llama.cpp's own tools. Keeps files that exist."""
 
 import argparse
 import shutil
@@ -9,9 +9,11 @@ from pathlib import Path
 
 # GPT-2's K is a multiple of 256, so it gets K-quants where SmolLM2 gets their fallbacks.
 MODELS = {"smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct", "gpt2": "openai-community/gpt2"}
+MODELS["minilm"] = "sentence-transformers/all-MiniLM-L6-v2"
 TYPES = ["Q4_0", "Q8_0", "Q4_K_M", "Q5_K_M", "Q3_K_M", "Q2_K", "IQ4_XS"]
 CALIBRATED = {"gpt2": ["IQ3_XXS", "IQ2_M"]}  # these need an importance matrix
 MODEL_FILES = ["config.json", "model.safetensors", "tokenizer*.json", "vocab.json", "merges.txt"]
+MODEL_FILES += ["vocab.txt", "modules.json", "1_Pooling/config.json"]
 
 
 def download(repository: str, folder: Path) -> Path:
@@ -53,7 +55,7 @@ def main() -> None:
                 checkpoint = download(repository, Path(temporary, name))
                 convert = [sys.executable, args.source / "convert_hf_to_gguf.py", checkpoint]
                 produce(full, [*convert, "--outtype", "f16", "--outfile"], [])
-        for file_type in TYPES:
+        for file_type in ["Q8_0"] if name == "minilm" else TYPES:
             target = args.folder / f"{name}-{file_type}.gguf"
             if not target.exists():
                 produce(target, [quantize, full], [file_type])

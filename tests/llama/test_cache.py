@@ -244,7 +244,7 @@ def test_a_kill_while_it_writes(case, write):
 @pytest.mark.parametrize("write", [1, 2, 9, 17])
 def test_a_disk_that_fills_up(case, write):
     said = case.start(**bad_disk("full", write))
-    assert "took 15 tensors" in said and "is not used: No space left on device" in said
+    assert "took 17 tensors" in said and "is not used: No space left on device" in said
     assert not list(case.folder.iterdir())
 
 

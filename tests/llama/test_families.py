@@ -35,13 +35,18 @@ def test_logits_are_as_near_the_truth_as_the_hosts(make_family, name):
     )
     assert our_error < min(0.15, 1.15 * hosts_error)
     [line] = ours.lines()
-    assert re.search(r"\(([89]\d|100)% of the weights\) and 100% of attention", line)
+    assert line.endswith("(100% of the weights) and 100% of attention")
 
 
+@pytest.mark.parametrize("setting", ["CACHE=1", "CACHE=8", "FLASH=0", "floats"])
 @pytest.mark.parametrize("name", FAMILIES)
-def test_threads_change_no_bit(make_family, name):
-    one, three = (evaluate(make_family(name), threads=threads).logits for threads in (1, 3))
-    np.testing.assert_array_equal(one, three)
+def test_neither_the_batch_nor_the_threads_change_a_bit(make_family, name, setting):
+    """The caches are f16 and Q8_0."""
+    model = make_family(name, True) if setting == "floats" else make_family(name)
+    options = {"ALL_TOKENS": "20"} | dict([setting.split("=")] if "=" in setting else [])
+    alone = evaluate(model, threads=1, PROMPT_TOKENS="1", **options)
+    together = evaluate(model, threads=3, PROMPT_TOKENS="20", **options)
+    np.testing.assert_array_equal(alone.logits, together.logits)
 
 
 @pytest.mark.parametrize(
@@ -57,7 +62,7 @@ def test_a_tokens_plan_is_joined_and_kept(make_family, name, gated, barriers_a_l
     prompt, token = plans_in(log)
     assert prompt.count(("gated products", gated)) == layers
     assert token.count(("gated products", gated)) == layers
-    assert ("products", 3 * ["MUL_MAT"]) in token
+    assert ("products", 3 * ["MUL_MAT", "ADD"][: 1 + (name == "gpt-oss")]) in token
     assert int(re.findall(r"(\d+) barriers", log)[-1]) <= barriers_a_layer * layers
 
 

@@ -16,9 +16,9 @@ from kit.models.llama_models import HOST
     ("file_type", "variables", "words"),
     [
         ("Q4_0", {"REPACK": "0"}, "took 0% of the weights and 100% of attention; .*--no-repack"),
-        ("F16", {}, "took 0% of the weights and 100% of attention; f16 weights stay"),
-        ("Q4_0", {"FLASH": "0"}, r"\(100% of the weights\) and 0% of attention; .*-fa on"),
-        ("F16", {"FLASH": "0"}, "took 0% of the weights and 0% of attention; f16 .*-fa on"),
+        ("F16", {}, r"\(100% of the weights\) and 100% of attention; .*llama-quantize .* Q8_0`$"),
+        ("Q4_0", {"FLASH": "0"}, r"\(100% of the weights\) and attention's products; .*-fa on"),
+        ("Q4_0", {"FLASH": "0", "K_CACHE": "8"}, "and 0% of attention; attention stays .*-fa on"),
         (
             "Q4_0",
             {"CACHE": str(gguf.GGMLQuantizationType.Q5_0.value)},
@@ -59,7 +59,7 @@ def test_each_model_has_its_own(make_model):
 
 def test_it_comes_once_more_if_a_later_context_changes_attention(make_model):
     off, on = bench_lines("-m", make_model("tied"), "-fa", "off,on", "-ub", "4,8")
-    assert off.startswith(on.replace("100% of attention", "0% of attention; "))
+    assert off.startswith(on.replace("100% of attention", "attention's products; "))
 
 
 def test_a_program_that_ends_within_a_pass_has_its_own_status_and_the_line(tmp_path):
@@ -68,7 +68,7 @@ def test_a_program_that_ends_within_a_pass_has_its_own_status_and_the_line(tmp_p
     command = [*RUN, HOST / "llama-bench", "-m", model, *once.split()]
     process = subprocess.run(command, capture_output=True, text=True)
     assert process.returncode == 0, process.stderr
-    assert "took 0% of the weights and 100% of attention; f16 weights stay" in process.stderr
+    assert "(100% of the weights) and 100% of attention; these are floats" in process.stderr
 
 
 def test_the_profile_tells_our_nodes_from_the_hosts_and_changes_no_bit(make_model):
@@ -79,6 +79,11 @@ def test_the_profile_tells_our_nodes_from_the_hosts_and_changes_no_bit(make_mode
     assert sum(float(kind[1]) for kind in kinds) == pytest.approx(100, abs=1)
     counts = {(kind[3], kind[4]): int(kind[2]) for kind in kinds}
     layers_run = 12 * 2
-    for kind in ("ours", "gated products"), ("ours", "attention"), ("host", "MUL_MAT f32"):
+    for kind in (
+        ("ours", "gated products"),
+        ("ours", "attention"),
+        ("ours", "float product"),
+        ("host", "ARGSORT"),
+    ):
         assert counts[kind] == layers_run
     np.testing.assert_array_equal(other.logits, usual.logits)

@@ -69,7 +69,8 @@ def test_without_one_it_stays_in_its_file(model, limit, cache, remedy):
     name, before = limit
     result = evaluate(model, before=before, LOWGEMM_CACHE=cache, **SHORT)
     [line] = result.lines()
-    assert "took 0% of the weights and 100% of attention; the weights stay in the model's" in line
+    assert "(0% of the weights) and 100% of attention; the weights stay in the model's" in line
+    assert "Q8_0" not in line  # only its routers are floats
     assert f"{name} leaves" in line and remedy in line and "--no-repack" not in line
     np.testing.assert_array_equal(result.logits, evaluate(model, REPACK="0", **SHORT).logits)
 

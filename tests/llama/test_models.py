@@ -43,16 +43,15 @@ def test_logits(make_model, kind, file_type):
     model = make_model(kind, file_type)
     ours = assert_as_accurate_as_the_host(model, SHAPES[kind])
 
-    # Every quantized matrix was taken, but for an embedding that is only looked up.
-    taken = {name: t for name, t in matrices(model).items() if t.data.dtype == np.uint8}
+    # Every matrix was taken, but for an embedding that is only looked up.
+    taken = matrices(model)
     head = taken["token_embd.weight" if SHAPES[kind].tied else "output.weight"]
     if not SHAPES[kind].tied:
         del taken["token_embd.weight"]
     size = sum(t.n_bytes for t in taken.values())
-    routers = sum(t.n_bytes for name, t in matrices(model).items() if "gate_inp" in name)
     assert ours.lines() == [
         f"{lowgemm.isa()} kernels took {len(taken)} tensors, {size / 2**20:.2f} MiB "
-        f"({size / (size + routers):.0%} of the weights) and 100% of attention"
+        "(100% of the weights) and 100% of attention"
     ]
 
     # Only our kernels give exactly these bits.

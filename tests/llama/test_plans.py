@@ -1,6 +1,7 @@
 """Joining, moving and keeping nodes changes nothing that anyone can see."""
 
 import ctypes
+import math
 import os
 import subprocess
 import sys
@@ -53,6 +54,7 @@ def test_random_graphs_have_the_bits_of_their_nodes_run_one_by_one(backend, capf
     )
     assert is_slow or set(joined) == {
         "products",
+        "float product",
         "parked result",
         "gated products",
         "small nodes",
@@ -76,6 +78,7 @@ def sigmoid(g):
 GLUS = {
     ("swiglu_split",): lambda g, u: g * sigmoid(g) * u,
     ("geglu_split",): lambda g, u: gelu_tanh(g) * u,
+    ("geglu_quick_split",): lambda g, u: g * sigmoid(1.702 * g) * u,
     ("reglu_split",): lambda g, u: np.maximum(g, 0) * u,
     ("swiglu_oai", 1.702, 7.0): lambda g, u: (
         np.minimum(g, 7) * sigmoid(1.702 * np.minimum(g, 7)) * (np.clip(u, -7, 7) + 1)
@@ -90,6 +93,20 @@ def test_a_glu_is_near_float64(graph, glu, rows):
     node = graph.op(glu[0], graph.input(gate), graph.input(up), *glu[1:])
     exact = GLUS[glu](gate.astype(np.float64), up.astype(np.float64))
     np.testing.assert_allclose(graph.compute(node, threads=3), exact, rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "function"),
+    [
+        ("gelu", gelu_tanh),
+        ("gelu_erf", np.vectorize(lambda g: g / 2 * math.erfc(-g / 2**0.5))),
+        ("gelu_quick", lambda g: g * sigmoid(1.702 * g)),
+    ],
+)
+def test_a_gelu_is_near_float64(graph, name, function):
+    x = 4 * normal(100, 333)
+    ours = graph.compute(graph.op(name, graph.input(x)), threads=3)
+    np.testing.assert_allclose(ours, function(x.astype(np.float64)), rtol=1e-5, atol=1e-6)
 
 
 @pytest.mark.parametrize("name", ["swiglu", "swiglu_swapped", "geglu_erf", "geglu_erf_swapped"])

@@ -53,6 +53,10 @@ def test_matrix_units_come_first_unless_the_user_objects(make_model, hardware, v
     assert order.index("CPU_LOWGEMM") < order.index("CPU_REPACK")
 
 
+def test_f16_weights_are_ours_beside_amx(make_model):
+    assert "(100% of the weights" in line_with(make_model("tied", "F16"), "AMX", LOWGEMM_FIRST="")
+
+
 def test_a_bad_choice_gets_a_warning():
     order, log = join("AMX", LOWGEMM_FIRST="maybe")
     assert order[0] == "AMX"

@@ -61,8 +61,8 @@ def test_a_worker_says_what_it_leaves(make_model, tmp_path):
         on_workers(make_model("tied", "F16"), worker)
         on_workers(make_model("tied"), worker, FLASH="0")
         floats, unfused = lines(worker)
-    assert "0% of the weights and 100% of attention; f16 weights stay" in floats
-    assert "(100% of the weights) and 0% of attention; LOWGEMM_CACHE has no effect" in unfused
+    assert "(100% of the weights) and 100% of attention; these are floats" in floats
+    assert "(100% of the weights) and attention's products; LOWGEMM_CACHE has no effect" in unfused
 
 
 def test_a_workers_memory_stays_near_its_share(tmp_path):

@@ -21,7 +21,7 @@ OLD, NEW = PREBUILT / "llama.cpp-6191/bin", PREBUILT / "llama.cpp-9222/bin"
 MODEL = MODELS / "smollm2-Q4_K_M.gguf"
 PROMPT = "The capital of France is"
 ALL = r"\w+ kernels took \d+ tensors, [\d.]+ MiB \(100% of the weights\) and 100% of attention"
-FLOAT = r"\w+ kernels took 0% of the weights and \d+% of attention; f16 weights stay .*"
+FLOAT = r"\w+ kernels took .* \(100% of the weights\) and .*; these are floats, .*: `{} .*`"
 CLEAN = {"PATH": "/usr/bin:/bin", "LOWGEMM_FIRST": "1"}
 
 
@@ -93,6 +93,37 @@ def test_two_servers_share_one_cached_copy(environment, llama_server, tmp_path):
     assert 0.45 < 1024 * int(own_kilobytes) / file.stat().st_size < 0.55
 
 
+def test_answers_have_the_same_bits_alone_and_beside_others(launcher, llama_server, tmp_path):
+    """These builds have a BLAS backend, and the newer one rotates a quantized cache."""
+    shape = Shape(layers=2, width=256, hidden=512, heads=4, kv_heads=2, vocabulary=512, experts=40)
+    random_model(model := tmp_path / "model.gguf", shape, "Q4_K_M", tokens=True)
+    prompts = [PROMPT, 2 * PROMPT[::-1], "Hello"]
+    settings = {"n_predict": 6, "temperature": 0, "n_probs": 5, "cache_prompt": False}
+    settings["grammar"] = "root ::= [a-z]{9}"
+
+    def chances(answer):
+        steps = answer["completion_probabilities"]
+        return [[(each["id"], each["logprob"]) for each in s["top_logprobs"]] for s in steps]
+
+    with llama_server(launcher, model, "-np 3 -ctk q8_0 -ctv q8_0") as server:
+        together = server.ask("/completion", settings | {"prompt": prompts})
+        alone = [server.ask("/completion", settings | {"prompt": each}) for each in prompts]
+    together.sort(key=lambda answer: answer["index"])
+    assert all(map(chances, alone)) and list(map(chances, together)) == list(map(chances, alone))
+
+
+def test_minilm_gives_the_hosts_embeddings(launcher, llama_server):
+    def embed(before):
+        with llama_server(before, MODELS / "minilm-F16.gguf", "--embeddings") as server:
+            answers = server.ask("/embedding", {"content": [PROMPT, 20 * "A cat sat there. "]})
+        return np.array([answer["embedding"][0] for answer in answers]), server.log()
+
+    (hosts, _), (ours, log) = embed([]), embed(launcher)
+    lengths = np.linalg.norm(ours, axis=1) * np.linalg.norm(hosts, axis=1)
+    assert min((ours * hosts).sum(axis=1) / lengths) > 0.99999
+    assert re.fullmatch(FLOAT.format("llama-quantize"), the_line(log))
+
+
 def test_a_mixture_of_experts(launcher, llama_server, tmp_path):
     """The truth is the host's result for the same weights as floats."""
     shape = Shape(layers=2, width=256, hidden=512, heads=4, kv_heads=2, vocabulary=512, experts=6)
@@ -111,12 +142,15 @@ def test_a_mixture_of_experts(launcher, llama_server, tmp_path):
     errors = np.linalg.norm(ours - truth, axis=1) / np.linalg.norm(truth, axis=1)
     assert len(errors) == 2 * len(PROMPT) and 0 < np.median(errors) < 0.03
     assert np.sum(errors > 0.05) <= 3  # rounding can tip a token to another expert
-    assert re.search(r"took 15 tensors.* and 100% of attention$", the_line(log))
+    assert re.search(r"took 17 tensors.* and 100% of attention$", the_line(log))
 
 
 @pytest.mark.parametrize(
     ("file_type", "line"),
-    [("q5_0", f"{ALL}; the packed weights are mapped from .*"), ("f16", FLOAT)],
+    [
+        ("q5_0", f"{ALL}; the packed weights are mapped from .*"),
+        ("f16", FLOAT.format("whisper-quantize")),
+    ],
     ids=["q5_0", "f16"],
 )
 @pytest.mark.parametrize("processors", ["1", "2"])
@@ -131,6 +165,10 @@ def test_whisper(launcher, file_type, line, processors, tmp_path):
     done = run(*command, LOWGEMM_CACHE=tmp_path / "cache")
     assert ("how are you" if processors == "1" else "you") in done.stdout.lower()
     assert re.fullmatch(line, the_line(done.stderr))
+    if (file_type, processors) == ("f16", "1"):
+        # The host's flash attention sums in fp16, and can differ from its own plain attention.
+        hosts = run(*command[len(launcher) :], "--no-flash-attn").stdout
+        assert done.stdout.partition("]")[2] == hosts.partition("]")[2]
 
 
 @pytest.mark.parametrize(
@@ -166,7 +204,9 @@ def test_ollamas_first_embedding_has_its_line_under_any_name(launcher, tmp_path)
             line = the_line(server.log())
     finally:
         program.unlink()
-    assert re.fullmatch(FLOAT, line) and "OLLAMA_FLASH_ATTENTION" not in line
+    assert (
+        re.fullmatch(FLOAT.format("ollama create"), line) and "OLLAMA_FLASH_ATTENTION" not in line
+    )
 
 
 def test_ollamas_client_gets_a_hint(launcher):
@@ -210,7 +250,7 @@ def test_one_embedding_with_a_float_model(launcher, python, tmp_path):
     code = f"import llama_cpp; model = {model}; print(len(model.embed('text')))"
     done = run(*launcher, python[0], "-c", code, **python[1])
     assert done.stdout == "128\n"
-    assert re.fullmatch(FLOAT, the_line(done.stderr))
+    assert re.fullmatch(FLOAT.format("llama-quantize"), the_line(done.stderr))
 
 
 def test_enabling_late_warns_of_the_earlier_model_and_serves_the_later(python):
@@ -227,7 +267,7 @@ def test_a_chat_model_and_an_embedder_have_a_line_each(launcher, python, tmp_pat
     code = f"import llama_cpp; embedder = {embedder}{ANSWER}embedder.embed('text')"
     done = run(*launcher, python[0], "-c", code, **python[1])
     chat, embedding = re.findall("lowgemm: (.*)", done.stderr)
-    assert re.fullmatch(ALL, chat) and re.fullmatch(FLOAT, embedding)
+    assert re.fullmatch(ALL, chat) and re.fullmatch(FLOAT.format("llama-quantize"), embedding)
 
 
 def test_a_reason_is_not_lost_while_python_hides_standard_error(launcher, python):

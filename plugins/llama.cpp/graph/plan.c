@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "graph/first_use.h"
+#include "ops/floats.h"
 #include "ops/joining.h"
-#include "ops/table.h"
 #include "weights/buffer.h"
 
 /* A weight that any node writes is left to the host in all of them. */
@@ -21,7 +21,8 @@ static void settle_weights(const ggml_cgraph *graph) {
 
 /* A product that was parked has no more use for its weight. */
 static void lend_sources(const ggml_tensor *op, const Member *member) {
-    const bool is_packed = member->matrices || (member->parking.is_used && is_product(op));
+    const bool is_packed = (member->matrices || (member->parking.is_used && is_product(op))) &&
+                           is_packable(op->src[0]);
     for (size_t i = is_packed; i < GGML_MAX_SRC && !does_nothing(op); i++)
         if (op->src[i]) lend(op->src[i], op, false);
 }
@@ -80,6 +81,7 @@ Plan make_plan(const ggml_cgraph *graph, size_t threads, bool keeps_nodes_apart)
         plan.scratch_bytes = most(plan.scratch_bytes, step.scratch_bytes);
         plan.spare_bytes = most(plan.spare_bytes, cursor.spare_bytes);
     }
+    plan.borrowed = cursor.borrowed;
     free(cursor.parkings);
     return plan;
 }
@@ -89,6 +91,7 @@ void free_plan(const Plan *plan) {
     free((void *)plan->takers);
     free((void *)plan->nodes);
     free(plan->members);
+    give_back(plan->borrowed);
     free_snapshot(&plan->snapshot);
 }
 

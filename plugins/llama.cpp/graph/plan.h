@@ -13,6 +13,7 @@ typedef struct {
 
     ggml_tensor **nodes; /* the steps' lists, one after another */
     Member *members;
+    Borrowed *borrowed;
     Snapshot snapshot;
     size_t epoch;
 } Plan;

@@ -105,6 +105,7 @@ enum { GGML_N_TASKS_MAX = -1, GGML_MAX_N_THREADS = 512 };
 /* Older hosts lack these, and have NULL. */
 #define NEWER_GGML_FUNCTIONS(F) \
     F(ggml_tensor *, swiglu_oai, ggml_context *, ggml_tensor *, ggml_tensor *, float, float) \
+    F(void, cpu_fp32_to_fp16, const float *, uint16_t *, int64_t) \
     F(bool, can_fuse_subgraph_ext, const ggml_cgraph *, const int *, int, const int *, const int *, int)
 // clang-format on
 

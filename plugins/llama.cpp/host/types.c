@@ -4,7 +4,6 @@
 #include <stdalign.h>
 #include <stdatomic.h>
 
-#include "host/host.h"
 #include "os/messages.h"
 
 enum { MOST_TYPES = 1024, SAMPLE = 256 };
@@ -69,4 +68,13 @@ bool is_cache_type(int type, lowgemm_type *ours) {
     if (type != host.type.q8_0 && type != host.type.q4_0) return is_float_type(type, ours);
     *ours = type == host.type.q8_0 ? LOWGEMM_Q8_0 : LOWGEMM_Q4_0;
     return is_weight_type(type);
+}
+
+lowgemm_tensor as_our_tensor(const ggml_tensor *tensor) {
+    const int64_t *ne = tensor->ne;
+    const size_t *nb = tensor->nb;
+    lowgemm_tensor ours = {
+        tensor->data, {ne[3], ne[2], ne[1], ne[0]}, {nb[3], nb[2], nb[1]}, LOWGEMM_F32};
+    is_cache_type(tensor->type, &ours.type);
+    return ours;
 }

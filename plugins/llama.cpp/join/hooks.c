@@ -1,7 +1,7 @@
 #include "join/hooks.h"
 
 #include "join/backends.h"
-#include "ops/table.h"
+#include "ops/floats.h"
 #include "weights/budget.h"
 #include "weights/buffer.h"
 #include "weights/loader.h"
@@ -16,7 +16,15 @@ static struct {
     bool (*supports_op)(ggml_backend_device *, const ggml_tensor *);
     bool (*supports_buft)(ggml_backend_device *, ggml_backend_buffer_type *);
     ggml_backend_buffer *(*alloc_buffer)(ggml_backend_buffer_type *, size_t);
+    bool (*blas_supports_op)(ggml_backend_device *, const ggml_tensor *);
 } hosts;
+
+/* Other threads may be calling the method, so the host's is kept first. */
+static void replace(const void *object, int slot, void *kept, Function ours) {
+    memcpy(kept, words_of(object) + slot, sizeof(Word));
+    atomic_thread_fence(memory_order_release);
+    words_of(object)[slot].function = ours;
+}
 
 /* ---- Weights ---- */
 
@@ -36,8 +44,14 @@ static Function get_proc_address(ggml_backend_reg *registration, const char *nam
 /* The loader asks with a weight that has no data yet, to choose its buffer. A model that is only
  * being measured has none either, but its buffers are marked as weights by then. */
 static bool is_on_trial(const ggml_tensor *tensor) {
-    return is_in_our_buffer(tensor) && !tensor->data &&
+    return tensor->buffer && !tensor->data &&
            ggml.backend_buffer_get_usage(tensor->buffer) != USAGE_WEIGHTS;
+}
+
+/* The host's AMX buffer takes F16 weights too, but has only vector kernels for them. */
+static bool is_f16_for_amx(const ggml_tensor *weight) {
+    return weight->type == host.type.f16 &&
+           !strcmp(ggml.backend_buft_name(type_of_buffer(weight->buffer)), "AMX");
 }
 
 static bool answer_loader(const ggml_tensor *op) {
@@ -58,7 +72,9 @@ static bool supports_op(ggml_backend_device *device, const ggml_tensor *op) {
     for (size_t i = 0; i < GGML_MAX_SRC; i++) {
         const ggml_tensor *source = op->src[i];
         if (!source) continue;
-        if (is_on_trial(source)) return source == op->src[0] && answer_loader(op);
+        if (is_on_trial(source) && is_in_our_buffer(source))
+            return source == op->src[0] && answer_loader(op);
+        if (is_on_trial(source) && is_f16_for_amx(source)) return false;
         uses_our_buffer |= is_in_our_buffer(owner_of(source));
         show_if_measured(source);
     }
@@ -76,11 +92,27 @@ static ggml_backend_buffer *alloc_buffer(ggml_backend_buffer_type *type, size_t 
 
 /* ---- Graphs ---- */
 
+static bool blas_supports_op(ggml_backend_device *device, const ggml_tensor *op) {
+    return !is_float_product(op) && hosts.blas_supports_op(device, op);
+}
+
+/* The scheduler would give it the float products of large batches, and so other bits. */
+static void hook_blas(void) {
+    static Mutex mutex = UNLOCKED;
+    lock(&mutex);
+    const ggml_backend_device *blas = hosts.blas_supports_op ? NULL : device_named("BLAS");
+    if (blas)
+        replace(blas, host.device_slots[DEVICE_SUPPORTS_OP], (void *)&hosts.blas_supports_op,
+                (Function)blas_supports_op);
+    unlock(&mutex);
+}
+
 static atomic_bool has_made_a_backend;
 
 static ggml_backend *init_backend(ggml_backend_device *device, const char *options) {
     ggml_backend *backend = hosts.init_backend(device, options);
     if (backend) hook_backend(backend, false);
+    hook_blas();
     has_made_a_backend = true;
     return backend;
 }
@@ -91,13 +123,6 @@ __attribute__((destructor)) static void say_if_passed_by(void) {
 }
 
 /* ---- Replacing them ---- */
-
-/* Other threads may be calling the method, so the host's is kept first. */
-static void replace(const void *object, int slot, void *kept, Function ours) {
-    memcpy(kept, words_of(object) + slot, sizeof(Word));
-    atomic_thread_fence(memory_order_release);
-    words_of(object)[slot].function = ours;
-}
 
 #define REPLACE(object, slot, method)                                                              \
     replace(object, slot, (void *)&hosts.method, (Function)(method))

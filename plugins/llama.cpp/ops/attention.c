@@ -4,24 +4,15 @@
 #include "host/types.h"
 #include "ops/table.h"
 
-static lowgemm_tensor describe(const ggml_tensor *tensor) {
-    const int64_t *ne = tensor->ne;
-    const size_t *nb = tensor->nb;
-    lowgemm_tensor ours = {
-        tensor->data, {ne[3], ne[2], ne[1], ne[0]}, {nb[3], nb[2], nb[1]}, LOWGEMM_F32};
-    is_cache_type(tensor->type, &ours.type);
-    return ours;
-}
-
 /* Without the slopes. */
 static lowgemm_attention describe_node(const ggml_tensor *op) {
     const ggml_tensor *mask = op->src[FLASH_MASK], *sinks = op->src[FLASH_SINKS];
     const ggml_tensor *cells = op->src[FLASH_CELLS];
     lowgemm_attention a = {
         .struct_size = sizeof a,
-        .q = describe(op->src[FLASH_Q]),
-        .k = describe(op->src[FLASH_K]),
-        .v = describe(op->src[FLASH_V]),
+        .q = as_our_tensor(op->src[FLASH_Q]),
+        .k = as_our_tensor(op->src[FLASH_K]),
+        .v = as_our_tensor(op->src[FLASH_V]),
         .out = op->data,
         .out_byte_strides = {op->nb[3], op->nb[1], op->nb[2]}, /* a query's heads lie together */
         .scale = float_parameter(op, FLASH_SCALE),
@@ -30,7 +21,7 @@ static lowgemm_attention describe_node(const ggml_tensor *op) {
         .cells = cells ? cells->data : NULL,
         .listed_keys = cells ? cells->ne[0] : 0};
     if (mask) { /* it may be padded */
-        a.mask = describe(mask);
+        a.mask = as_our_tensor(mask);
         a.mask.shape[2] = least(a.mask.shape[2], a.q.shape[2]);
         a.mask.shape[3] = least(a.mask.shape[3], cells ? a.listed_keys : a.k.shape[2]);
     }

@@ -103,11 +103,6 @@ static bool is_same_values(const ggml_tensor *use, const ggml_tensor *op) {
            element_count(use) == element_count(op);
 }
 
-static bool adds_bias(const ggml_tensor *op, int64_t channels) {
-    return is_operation(op, "ADD") && !has_parameters_from(op, 0) && is_dense_f32(op->src[1]) &&
-           op->ne[0] == channels && op->src[1]->ne[0] == channels && row_count(op->src[1]) == 1;
-}
-
 static void take_followers(const Cursor *cursor, Step *step, int index) {
     const ggml_tensor *convolution = node_at(cursor, index), *latest = convolution;
     size_t count = step->count;

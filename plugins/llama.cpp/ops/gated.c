@@ -52,9 +52,8 @@ static bool has_plain_bias(Branch branch) {
 }
 
 static bool are_twins(const ggml_tensor *a, const ggml_tensor *b) {
-    return is_product(a) && a->op == b->op && a->src[1] == b->src[1] && a->src[2] == b->src[2] &&
-           have_one_shape(a->src[0], b->src[0]) &&
-           !memcmp(a->op_params, b->op_params, sizeof a->op_params);
+    return is_product(a) && share_input(a, b) && a->src[1] == b->src[1] &&
+           have_one_shape(a->src[0], b->src[0]);
 }
 
 static const float *bias_of(Branch branch) {
@@ -74,8 +73,9 @@ static bool lies_before(const Cursor *cursor, const ggml_tensor *op, int end) {
     return !op;
 }
 
-static bool writes_over_bias(const ggml_tensor *op, Branch branch) {
-    return branch.biased && overlap(op, branch.biased->src[1]);
+static bool writes_over_weights(const ggml_tensor *op, Branch branch) {
+    return overlap(op, branch.product->src[0]) ||
+           (branch.biased && overlap(op, branch.biased->src[1]));
 }
 
 /* Whether the nodes from the cursor to the GLU do what the pattern does, and nothing else. */
@@ -84,7 +84,7 @@ static bool fills_the_way(const Cursor *cursor, const Pattern *pattern, int glu)
         const ggml_tensor *op = node_at(cursor, i);
         if (does_nothing(op)) continue;
         if ((i < glu && !is_part(op, pattern)) || !is_untaken(cursor, i) ||
-            writes_over_bias(op, pattern->gate) || writes_over_bias(op, pattern->up))
+            writes_over_weights(op, pattern->gate) || writes_over_weights(op, pattern->up))
             return false;
     }
     return lies_before(cursor, pattern->gate.product, glu) &&
@@ -127,14 +127,14 @@ static bool match(Cursor *cursor, Step *step) {
     const Pattern pattern = pattern_of(glu);
     if (!read_glu(glu, &(lowgemm_experts){0}) || glu->op_params[GLU_SWAPPED] || does_nothing(glu) ||
         !are_twins(pattern.gate.product, pattern.up.product) || !has_plain_bias(pattern.gate) ||
-        !has_plain_bias(pattern.up) || !fills_the_way(cursor, &pattern, last) ||
-        !matrices_for(pattern.gate.product) || !matrices_for(pattern.up.product))
+        !has_plain_bias(pattern.up) || !fills_the_way(cursor, &pattern, last))
         return false;
-    for (int i = cursor->at; i <= last; i++)
+    for (int i = cursor->at; i <= last; i++) {
+        const Matrices *matrices = matrices_for(cursor, node_at(cursor, i));
+        if (!matrices && is_product(node_at(cursor, i))) return false;
         take(cursor, step,
-             (Member){.index = i,
-                      .role = i < last ? HIDDEN : WRITTEN,
-                      .matrices = matrices_for(node_at(cursor, i))});
+             (Member){.index = i, .role = i < last ? HIDDEN : WRITTEN, .matrices = matrices});
+    }
     if (!are_hidden_results_unread(cursor->graph, step)) return false;
     const lowgemm_experts experts = describe(step);
     size_routed(step, &experts, cursor->threads);

@@ -38,6 +38,28 @@ bool any_on_the_way(const Cursor *cursor, int end, const ggml_tensor *tensor,
     return false;
 }
 
+bool adds_bias(const ggml_tensor *op, int64_t columns) {
+    return is_operation(op, "ADD") && !has_parameters_from(op, 0) && is_plain_f32(op->src[1]) &&
+           op->ne[0] == columns && op->src[1]->ne[0] == columns && row_count(op->src[1]) == 1;
+}
+
+void take_bias(const Cursor *cursor, Step *step, int index) {
+    const ggml_tensor *product = node_at(cursor, index++);
+    while (index < cursor->graph->n_nodes && does_nothing(node_at(cursor, index))) index++;
+    if (index == cursor->graph->n_nodes) return;
+    const ggml_tensor *op = node_at(cursor, index);
+    if (op->src[0] == product && op->data == product->data && have_one_layout(op, product) &&
+        adds_bias(op, product->ne[0]) && is_untaken(cursor, index) &&
+        owner_of(op->src[1])->op == host.op.none &&
+        !any_on_the_way(cursor, index, op->src[1], may_write))
+        take(cursor, step, (Member){.index = index});
+}
+
+const float *bias_after(const Step *step, size_t member) {
+    const bool has_one = member + 1 < step->count && !is_product(step->nodes[member + 1]);
+    return has_one ? step->nodes[member + 1]->src[1]->data : NULL;
+}
+
 Parking park(Cursor *cursor, size_t bytes, int last) {
     if (cursor->last_parked < cursor->at) cursor->spare_bytes = 0;
     if (cursor->last_parked < last) cursor->last_parked = last;

@@ -24,6 +24,15 @@ bool may_touch(const ggml_tensor *op, const ggml_tensor *tensor);
 bool any_on_the_way(const Cursor *cursor, int end, const ggml_tensor *tensor,
                     bool (*may)(const ggml_tensor *, const ggml_tensor *));
 
+/* Whether it is an ADD of one row of so many floats. */
+bool adds_bias(const ggml_tensor *op, int64_t columns);
+
+/* Takes the node after a product too, if it adds a bias in place. That hides nothing. */
+void take_bias(const Cursor *cursor, Step *step, int index);
+
+/* In a step of products and such nodes. NULL if that product has none. */
+const float *bias_after(const Step *step, size_t member);
+
 enum { MOST_PARKED_ELEMENTS = 4 * SMALL_ELEMENTS };
 
 /* So many bytes of the spare memory, until the node `last` has run. */

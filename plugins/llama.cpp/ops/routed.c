@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "host/types.h"
+#include "ops/floats.h"
 #include "weights/buffer.h"
 
 /* ---- Reading a node ---- */
@@ -31,9 +32,11 @@ bool is_product_we_run(const ggml_tensor *op) {
            (!x->buffer || is_in_our_buffer(x) || ggml.backend_buffer_is_host(x->buffer));
 }
 
-const Matrices *matrices_for(const ggml_tensor *op) {
-    Weight *weight = is_product(op) ? weight_of(op->src[0]) : NULL;
-    return weight && is_product_we_run(op) ? weight_matrices(weight, op->src[0]) : NULL;
+const Matrices *matrices_for(Cursor *cursor, const ggml_tensor *op) {
+    if (!is_product_we_run(op)) return NULL;
+    if (!is_packable(op->src[0])) return borrow_matrices(cursor, op);
+    Weight *weight = weight_of(op->src[0]);
+    return weight ? weight_matrices(weight, op->src[0]) : NULL;
 }
 
 /* The experts that a token chose may all read one row, which is then prepared once. */
@@ -46,7 +49,15 @@ lowgemm_input describe_input(const ggml_tensor *product) {
                        .rows = row_count(product) / choices_a_row(product)};
     is_float_type(product->src[1]->type, &x.type);
     read_parameters(product, &x.compute);
+    if (x.compute && !is_packable(product->src[0])) x.compute = LOWGEMM_COMPUTE_FP32;
     return x;
+}
+
+bool share_input(const ggml_tensor *product, const ggml_tensor *other) {
+    return product->op == other->op && product->src[1]->data == other->src[1]->data &&
+           have_one_layout(product->src[1], other->src[1]) && product->src[2] == other->src[2] &&
+           !memcmp(product->op_params, other->op_params, sizeof other->op_params) &&
+           describe_input(product).compute == describe_input(other).compute;
 }
 
 lowgemm_experts describe_experts(const ggml_tensor *product, const Matrices *matrices) {
@@ -144,7 +155,7 @@ void run_routed(const Step *step, const Work *work, size_t stage, size_t thread)
 
 static bool match(Cursor *cursor, Step *step) {
     const ggml_tensor *op = node_at(cursor, cursor->at);
-    const Matrices *matrices = matrices_for(op);
+    const Matrices *matrices = matrices_for(cursor, op);
     if (!matrices) return false;
     take(cursor, step, (Member){.index = cursor->at, .matrices = matrices});
     const lowgemm_experts experts = describe_experts(op, matrices);

@@ -5,8 +5,13 @@
 
 #include "ops/table.h"
 
-/* NULL unless the node is a product that we run, by a weight that is packed. */
-const Matrices *matrices_for(const ggml_tensor *op);
+enum { FEW_ROWS = 8 }; /* as in lowgemm.h */
+
+/* NULL unless the node is a product that we run, by a weight that is packed or can be borrowed. */
+const Matrices *matrices_for(Cursor *cursor, const ggml_tensor *op);
+
+/* Whether they have one input in one mode. */
+bool share_input(const ggml_tensor *product, const ggml_tensor *other);
 
 /* Its type and mode, and all of its rows, but not where they are. */
 lowgemm_input describe_input(const ggml_tensor *product);

@@ -1,14 +1,11 @@
 /* Nodes that are too small to be worth a barrier. One thread gives a run of them to the host's own
  * kernels, as a graph of its own. */
-#include "ops/table.h"
-
-/* A product has a barrier inside as well. */
-enum { MOST_MULTIPLICATIONS = 8 * SMALL_ELEMENTS };
+#include "ops/floats.h"
 
 /* Rows are fetched from a large table, or stored in one. */
 static bool is_small(const ggml_tensor *op) {
     const ggml_tensor *input = op->src[0];
-    if (op->op == host.op.mul_mat) return element_count(op) * input->ne[0] <= MOST_MULTIPLICATIONS;
+    if (op->op == host.op.mul_mat) return is_tiny_product(op);
     return (element_count(op) <= SMALL_ELEMENTS || is_operation(op, "SET_ROWS")) &&
            (!input || element_count(input) <= SMALL_ELEMENTS || op->op == host.op.get_rows);
 }

@@ -8,6 +8,7 @@
 enum { SMALL_ELEMENTS = 1 << 14 };
 
 typedef struct Operation Operation;
+typedef struct Borrowed Borrowed;
 
 /* Where something waits for its turn: in the spare memory, or in another tensor's. */
 typedef struct {
@@ -46,6 +47,7 @@ typedef struct {
     Parking *parkings;        /* for each node */
     size_t spare_bytes;       /* in use until the node `last_parked` */
     int last_parked;
+    Borrowed *borrowed; /* the float matrices that steps read */
 } Cursor;
 
 /* What a step runs with. */

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "ops/table.h"
+#include "ops/floats.h"
 #include "os/pointer_set.h"
 #include "report/tally.h"
 #include "weights/buffer.h"
@@ -27,6 +27,7 @@ typedef struct {
     Model *model;
     PointerSet matrices, tables, lots;
     size_t expected_bytes, met_bytes; /* of the matrices that loaders gave us */
+    bool took_last_product;
 } Count;
 
 struct Pass {
@@ -137,14 +138,30 @@ static void count_lot(Count *count, const Weight *weight) {
     if (lot->matrix_bytes) count->met_bytes += weight_source_bytes(weight);
 }
 
+static bool is_named(const ggml_tensor *weight, const char *start) {
+    return !strncmp(weight->name, start, strlen(start));
+}
+
+/* whisper.cpp leaves it to a graph to name its weights. Older llama-quantize refuses towers. */
+static const char *how_to_quantize(const ggml_tensor *weight) {
+    if (host.kind == OLLAMA) return "ollama create --quantize q8_0 NAME";
+    if (is_named(weight, "v.") || is_named(weight, "a.") || is_named(weight, "mm."))
+        return "convert_hf_to_gguf.py FOLDER --mmproj --outtype q8_0";
+    return host.kind == OTHER_HOST && is_named(weight, "leaf_")
+               ? "whisper-quantize IN.bin OUT.bin q8_0"
+               : "llama-quantize IN.gguf OUT.gguf Q8_0";
+}
+
 static void count_matrix(Count *count, const ggml_tensor *op, bool is_taken) {
     const ggml_tensor *matrix = owner_of(op->src[0]);
     const Weight *weight = weight_of(matrix);
     const size_t bytes = ggml.nbytes(matrix);
     Tally *tally = &count->tally;
     if (weight) count_lot(count, weight);
-    if (is_taken || (does_nothing(op) && weight && weight->slot)) {
+    if (is_taken || (does_nothing(op) && (weight ? weight->slot != NULL : is_float_product(op)))) {
         tally->tensors++;
+        tally->float_bytes += is_packable(matrix) ? 0 : bytes;
+        if (!tally->how_to_quantize) tally->how_to_quantize = how_to_quantize(matrix);
         tally->taken_bytes += bytes;
     } else if (is_packable(matrix)) {
         tally->unoffered_bytes += bytes;
@@ -166,9 +183,11 @@ static const char *why_attention_is_unfused(void) {
 }
 
 /* A router's softmax has neither a mask nor heads. */
-static void count_attention(Tally *tally, const ggml_tensor *op, bool is_taken) {
+static void count_attention(Tally *tally, const ggml_tensor *op, bool is_taken,
+                            bool follows_our_product) {
     const bool is_fused = op->op == host.op.flash_attn_ext;
     if (!is_fused && !(op->op == host.op.soft_max && (op->src[1] || op->ne[2] > 1))) return;
+    tally->attention_products += !is_fused && follows_our_product;
     if (is_taken)
         tally->attention_taken++;
     else if (!tally->attention_left++)
@@ -197,7 +216,9 @@ static bool count_nodes(Count *count, const ggml_cgraph *graph, const Operation 
     for (int i = 0; i < graph->n_nodes; i++) {
         const ggml_tensor *op = graph->nodes[i], *weight = weight_in(op);
         const bool is_taken = takers[i] && !takers[i]->uses_hosts_kernels;
-        if (!does_nothing(op)) count_attention(&count->tally, op, is_taken);
+        if (!does_nothing(op))
+            count_attention(&count->tally, op, is_taken, count->took_last_product);
+        if (is_product(op)) count->took_last_product = is_taken;
         if (!weight || !add_pointer(set_for(count, op), weight->data)) continue;
         if (!count->model) count->model = model_in(weight->buffer);
         if (is_product(op)) count_matrix(count, op, is_taken);

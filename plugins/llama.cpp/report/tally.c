@@ -6,7 +6,7 @@
 
 #include "host/host.h"
 
-/* Below this share, the line explains the rest. A few small matrices in fp32 need no words. */
+/* Below this share, the line explains the rest. */
 enum { USUAL_PERCENT = 95 };
 
 typedef struct {
@@ -58,7 +58,11 @@ void say_tally(const Tally *tally) {
                            : "");
     else
         append(&line, "0%% of the weights");
-    if (tally->attention_taken || tally->attention_left)
+    const bool is_unfused =
+        tally->attention_left && tally->attention_products == tally->attention_left;
+    if (is_unfused && !tally->attention_taken)
+        append(&line, " and attention's products");
+    else if (tally->attention_taken || tally->attention_left)
         append(&line, " and %d%% of attention",
                percent(tally->attention_taken, tally->attention_left));
     else
@@ -71,6 +75,9 @@ void say_tally(const Tally *tally) {
         (!matrix_unit || tally->unoffered_bytes || *tally->other_type))
         explain_weights(&line, tally, gpu);
     if (tally->attention_left)
-        append(&line, "; attention stays with the host: %s", tally->attention_reason);
+        append(&line, "; %s stays with the host: %s", is_unfused ? "its softmax" : "attention",
+               tally->attention_reason);
+    if (2 * tally->float_bytes > tally->taken_bytes + tally->unoffered_bytes + tally->other_bytes)
+        append(&line, "; these are floats, and Q8_0 is faster: `%s`", tally->how_to_quantize);
     say("%s kernels took %s", tier, line.text);
 }

@@ -65,13 +65,33 @@ const char *matrix_unit_ahead(void) {
     return matrix_unit;
 }
 
-/* The list of devices is in another of the host's libraries. Ollama hides it. */
-const char *gpu_ahead(void) {
+typedef struct {
+    size_t count;
+    ggml_backend_device *(*at)(size_t);
+} Devices;
+
+/* The list is in another of the host's libraries. Ollama hides it. */
+static Devices find_devices(void) {
     size_t (*count)(void) = (size_t(*)(void))function_anywhere("ggml_backend_dev_count");
-    ggml_backend_device *(*device_at)(size_t) =
+    ggml_backend_device *(*at)(size_t) =
         (ggml_backend_device * (*)(size_t)) function_anywhere("ggml_backend_dev_get");
-    for (size_t i = 0; count && device_at && i < count(); i++)
-        if (is_gpu_kind(ggml.backend_dev_type(device_at(i)), host.layout.outline.api_version))
-            return ggml.backend_dev_name(device_at(i));
+    return (Devices){count && at ? count() : 0, at};
+}
+
+const char *gpu_ahead(void) {
+    const Devices devices = find_devices();
+    for (size_t i = 0; i < devices.count; i++)
+        if (is_gpu_kind(ggml.backend_dev_type(devices.at(i)), host.layout.outline.api_version))
+            return ggml.backend_dev_name(devices.at(i));
+    return NULL;
+}
+
+/* A list without our host's CPU is a second ggml's, whose tables may be laid out otherwise. */
+ggml_backend_device *device_named(const char *name) {
+    const Devices devices = find_devices();
+    bool is_our_hosts = false;
+    for (size_t i = 0; i < devices.count; i++) is_our_hosts |= devices.at(i) == host.device;
+    for (size_t i = 0; is_our_hosts && i < devices.count; i++)
+        if (!strcmp(ggml.backend_dev_name(devices.at(i)), name)) return devices.at(i);
     return NULL;
 }

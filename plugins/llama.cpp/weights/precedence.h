@@ -15,4 +15,7 @@ ExtraTypes extra_types_with_ours(ExtraTypes hosts);
 const char *matrix_unit_ahead(void);
 const char *gpu_ahead(void);
 
+/* NULL if the host has none, or does not tell. */
+ggml_backend_device *device_named(const char *name);
+
 #endif
