@@ -25,7 +25,7 @@ REAL_MODELS = [
     *("smollm2-Q4_0", "smollm2-Q4_K_M", "smollm2-Q8_0"),
     *("gpt2-Q4_K_M", "gpt2-IQ3_XXS", "gpt2-IQ2_M"),
 ]
-ATTENTION_ONLY = "gpt2-F16"  # it has no weight that the plug-in takes
+FLOAT_MODEL = "gpt2-F16"
 ATTEMPTS = 5
 SECTIONS = ["families", "speed", "loading", "perplexity"]
 
@@ -72,7 +72,7 @@ SPEED_TESTS = {
 def perplexity(model: Path, text: Path, cache: str, plugin: bool) -> float:
     options = f"-f {shlex.quote(str(text))} -c 512 -b 512 --no-warmup"
     options += f" -fa on -ctk {cache} -ctv {cache}"
-    result = run("llama-perplexity", model, options, plugin, quantized=model.stem != ATTENTION_ONLY)
+    result = run("llama-perplexity", model, options, plugin)
     return float(re.findall(r"Final estimate: PPL = ([\d.]+)", result.stdout + result.stderr)[0])
 
 
@@ -97,8 +97,8 @@ CELL_TITLES = [
 ]
 
 
-def cells(host: Winner, ours: Winner) -> list[str]:
-    figures = [f"{host.best:.1f}", f"{ours.best:.1f}", times(ours.best / host.best)]
+def cells(host: Winner, ours: Winner, digits: int = 1) -> list[str]:
+    figures = [f"{host.best:.{digits}f}", f"{ours.best:.{digits}f}", times(ours.best / host.best)]
     settings = [f"`{' '.join(winner.options)}`" for winner in (host, ours)]
     return [*figures, f"{max(host.spread, ours.spread):.0%}", *settings]
 
@@ -145,8 +145,8 @@ def loading_table(models: dict[str, Path], rounds: int) -> str:
 
 def perplexity_table(folder: Path, text: Path) -> str:
     rows = []
-    plain = [(name, "f16") for name in (*REAL_MODELS, ATTENTION_ONLY)]
-    for name, cache in [*plain, (ATTENTION_ONLY, "q8_0")]:
+    plain = [(name, "f16") for name in (*REAL_MODELS, FLOAT_MODEL)]
+    for name, cache in [*plain, (FLOAT_MODEL, "q8_0")]:
         model = folder / f"{name}.gguf"
         host, ours = (perplexity(model, text, cache, plugin) for plugin in (False, True))
         rows.append([name, cache, f"{host:.3f}", f"{ours:.3f}", f"{ours / host - 1:+.2%}"])

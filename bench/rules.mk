@@ -8,10 +8,10 @@ BENCH_C := bench/read.c $(if $(IS_X86),bench/avx2_only.c)
 GGML_AVX2 = $(LLAMA_PACKAGE)-ggml-avx2
 
 .PHONY: bench bench-kernels bench-sweep bench-run bench-tools ggml-avx2 test-bench
-.PHONY: bench-attention bench-recurrent bench-qmoe bench-compare compare-tool
+.PHONY: bench-floats bench-attention bench-recurrent bench-qmoe bench-compare compare-tool
 
 # The hosts' rules add their end-to-end benchmarks to BENCHES.
-bench: bench-kernels bench-sweep bench-attention bench-recurrent bench-qmoe $(BENCHES)
+bench: bench-kernels bench-sweep bench-floats bench-attention bench-recurrent bench-qmoe $(BENCHES)
 
 bench-kernels: bench-tools
 	$(BENCH_COMMAND) kernels page $(BENCH)
@@ -20,11 +20,8 @@ bench-sweep: bench-tools
 	$(BENCH_COMMAND) sweep page $(BENCH)
 
 # As bench/run.py sets them for the products.
-bench-attention: bench-tools
-	GOMP_SPINCOUNT=30000 OPENBLAS_NUM_THREADS=1 $(BENCH_COMMAND).attention
-
-bench-recurrent: bench-tools
-	GOMP_SPINCOUNT=30000 OPENBLAS_NUM_THREADS=1 $(BENCH_COMMAND).recurrent
+bench-floats bench-attention bench-recurrent: bench-%: bench-tools
+	GOMP_SPINCOUNT=30000 OPENBLAS_NUM_THREADS=1 $(BENCH_COMMAND).$*
 
 bench-qmoe: python
 	ORT_DISABLE_TELEMETRY=1 OPENBLAS_NUM_THREADS=1 $(BENCH_COMMAND).onnx_experts
