@@ -67,7 +67,7 @@ INLINE void add_stretch(Reading reading, int rows, const float *x, const Stretch
         const uint8_t *ahead = lead->at;
         UNROLLED(c, DOT_COLUMNS) {
             KEEP_POINTER(ahead);
-            UNROLLED(line, (int)bytes / LINE) __builtin_prefetch(ahead + line * LINE);
+            UNROLLED(line, (int)bytes / LINE) PREFETCH_TO_L2(ahead + line * LINE);
             ahead += lead->apart;
         }
         lead->at += lead->advance;

@@ -8,6 +8,7 @@
 
 /* More rows repay a slab. */
 enum { MOST_DOT_ROWS = 12 };
+enum { CHAIN_COLUMNS = 32 }; /* of a task */
 
 #define DEFINE_LOOPS(type, reading)                                                                \
     APART void few_##type(const Task *task) {                                                      \
@@ -34,7 +35,7 @@ enum { MOST_DOT_ROWS = 12 };
     static const Kernel form##_kernels[] = {                                                       \
         {"dots", LOWGEMM_COMPUTE_FP32, 0, MOST_DOT_ROWS, DOT_ROWS, STRIP, 0, arrange_few_##form,   \
          run_few_##form},                                                                          \
-        {"chains", LOWGEMM_COMPUTE_FP32, 0, 0, CHAIN_ROWS, FLOAT_PANEL, 2 * FLOAT_PANEL,           \
+        {"chains", LOWGEMM_COMPUTE_FP32, 0, 0, CHAIN_ROWS, FLOAT_PANEL, CHAIN_COLUMNS,             \
          arrange_many_##form, run_many_##form}};
 
 DEFINE_LOOPS(f32, AS_F32)

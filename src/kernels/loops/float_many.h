@@ -5,7 +5,7 @@
 
 #include "kernels/loops/float_panel.h"
 
-enum { CHAIN_ROWS = LANES == 16 ? 12 : FP32_ROWS, CHAIN_VECTORS = FLOAT_PANEL / LANES };
+enum { CHAIN_ROWS = FP32_ROWS, CHAIN_VECTORS = FLOAT_PANEL / LANES };
 enum { SLAB_CHAINS = CHAINS * STRIP / FLOAT_PANEL }; /* which take 16 KiB */
 
 typedef vfloat ChainSlab[SLAB_CHAINS][MOST_STEPS][CHAIN_VECTORS];
@@ -140,9 +140,9 @@ INLINE size_t run_chain_tiles(Reading reading, int rows, SlabPass *pass, ChainSl
 
 INLINE void run_slab(Reading reading, SlabPass *pass, ChainSlab slab) {
     size_t row = run_chain_tiles(reading, CHAIN_ROWS, pass, slab, 0);
-    UNROLLED(halving, 4)
-        if (8 >> halving < CHAIN_ROWS)
-            row = run_chain_tiles(reading, 8 >> halving, pass, slab, row);
+    UNROLLED(halving, 3)
+        if (4 >> halving < CHAIN_ROWS)
+            row = run_chain_tiles(reading, 4 >> halving, pass, slab, row);
 }
 
 APART void run_slab_of_floats(SlabPass *pass, ChainSlab slab) {
