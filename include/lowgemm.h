@@ -44,7 +44,12 @@ typedef enum lowgemm_type {
     LOWGEMM_I8 = 3,     /* input rows that are already quantized */
     LOWGEMM_PACKED = 4, /* zero points that are bit-packed like the codes */
     LOWGEMM_Q8_0 = 5,   /* attention's caches, in ggml's blocks of 32 */
-    LOWGEMM_Q4_0 = 6
+    LOWGEMM_Q4_0 = 6,
+    LOWGEMM_Q4_1 = 7,
+    LOWGEMM_Q5_0 = 8,
+    LOWGEMM_Q5_1 = 9,
+    LOWGEMM_IQ4_NL = 10,
+    LOWGEMM_F8_E4M3 = 11 /* a cache of OCP's fp8, which has NaN and no infinity */
 } lowgemm_type;
 
 /* What happens to the activations. docs/accuracy.md tells which to choose. Float weights take FP32,
@@ -499,15 +504,16 @@ typedef struct lowgemm_attention {
     lowgemm_tensor v; /* [batches*][kv_heads][keys][dv], with dv up to 1024 */
     void *out;        /* [batches][heads][queries][dv], apart from all inputs */
     size_t out_byte_strides[3];
-    lowgemm_type out_type; /* F32, F16 or BF16 */
-    bool causal;           /* hides later keys; the last query is aligned with the last key */
-    float scale;           /* default 1 / sqrt(d) */
-    float softcap;         /* cap(s) = softcap * tanh(s / softcap); by default s */
-    lowgemm_tensor mask;   /* optional; [batches*][heads*][queries*][keys] */
-    const float *slopes;   /* optional; [heads], for ALiBi with a mask of minus the distances */
-    const float *sinks;    /* optional; [heads], the score of one more key, whose value is 0 */
-    const int32_t *cells;  /* optional; [batches][listed_keys], each key's row of k and v, or */
-    size_t listed_keys;    /* negative for one that no query sees; then keys = listed_keys */
+    lowgemm_type out_type;   /* F32, F16 or BF16 */
+    bool causal;             /* hides later keys; the last query is aligned with the last key */
+    float scale;             /* default 1 / sqrt(d) */
+    float softcap;           /* cap(s) = softcap * tanh(s / softcap); by default s */
+    lowgemm_tensor mask;     /* optional; [batches*][heads*][queries*][keys] */
+    const float *slopes;     /* optional; [heads], for ALiBi with a mask of minus the distances */
+    const float *sinks;      /* optional; [heads], the score of one more key, whose value is 0 */
+    const int32_t *cells;    /* optional; [batches][listed_keys], each key's row of k and v, or */
+    size_t listed_keys;      /* negative for one that no query sees; then keys = listed_keys */
+    lowgemm_compute compute; /* FP32, which 0 means too; or INT16, about as exact as fp16 inputs */
 } lowgemm_attention;
 
 /* `threads` is as for lowgemm_openmp(). */

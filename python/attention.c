@@ -4,11 +4,12 @@ enum { Q, K, V, OUT, MASK, SINKS, BUFFERS };
 
 /* The C API takes no lengths, so every size comes from the buffer itself. */
 bool describe_tensor(const Py_buffer *view, int type, lowgemm_tensor *tensor) {
-    const size_t unit = type == LOWGEMM_Q8_0 || type == LOWGEMM_Q4_0 ? 32 : 1;
-    const size_t unit_bytes = type == LOWGEMM_Q8_0   ? 34
-                              : type == LOWGEMM_Q4_0 ? 18
-                              : type == LOWGEMM_F32  ? 4
-                                                     : 2;
+    static const size_t UNIT_BYTES[] = {
+        [LOWGEMM_F32] = 4,     [LOWGEMM_F16] = 2,    [LOWGEMM_BF16] = 2,  [LOWGEMM_Q8_0] = 34,
+        [LOWGEMM_Q4_0] = 18,   [LOWGEMM_Q4_1] = 20,  [LOWGEMM_Q5_0] = 22, [LOWGEMM_Q5_1] = 24,
+        [LOWGEMM_IQ4_NL] = 18, [LOWGEMM_F8_E4M3] = 1};
+    if ((size_t)type >= sizeof UNIT_BYTES / sizeof *UNIT_BYTES || !UNIT_BYTES[type]) return false;
+    const size_t unit_bytes = UNIT_BYTES[type], unit = unit_bytes > sizeof(float) ? 32 : 1;
     if (view->ndim != 4) return false;
     const size_t row_bytes = (size_t)(view->shape[3] * view->itemsize);
     if (row_bytes % unit_bytes ||
@@ -53,14 +54,15 @@ static bool get_buffers(PyObject *const *objects, Py_buffer *views) {
 PyObject *attention_method(PyObject *Py_UNUSED(module), PyObject *args) {
     lowgemm_attention a = {.struct_size = sizeof a};
     PyObject *objects[BUFFERS];
-    int types[BUFFERS] = {0}, causal = 0;
+    int types[BUFFERS] = {0}, causal = 0, compute = 0;
     Py_ssize_t threads = 0;
-    if (!PyArg_ParseTuple(args, "OiOiOiOOiOpffn", &objects[Q], &types[Q], &objects[K], &types[K],
+    if (!PyArg_ParseTuple(args, "OiOiOiOOiOpffin", &objects[Q], &types[Q], &objects[K], &types[K],
                           &objects[V], &types[V], &objects[OUT], &objects[MASK], &types[MASK],
-                          &objects[SINKS], &causal, &a.scale, &a.softcap, &threads))
+                          &objects[SINKS], &causal, &a.scale, &a.softcap, &compute, &threads))
         return NULL;
     types[OUT] = types[Q];
     a.causal = causal;
+    a.compute = (lowgemm_compute)compute;
 
     Py_buffer views[BUFFERS] = {0};
     PyObject *result = NULL;

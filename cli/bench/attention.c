@@ -18,7 +18,7 @@ typedef struct {
     size_t bytes; /* of k, and of v */
     size_t copies;
     Guarded memory;
-    double best, error;
+    double best[MODES];
 } Case;
 
 typedef struct {
@@ -29,7 +29,7 @@ typedef struct {
 } Bench;
 
 static void make_case(Case *timed, Script script, size_t cache, bool uncached) {
-    *timed = (Case){.name = cache_name(cache), .best = INFINITY};
+    *timed = (Case){.name = cache_name(cache)};
     script.k_type = script.v_type = cache_type(cache);
     scene_make(&timed->scene, &script, &(Random){1});
     const lowgemm_attention *a = &timed->scene.attention;
@@ -40,7 +40,8 @@ static void make_case(Case *timed, Script script, size_t cache, bool uncached) {
         memcpy(copy + i * timed->bytes, i % 2 ? a->v.data : a->k.data, timed->bytes);
 }
 
-static void time_case(Case *timed, size_t threads) {
+static void time_case(Case *timed, size_t mode, size_t threads) {
+    timed->scene.attention.compute = (lowgemm_compute)mode;
     lowgemm_attention a = timed->scene.attention;
     const double start = seconds_now();
     for (size_t i = 0; i < timed->copies; i++) {
@@ -48,25 +49,33 @@ static void time_case(Case *timed, size_t threads) {
         a.v.data = timed->memory.start + (2 * i + 1) * timed->bytes;
         require(lowgemm_attend(&a, threads));
     }
-    timed->best = fmin(timed->best, (seconds_now() - start) / (double)timed->copies);
+    const double seconds = (seconds_now() - start) / (double)timed->copies;
+    if (timed->best[mode] == 0 || seconds < timed->best[mode]) timed->best[mode] = seconds;
 }
 
-static void print_case(Bench *bench, const Script *s, const Case *timed, const Limits *limits) {
+static void print_case(Bench *bench, const Script *s, Case *timed, size_t mode,
+                       const Limits *limits) {
+    timed->scene.attention.compute = (lowgemm_compute)mode;
+    require(lowgemm_attend(&timed->scene.attention, limits->threads));
+    const double error = scene_error(&timed->scene, s->kv_heads * s->group * s->queries / 4 + 1);
+    const double best = timed->best[mode];
+    timed->best[mode] = 0;
     const double work =
         2.0 * (double)(s->kv_heads * s->group * s->d) * (double)s->queries * (double)s->keys;
-    const double rate = work / timed->best, bytes = 2 * (double)timed->bytes / timed->best;
+    const double rate = work / best, bytes = 2 * (double)timed->bytes / best;
     const double peak = limits->multiply_adds[PEAK_FLOAT];
     const double of_float = peak > 0 ? rate / peak : 0, of_memory = bytes / limits->bytes;
     if (!bench->options->json)
-        printf("%7zu %7zu %-5s %7zu %10.1f %8.1f %7.2f %8.1e %7.0f%% %8.0f%%\n", s->queries,
-               s->keys, timed->name, limits->threads, 1e6 * timed->best, 2e-9 * rate, 1e-9 * bytes,
-               timed->error, 100 * of_float, 100 * of_memory);
+        printf("%7zu %7zu %-7s %-5s %7zu %10.1f %8.1f %7.2f %8.1e %7.0f%% %8.0f%%\n", s->queries,
+               s->keys, timed->name, mode_name(mode), limits->threads, 1e6 * best, 2e-9 * rate,
+               1e-9 * bytes, error, 100 * of_float, 100 * of_memory);
     else
-        printf("%s\n  {\"queries\": %zu, \"keys\": %zu, \"cache\": \"%s\", \"threads\": %zu, "
+        printf("%s\n  {\"queries\": %zu, \"keys\": %zu, \"cache\": \"%s\", \"mode\": \"%s\", "
+               "\"threads\": %zu, "
                "\"seconds\": %.6g, \"gops\": %.6g, \"gbs\": %.6g, \"error\": %.6g, "
                "\"share_of_float\": %.6g, \"share_of_memory\": %.6g}",
-               bench->rows ? "," : "", s->queries, s->keys, timed->name, limits->threads,
-               timed->best, 2e-9 * rate, 1e-9 * bytes, fmin(timed->error, 1e9), of_float,
+               bench->rows ? "," : "", s->queries, s->keys, timed->name, mode_name(mode),
+               limits->threads, best, 2e-9 * rate, 1e-9 * bytes, fmin(error, 1e9), of_float,
                of_memory);
     bench->rows++;
     fflush(stdout);
@@ -74,11 +83,12 @@ static void print_case(Bench *bench, const Script *s, const Case *timed, const L
 
 static void bench_script(Bench *bench, const Script *script) {
     const Options *options = bench->options;
+    const List *modes = &options->modes;
     Case *cases = allocate(options->caches.count, sizeof *cases);
     size_t count = 0;
     for (size_t i = 0; i < options->caches.count; i++) {
         const size_t cache = options->caches.items[i];
-        if (cache >= FLOAT_TYPES && script->d % 32)
+        if (has_blocks(cache_type(cache)) && script->d % 32)
             fprintf(stderr, "skipped for %s: %zu is no multiple of 32\n", cache_name(cache),
                     script->d);
         else
@@ -89,14 +99,11 @@ static void bench_script(Bench *bench, const Script *script) {
         Limits limits = {.threads = options->threads.items[t]};
         for (size_t round = 0; round < options->rounds.items[0]; round++) {
             raise_limits(&limits, bench->tier, &bench->memory);
-            for (size_t i = 0; i < count; i++) time_case(&cases[i], limits.threads);
+            for (size_t i = 0; i < count * modes->count; i++)
+                time_case(&cases[i % count], modes->items[i / count], limits.threads);
         }
-        const size_t rows = script->kv_heads * script->group * script->queries;
-        for (Case *timed = cases; timed < cases + count; timed++) {
-            timed->error = scene_error(&timed->scene, rows / 4 + 1);
-            print_case(bench, script, timed, &limits);
-            timed->best = INFINITY;
-        }
+        for (size_t i = 0; i < count * modes->count; i++)
+            print_case(bench, script, &cases[i % count], modes->items[i / count], &limits);
     }
     for (size_t i = 0; i < count; i++) {
         scene_free(&cases[i].scene);
@@ -107,6 +114,11 @@ static void bench_script(Bench *bench, const Script *script) {
 
 int bench_attention(Options *options) {
     default_to(options, &options->caches, options->quick ? "f16" : "f16,Q8_0,Q4_0");
+    default_to(options, &options->modes, "fp32,int16");
+    for (size_t i = 0; i < options->modes.count; i++)
+        if (options->modes.items[i] < LOWGEMM_COMPUTE_INT16)
+            die("attention has the modes fp32 and int16, not %s",
+                mode_name(options->modes.items[i]));
     default_to(options, &options->queries, options->quick ? "1,64" : "1,256");
     default_to(options, &options->keys, "4096");
     default_to(options, &options->heads, "32");
@@ -124,7 +136,7 @@ int bench_attention(Options *options) {
                ? "{\"version\": \"%s\", \"cpu\": \"%s\", \"tier\": \"%s\", \"heads\": %zu, "
                  "\"kv_heads\": %zu, \"head_size\": %zu, \"attention\": ["
                : "lowgemm %s on %s\ntier %s; %zu heads on %zu kv heads of %zu\n\nqueries "
-                 "   keys cache threads         us    GOP/s    GB/s    error of float "
+                 "   keys cache   mode  threads         us    GOP/s    GB/s    error of float "
                  "of memory\n",
            lowgemm_version(), cpu_name(), bench.tier, heads, script.kv_heads, script.d);
     for (size_t i = 0; i < options->queries.count * options->keys.count; i++) {

@@ -10,7 +10,14 @@
 #include "inspect.h"
 #include "samples/scene.h"
 
-enum { CACHE_TYPES = 5, CASES = 150 };
+enum { CASES = 150 };
+
+static const struct {
+    lowgemm_compute compute;
+    double tolerance;
+    const char *failure;
+} ARITHMETICS[] = {{LOWGEMM_COMPUTE_FP32, 1e-5, "it is not within 1e-5 of float64"},
+                   {LOWGEMM_COMPUTE_INT16, 3e-3, "it is not within 3e-3 of float64"}};
 
 typedef struct {
     size_t passed, failed;
@@ -35,6 +42,11 @@ static const Script QUICK_SCRIPTS[] = {
     {1, 1, 1, 4, 40, 9, 33, LOWGEMM_BF16, LOWGEMM_F32, .causal = true, .softcap = true},
     {1, 1, 1, 11, 64, 16, 64, LOWGEMM_F32, LOWGEMM_BF16, .extreme = true},
     {1, 1, 2, 3, 20, 16, 16, .mask_type = LOWGEMM_BF16, .mask = MASK_SCATTERED},
+    {1, 1, 1, 2, 20, 64, 32, LOWGEMM_Q4_1, LOWGEMM_Q5_0, .mask = MASK_WINDOW},
+    {1, 1, 1, 1, 18, 32, 64, LOWGEMM_Q5_0, LOWGEMM_Q5_1, .extreme = true},
+    {1, 1, 1, 1, 18, 32, 48, LOWGEMM_Q5_1, LOWGEMM_F8_E4M3, .mask = MASK_WINDOW},
+    {1, 1, 1, 1, 18, 48, 32, LOWGEMM_F8_E4M3, LOWGEMM_IQ4_NL, .sinks = true},
+    {1, 1, 1, 1, 18, 32, 32, LOWGEMM_IQ4_NL, LOWGEMM_Q4_1, .softcap = true},
 };
 
 static bool one_in(Random *random, size_t count) {
@@ -42,7 +54,7 @@ static bool one_in(Random *random, size_t count) {
 }
 
 static size_t draw_head_size(lowgemm_type type, Random *random) {
-    if (type == LOWGEMM_Q8_0 || type == LOWGEMM_Q4_0) return DRAW(random, 32, 64, 96, 128, 160);
+    if (has_blocks(type)) return DRAW(random, 32, 64, 96, 128, 160);
     return DRAW(random, 1, 7, 16, 40, 48, 64, 72, 80, 112, 128);
 }
 
@@ -74,11 +86,12 @@ static Script draw_script(size_t index, Random *random) {
 
 static float *run(Check *check, const Script *s, const Tier *tier, const char *name,
                   size_t threads) {
-    snprintf(check->doing, sizeof check->doing,
-             "%s: attention of %zu x %zu x %zu heads, %zu queries, %zu keys, sizes %zu and %zu, "
-             "types %d and %d, mask %d",
-             name, s->batches, s->kv_heads, s->group, s->queries, s->keys, s->d, s->dv,
-             (int)s->k_type, (int)s->v_type, (int)s->mask);
+    snprintf(
+        check->doing, sizeof check->doing,
+        "%s: attention in %s of %zu x %zu x %zu heads, %zu queries, %zu keys, sizes %zu and %zu, "
+        "types %d and %d, mask %d",
+        name, mode_name(check->scene.attention.compute), s->batches, s->kv_heads, s->group,
+        s->queries, s->keys, s->d, s->dv, (int)s->k_type, (int)s->v_type, (int)s->mask);
     const lowgemm_attention *attention = &check->scene.attention;
     size_t bytes;
     memset(attention->out, 0xff, check->scene.out_bytes);
@@ -103,18 +116,18 @@ static bool is_tested(const Check *check, size_t index, bool fused) {
     return info.runnable && info.fused == fused && selects(&check->options->tiers, index);
 }
 
-static void check_script(Check *check, const Script *s, Random *random) {
+static void check_scene(Check *check, const Script *s, size_t arithmetic, size_t threads) {
     const size_t bytes = s->batches * s->kv_heads * s->group * s->queries * s->dv * sizeof(float);
-    const size_t threads = DRAW(random, 2, 3, 8);
-    scene_make(&check->scene, s, random);
+    check->scene.attention.compute = ARITHMETICS[arithmetic].compute;
     for (int fused = 0; fused < 2; fused++) {
         float *expected = NULL;
         for (size_t i = 0; lowgemm_tier_at(i); i++) {
             if (!is_tested(check, i, fused)) continue;
             if (!expected) {
                 expected = run(check, s, lowgemm_reference_tier(fused), "reference", 1);
-                record(check, &check->references[fused], scene_error(&check->scene, 1) <= 1e-5,
-                       "it is not within 1e-5 of float64");
+                record(check, &check->references[fused],
+                       scene_error(&check->scene, 1) <= ARITHMETICS[arithmetic].tolerance,
+                       ARITHMETICS[arithmetic].failure);
             }
             const Tier *tier = lowgemm_tier_at(i);
             float *values = run(check, s, tier, lowgemm_tier_info(tier).name, threads);
@@ -136,7 +149,9 @@ Tally check_attention(const Options *options) {
     const size_t cases = COUNT(QUICK_SCRIPTS) + (options->quick ? 0 : CASES);
     for (size_t i = 0; i < cases; i++) {
         const Script script = i < COUNT(QUICK_SCRIPTS) ? QUICK_SCRIPTS[i] : draw_script(i, &random);
-        check_script(&check, &script, &random);
+        const size_t threads = DRAW(&random, 2, 3, 8);
+        scene_make(&check.scene, &script, &random);
+        for (size_t a = 0; a < COUNT(ARITHMETICS); a++) check_scene(&check, &script, a, threads);
     }
     scene_free(&check.scene);
     guarded_free(&check.scratch);
@@ -152,7 +167,7 @@ Tally check_attention(const Options *options) {
             printf("  %-14s %5zu agree, %zu differ; %s hash %016" PRIx64 "\n", info.name,
                    tier->passed, tier->failed, info.fused ? "fused" : "unfused", tier->hash);
         else if (selects(&options->tiers, i))
-            tally.skipped += cases;
+            tally.skipped += cases * COUNT(ARITHMETICS);
     }
     return tally;
 }

@@ -114,7 +114,7 @@ static const Option *find_option(const char *command, const char *argument) {
     die("%s has no option \"%s\"; see `lowgemm --help`", command, argument);
 }
 
-static void check_fit(const Option *option, const Options *options) {
+static void check_fit(const char *command, const Option *option, const Options *options) {
     const void *field = (const char *)options + option->offset;
     const List *list = option->name_at || option->most ? field : NULL;
     const bool given = list ? list->count > 0 : *(const bool *)field;
@@ -124,6 +124,7 @@ static void check_fit(const Option *option, const Options *options) {
     if (option->single && list->count > 1) die("%s takes one number", option->name);
     const Topic topic = options->attention ? ATTENTION : options->recurrent ? RECURRENT : PRODUCTS;
     if (!list->count || option->topic == BOTH || option->topic == topic) return;
+    if (list == &options->modes && topic == ATTENTION && !strcmp(command, "bench")) return;
     if (topic == PRODUCTS) die("%s needs %s", option->name, SWITCHES[option->topic]);
     die("%s does not go with %s", option->name, SWITCHES[topic]);
 }
@@ -200,7 +201,7 @@ void parse_options(const char *command, char **arguments, Options *options) {
     }
     if (program && !strcmp(*program, "--")) program++;
     if (program && *program) options->program = program;
-    for (size_t i = 0; i < COUNT(known); i++) check_fit(&known[i], options);
+    for (size_t i = 0; i < COUNT(known); i++) check_fit(command, &known[i], options);
     if (options->attention && options->recurrent) die("--recurrent does not go with --attention");
     check_program(command, options);
 }

@@ -6,14 +6,20 @@
 
 enum { BLOCK = 32, POISON = 0xff };
 
-static const struct {
+typedef struct {
     const char *name;
     lowgemm_type type;
-} CACHES[] = {{"f32", LOWGEMM_F32},
-              {"f16", LOWGEMM_F16},
-              {"bf16", LOWGEMM_BF16},
-              {"Q8_0", LOWGEMM_Q8_0},
-              {"Q4_0", LOWGEMM_Q4_0}};
+    size_t block_bytes; /* or 0 */
+    int lowest_code;    /* or with a minimum, 0 */
+} CacheType;
+
+static const CacheType CACHES[] = {
+    {"f32", LOWGEMM_F32, 0, 0},           {"f16", LOWGEMM_F16, 0, 0},
+    {"bf16", LOWGEMM_BF16, 0, 0},         {"Q8_0", LOWGEMM_Q8_0, 34, -128},
+    {"Q4_0", LOWGEMM_Q4_0, 18, -8},       {"Q4_1", LOWGEMM_Q4_1, 20, 0},
+    {"Q5_0", LOWGEMM_Q5_0, 22, -16},      {"Q5_1", LOWGEMM_Q5_1, 24, 0},
+    {"IQ4_NL", LOWGEMM_IQ4_NL, 18, -127}, {"f8_e4m3", LOWGEMM_F8_E4M3, 0, 0}};
+_Static_assert(COUNT(CACHES) == CACHE_TYPES, "a cache type is missing");
 
 const char *cache_name(size_t index) {
     return index < COUNT(CACHES) ? CACHES[index].name : NULL;
@@ -23,13 +29,19 @@ lowgemm_type cache_type(size_t index) {
     return CACHES[index].type;
 }
 
-/* 0 for a float type. */
-static size_t block_bytes(lowgemm_type type) {
-    return type == LOWGEMM_Q8_0 ? 34 : type == LOWGEMM_Q4_0 ? 18 : 0;
+static const CacheType *about(lowgemm_type type) {
+    const CacheType *cache = CACHES;
+    while (cache->type != type) cache++;
+    return cache;
 }
 
-size_t cache_row_bytes(lowgemm_type type, size_t columns) {
-    return block_bytes(type) ? columns / BLOCK * block_bytes(type) : columns * element_bytes(type);
+bool has_blocks(lowgemm_type type) {
+    return about(type)->block_bytes != 0;
+}
+
+static size_t row_bytes(lowgemm_type type, size_t columns) {
+    if (has_blocks(type)) return columns / BLOCK * about(type)->block_bytes;
+    return type == LOWGEMM_F8_E4M3 ? columns : columns * element_bytes(type);
 }
 
 static unsigned char *row_at(const lowgemm_tensor *tensor, size_t batch, size_t head, size_t row) {
@@ -44,7 +56,7 @@ static size_t bytes_of(const lowgemm_tensor *tensor) {
 
 static lowgemm_tensor place(Guarded *memory, lowgemm_type type, bool interleaved, size_t batches,
                             size_t heads, size_t rows, size_t columns) {
-    const size_t bytes = cache_row_bytes(type, columns);
+    const size_t bytes = row_bytes(type, columns);
     lowgemm_tensor tensor = {.shape = {batches, heads, rows, columns},
                              .byte_strides = {heads * rows * bytes,
                                               (interleaved ? 1 : rows) * bytes,
@@ -54,33 +66,66 @@ static lowgemm_tensor place(Guarded *memory, lowgemm_type type, bool interleaved
     return tensor;
 }
 
-/* Gaussian with a deviation of 1, or else close to `extreme`. */
-static void fill(const lowgemm_tensor *tensor, float extreme, Random *random) {
-    unsigned char *data = (unsigned char *)tensor->data;
-    const size_t bytes = bytes_of(tensor), block = block_bytes(tensor->type);
-    for (size_t i = 0; !block && i < bytes / element_bytes(tensor->type); i++)
-        store_element(tensor->type, data, i,
-                      extreme != 0 ? extreme * (1 + random_normal(random) / 64)
-                                   : 2 * random_normal(random));
-    if (!block) return;
-    const float lowest_code = tensor->type == LOWGEMM_Q8_0 ? -128 : -8;
+static void fill_blocks(const CacheType *cache, unsigned char *data, size_t bytes, float extreme,
+                        Random *random) {
     random_bytes(random, data, bytes);
-    for (unsigned char *at = data; at < data + bytes; at += block) {
+    for (unsigned char *at = data; at < data + bytes; at += cache->block_bytes) {
         const float spread = random_normal(random);
-        store_element(LOWGEMM_F16, at, 0,
-                      (extreme != 0 ? extreme * (1 + spread / 64) : 3 * spread) / lowest_code);
-        if (extreme != 0) memset(at + 2, tensor->type == LOWGEMM_Q8_0 ? 0x80 : 0, block - 2);
+        const float lowest = extreme != 0 ? extreme * (1 + spread / 64) : 3 * spread;
+        if (extreme != 0) memset(at, cache->type == LOWGEMM_Q8_0 ? 0x80 : 0, cache->block_bytes);
+        /* Beside a minimum, the codes reach as far to the other side. */
+        const int codes = cache->lowest_code            ? cache->lowest_code
+                          : cache->type == LOWGEMM_Q4_1 ? -8
+                                                        : -16;
+        store_element(LOWGEMM_F16, at, 0, lowest / (float)codes);
+        if (!cache->lowest_code) store_element(LOWGEMM_F16, at, 1, lowest);
     }
 }
 
+/* Around 0 with a deviation of about 1, or else close to `extreme`, or as close as fp8 gets. */
+static void fill(const lowgemm_tensor *tensor, float extreme, Random *random) {
+    unsigned char *data = (unsigned char *)tensor->data;
+    const size_t bytes = bytes_of(tensor);
+    if (has_blocks(tensor->type))
+        fill_blocks(about(tensor->type), data, bytes, extreme, random);
+    else if (tensor->type == LOWGEMM_F8_E4M3)
+        for (size_t i = 0; i < bytes; i++)
+            data[i] =
+                (unsigned char)(extreme != 0
+                                    ? (extreme < 0 ? 0xc4 : 0x7e) - random_below(random, 2)
+                                    : random_below(random, 0x44) | random_below(random, 2) << 7);
+    else
+        for (size_t i = 0; i < bytes / element_bytes(tensor->type); i++)
+            store_element(tensor->type, data, i,
+                          extreme != 0 ? extreme * (1 + random_normal(random) / 64)
+                                       : 2 * random_normal(random));
+}
+
+static double f8_value(unsigned bits) {
+    const int exponent = bits >> 3 & 15;
+    const double magnitude = ldexp((bits & 7) + (exponent ? 8 : 0), (exponent ? exponent : 1) - 10);
+    return bits & 0x80 ? -magnitude : magnitude;
+}
+
+static double code_at(const CacheType *cache, const unsigned char *block, size_t index) {
+    static const int LEVELS[] = {-127, -104, -83, -65, -49, -35, -22, -10,
+                                 1,    13,   25,  38,  53,  69,  89,  113};
+    if (cache->type == LOWGEMM_Q8_0) return load_element(LOWGEMM_I8, block + 2, index);
+    const unsigned char *nibbles = block + cache->block_bytes - 16;
+    const int nibble = index < 16 ? nibbles[index] & 15 : nibbles[index - 16] >> 4;
+    if (cache->type == LOWGEMM_IQ4_NL) return LEVELS[nibble];
+    const bool has_five = cache->type == LOWGEMM_Q5_0 || cache->type == LOWGEMM_Q5_1;
+    return cache->lowest_code + nibble +
+           (has_five && (nibbles - 4)[index / 8] >> index % 8 & 1 ? 16 : 0);
+}
+
 static double element_at(const lowgemm_tensor *tensor, const unsigned char *row, size_t index) {
-    if (!block_bytes(tensor->type)) return load_element(tensor->type, row, index);
-    const unsigned char *block = row + index / BLOCK * block_bytes(tensor->type);
-    const size_t within = index % BLOCK;
-    const double code = tensor->type == LOWGEMM_Q8_0 ? load_element(LOWGEMM_I8, block + 2, within)
-                        : within < 16                ? (block[2 + within] & 15) - 8
-                                                     : (block[2 + within - 16] >> 4) - 8;
-    return code * load_element(LOWGEMM_F16, block, 0);
+    const CacheType *cache = about(tensor->type);
+    if (tensor->type == LOWGEMM_F8_E4M3) return f8_value(row[index]);
+    if (!cache->block_bytes) return load_element(tensor->type, row, index);
+    const unsigned char *block = row + index / BLOCK * cache->block_bytes;
+    return code_at(cache, block, index % BLOCK) * load_element(LOWGEMM_F16, block, 0) +
+           (cache->lowest_code ? 0 : load_element(LOWGEMM_F16, block, 1));
 }
 
 static bool is_unused(const Script *script, size_t key) {
@@ -113,7 +158,7 @@ static void make_mask(Scene *scene, const Script *script, Random *random) {
         for (size_t i = 0; is_unused(script, key) && i < script->batches * script->kv_heads; i++)
             for (const lowgemm_tensor *cache = &a->k; cache; cache = cache == &a->k ? &a->v : NULL)
                 memset(row_at(cache, i / script->kv_heads, i, cell_of(script, key)), POISON,
-                       cache_row_bytes(cache->type, cache->shape[3]));
+                       row_bytes(cache->type, cache->shape[3]));
 }
 
 static const float *per_head(Guarded *memory, size_t heads, float first, float step) {

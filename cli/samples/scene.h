@@ -42,9 +42,10 @@ float *scene_outputs(const Scene *scene);
 double scene_error(const Scene *scene, size_t step);
 
 /* The types of a cache by index, then NULL. */
+enum { CACHE_TYPES = 10 };
 const char *cache_name(size_t index);
 lowgemm_type cache_type(size_t index);
 
-size_t cache_row_bytes(lowgemm_type type, size_t columns);
+bool has_blocks(lowgemm_type type);
 
 #endif

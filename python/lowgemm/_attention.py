@@ -12,16 +12,16 @@ from ._arguments import (
     brief,
     count,
     floats,
+    named,
     number,
     steppable,
     type_code,
 )
+from ._cache_types import is_raw, read_cache
 from ._views import batches, once, strided_floats
 
-# The values of lowgemm_type for Q8_0 and Q4_0, by the bytes of a block.
-_BLOCK_TYPES = {34: 5, 18: 6}
-_BLOCK = 32
-_LONGEST_HEAD = 1024
+# The values of lowgemm_compute.
+_MODES = {"fp32": 4, "int16": 3}
 
 
 def attention(
@@ -34,6 +34,10 @@ def attention(
     softcap: float | None = None,
     sinks: npt.ArrayLike | None = None,
     threads: int | None = None,
+    *,
+    compute: str | None = None,
+    k_type: str | None = None,
+    v_type: str | None = None,
 ) -> Array:
     """`softmax(scale * q @ k.T + mask) @ v`: [..., heads, queries, dv], in the type of `q`.
 
@@ -43,7 +47,7 @@ def attention(
         q: [..., heads, queries, d] of float32, float16 or bfloat16. Other real numbers are taken as
             float32.
         k: [..., kv_heads, keys, d]. Consecutive heads share a kv head. Besides floats, it may be
-            uint8 rows of Q8_0 or Q4_0 blocks, which their length tells apart.
+            float8_e4m3fn, or uint8 rows of GGUF blocks.
         v: [..., kv_heads, keys, dv], likewise.
         mask: floats [queries, keys], added to the scores; -inf hides a key. It may also have
             leading axes for the batches and the heads.
@@ -52,12 +56,15 @@ def attention(
         softcap: turns each scaled score s into `softcap * tanh(s / softcap)`, before the mask.
         sinks: [heads], the score of one more key, whose value is 0.
         threads: as for `matmul`.
+        compute: "fp32" (the default), or "int16", which is faster and about as exact as fp16 inputs.
+        k_type: of uint8 rows. Their length tells "Q8_0", "Q4_0", "Q4_1", "Q5_0" and "Q5_1" apart.
+            "IQ4_NL", which is as long as Q4_0, and "F8_E4M3" must be named.
+        v_type: likewise.
     """
     queries = _tensor("q", q)
-    keys, values = _tensor("k", k, blocks=True), _tensor("v", v, blocks=True)
     heads, rows, d = queries.shape[-3:]
-    k_type, k_size = _type_and_size("k", keys, d)
-    v_type, dv = _type_and_size("v", values, d)
+    keys, k_code, k_size = read_cache("k", _tensor("k", k, raw=True), k_type, d, None)
+    values, v_code, dv = read_cache("v", _tensor("v", v, raw=True), v_type, d, k_code)
     if k_size != d:
         raise ValueError(f"k: expected q's head size of {d}, got {k_size}")
     if values.shape[-3:-1] != keys.shape[-3:-1]:
@@ -81,6 +88,7 @@ def attention(
         bool(causal),
         factor,
         cap,
+        0 if compute is None else named("compute", compute, _MODES),
         0 if threads is None else count("threads", threads),
     )
     if queries.shape[:-3] != lead:  # the library shares no queries
@@ -89,31 +97,15 @@ def attention(
     inputs = [steppable(queries), *(steppable(once(each, each.ndim - 3)) for each in shared)]
     for out4, q4, k4, v4, *mask4 in batches(out, inputs):
         mask_or_none = mask4[0] if mask4 else None
-        _core.attention(q4, q_type, k4, k_type, v4, v_type, out4, mask_or_none, mask_type, *options)
+        _core.attention(q4, q_type, k4, k_code, v4, v_code, out4, mask_or_none, mask_type, *options)
     return out
 
 
-def _tensor(name: str, value: npt.ArrayLike, blocks: bool = False) -> Array:
+def _tensor(name: str, value: npt.ArrayLike, raw: bool = False) -> Array:
     array = as_array(name, value)
     if array.ndim < 3:
         raise ValueError(f"{name}: expected shape (..., heads, rows, size), got {array.shape}")
-    return array if blocks and array.dtype == np.uint8 else strided_floats(name, array)
-
-
-def _type_and_size(name: str, cache: Array, d: int) -> tuple[int, int]:
-    length = cache.shape[-1]
-    if cache.dtype != np.uint8:
-        return type_code(cache.dtype), length
-    fits = [
-        (code, length // size * _BLOCK) for size, code in _BLOCK_TYPES.items() if length % size == 0
-    ]
-    if len(fits) > 1:
-        fits = [(code, size) for code, size in fits if size <= _LONGEST_HEAD] or fits
-        fits = [(code, size) for code, size in fits if size == d] or fits
-    if len(fits) != 1:
-        problem = "could be either Q8_0 or" if fits else "are whole blocks of neither Q8_0 nor"
-        raise ValueError(f"{name}: uint8 rows of {length} bytes {problem} Q4_0")
-    return fits[0]
+    return array if raw and is_raw(array) else strided_floats(name, array)
 
 
 def _leading_shape(**arrays: Array) -> tuple[int, ...]:

@@ -134,6 +134,7 @@ def attention(
     causal: bool,
     scale: float,
     softcap: float,
+    compute: int,
     threads: int,
     /,
 ) -> None: ...

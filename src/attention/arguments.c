@@ -72,8 +72,12 @@ lowgemm_status lowgemm_make_problem(const lowgemm_attention *attention, Problem 
     TRY(lowgemm_check_rows_apart(&problem->out));
     TRY(check_mask(problem));
     TRY(check_factors(&problem->given));
+    const lowgemm_compute compute = problem->given.compute;
+    if (compute && compute != LOWGEMM_COMPUTE_FP32 && compute != LOWGEMM_COMPUTE_INT16)
+        return FAIL(LOWGEMM_INVALID, "compute: expected FP32 or INT16, got %d", (int)compute);
     TRY(lowgemm_current_tier(&tier));
-    problem->kernel = tier->kernels->attention;
+    problem->kernel = compute == LOWGEMM_COMPUTE_INT16 ? tier->kernels->int16_attention
+                                                       : tier->kernels->attention;
     return LOWGEMM_OK;
 }
 

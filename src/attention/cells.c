@@ -46,6 +46,13 @@ Cells lowgemm_cells_of(const Problem *p, int cache, Heads heads, size_t head,
     return (Cells){padding, copies, size, tensor->type};
 }
 
+/* Whether each value is a part of its key. Then each product fetches half of the next keys. */
+static bool is_latent(const Problem *p) {
+    const lowgemm_tensor *k = &p->given.k, *v = &p->given.v;
+    return (uintptr_t)v->data - (uintptr_t)k->data < row_bytes_of(k) &&
+           !memcmp(k->byte_strides, v->byte_strides, sizeof k->byte_strides);
+}
+
 /* Where a key's heads lie side by side, one head's rows are short and far apart, and memory gives
  * those slowly. So a few heads form a party, and each fetches a share of the next party's keys. */
 void lowgemm_find_ahead(const Problem *p, Heads heads, size_t head, const Offsets *now,
@@ -58,14 +65,17 @@ void lowgemm_find_ahead(const Problem *p, Heads heads, size_t head, const Offset
            2 * party * SHEET * (bytes[KEYS] + bytes[VALUES]) <= MOST_AHEAD_BYTES &&
            2 * party <= SHEET)
         party *= 2;
-    const size_t share = SHEET / party, first_key = head % party * share;
+    const bool latent = is_latent(p) && party == 1;
+    const size_t share = SHEET / (latent ? CACHES : party);
     const size_t following = (head - head % party + party) % heads.count;
     const Offsets *offsets = following ? now : next;
     for (int cache = KEYS; cache < CACHES; cache++) {
-        const lowgemm_tensor *tensor = tensor_of(p, cache);
+        const int source = latent ? KEYS : cache;
+        const lowgemm_tensor *tensor = tensor_of(p, source);
+        const size_t first_key = (latent ? (size_t)cache : head % party) * share;
         ahead[cache] = (Stretches){0};
         if (!offsets) continue;
-        const size_t *first = offsets->of[cache] + first_key, length = party * bytes[cache];
+        const size_t *first = offsets->of[source] + first_key, length = party * bytes[source];
         const bool joined = first[share - 1] - first[0] == (share - 1) * length &&
                             tensor->byte_strides[ROWS] == length;
         ahead[cache] = (Stretches){row_of(tensor, heads.batch, heads.first + following, 0), first,

@@ -70,6 +70,7 @@ static lowgemm_status describe(const lowgemm_attention *attention, Problem *p) {
     FloatState caller = enter_default_float_state();
     const lowgemm_status status = lowgemm_make_problem(attention, p);
     if (status == LOWGEMM_OK) {
+        p->most_rows = lowgemm_most_rows(p);
         const size_t rows = p->batches * p->kv_heads * p->rows;
         const double work = FLOAT_COST * (double)rows * (double)p->keys * (double)(p->d + p->dv);
         p->call =

@@ -5,7 +5,7 @@
 enum { TASKS_PER_THREAD = 4 };
 
 /* Every task widens its keys anew, so fewer rows than this are a last resort. */
-enum { ROW_UNIT = 24, GOOD_ROWS = 96 };
+enum { GOOD_ROWS = 96 };
 
 /* Beyond this, the splits' results would take over a quarter of the cache's size. */
 enum { MOST_SPLIT_ROWS = 128 };
@@ -21,7 +21,7 @@ static size_t run_for(size_t count, size_t runs) {
 }
 
 static size_t rows_per_task(const Problem *p, size_t other_runs, size_t threads, size_t wanted) {
-    size_t most = p->kernel->most_rows;
+    size_t most = p->most_rows;
     while (most > ROW_UNIT &&
            other_runs * divide_up(p->rows, most) < (most > GOOD_ROWS ? wanted : threads))
         most -= ROW_UNIT;
@@ -46,7 +46,7 @@ Plan lowgemm_plan_tasks(const Problem *p, size_t threads) {
 
     const size_t so_far = p->batches * plan.split_runs * plan.row_runs;
     plan.task_heads = smaller(run_for(p->kv_heads, divide_up(wanted, so_far)),
-                              plan.row_runs > 1 ? 1 : p->kernel->most_rows / plan.task_rows);
+                              plan.row_runs > 1 ? 1 : p->most_rows / plan.task_rows);
     plan.head_runs = divide_up(p->kv_heads, plan.task_heads);
 
     plan.bundles = p->batches * plan.head_runs * plan.row_runs;

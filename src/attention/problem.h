@@ -12,6 +12,7 @@
 #include "kernels/contract.h"
 
 enum { SPLIT_SHEETS = 8, SPLIT_KEYS = SPLIT_SHEETS * SHEET };
+enum { ROW_UNIT = 24 }; /* whole tiles and vectors */
 
 typedef struct {
     Call call;
@@ -22,6 +23,7 @@ typedef struct {
     size_t batches, kv_heads, group, queries, keys, d, dv;
     size_t rows; /* of one kv head */
     const Attention *kernel;
+    size_t most_rows; /* of a task, over all its heads */
 } Problem;
 
 /* A bundle is the tasks that differ only in their splits. */

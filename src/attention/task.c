@@ -5,6 +5,8 @@
 
 #include <float.h>
 
+enum { MOST_WORKSPACE_BYTES = 900 * 1000 };
+
 /* A bundle's rows: `rows` of each of its kv heads. Its slots number them head after head. */
 typedef struct {
     Heads heads;
@@ -14,7 +16,7 @@ typedef struct {
 typedef struct {
     Row *rows;
     Visibility *visibilities; /* [SPLIT_SHEETS][slots] */
-    float *q, *slopes, *scores, *rescales, *transposed, *slab;
+    float *q, *q_steps, *slopes, *scores, *rescales, *transposed, *slab;
     Running running;
     uint8_t *totals; /* a Partial for each slot */
     uint8_t *padding[CACHES];
@@ -43,18 +45,19 @@ static void *take(uint8_t *memory, size_t *used, size_t bytes) {
 }
 
 /* Returns the bytes that it takes, also without `memory`. */
-static size_t lay_out(const Problem *p, uint8_t *memory, Workspace *w) {
-    const size_t slots = smaller(p->kv_heads * p->rows, p->kernel->most_rows);
-    const size_t floats = slots * sizeof(float), sheet_floats = SHEET * sizeof(float);
+static size_t lay_out(const Problem *p, size_t most_rows, uint8_t *memory, Workspace *w) {
+    const size_t slots = smaller(p->kv_heads * p->rows, most_rows), floats = slots * sizeof(float);
+    const size_t room = SHEET * sizeof(float) * padded_size(larger(larger(p->d, p->dv), SHEET));
     size_t used = 0;
     w->rows = take(memory, &used, slots * sizeof(Row));
     w->visibilities = take(memory, &used, SPLIT_SHEETS * slots * sizeof(Visibility));
     w->q = take(memory, &used, floats * padded_size(p->d));
+    w->q_steps = take(memory, &used, floats);
     w->slopes = take(memory, &used, floats);
     w->scores = take(memory, &used, floats * SHEET);
     w->rescales = take(memory, &used, floats);
-    w->transposed = take(memory, &used, sheet_floats * larger(padded_size(p->d), SHEET));
-    w->slab = take(memory, &used, sheet_floats * larger(padded_size(p->d), SHEET));
+    w->transposed = take(memory, &used, room);
+    w->slab = take(memory, &used, room);
     w->running.maxima = take(memory, &used, floats);
     w->running.divisors = take(memory, &used, floats * DIVISOR_LANES);
     w->running.sums = take(memory, &used, floats * sums_per_row(p));
@@ -64,9 +67,17 @@ static size_t lay_out(const Problem *p, uint8_t *memory, Workspace *w) {
     return used;
 }
 
+size_t lowgemm_most_rows(const Problem *p) {
+    Workspace unused;
+    size_t rows = p->kernel->most_rows;
+    while (rows > ROW_UNIT && lay_out(p, rows, NULL, &unused) > MOST_WORKSPACE_BYTES)
+        rows -= ROW_UNIT;
+    return rows;
+}
+
 size_t lowgemm_workspace_bytes(const Problem *p) {
     Workspace unused;
-    return lay_out(p, NULL, &unused);
+    return lay_out(p, p->most_rows, NULL, &unused);
 }
 
 /* Later rows come first, because a causal mask gives them the most work. */
@@ -159,11 +170,14 @@ static void attend_heads(const Walk *walk, Sheet *sheet, const Offsets *now, con
     const Problem *p = walk->p;
     const Workspace *w = &walk->w;
     const Heads heads = walk->bundle.heads;
+    const size_t query_bytes = p->kernel->round_queries ? query_words(p->d) * sizeof(int16_t)
+                                                        : padded_size(p->d) * sizeof(float);
     for (size_t head = 0, slot = 0; head < heads.count; head++, slot += sheet->rows) {
         sheet->k = lowgemm_cells_of(p, KEYS, heads, head, now, w->padding[KEYS]);
         sheet->v = lowgemm_cells_of(p, VALUES, heads, head, now, w->padding[VALUES]);
         lowgemm_find_ahead(p, heads, head, now, next, sheet->ahead);
-        sheet->q = w->q + slot * padded_size(p->d);
+        sheet->q = (const uint8_t *)w->q + slot * query_bytes;
+        sheet->q_steps = w->q_steps + slot;
         sheet->slopes = w->slopes + slot;
         sheet->running =
             (Running){w->running.maxima + slot, w->running.divisors + slot * DIVISOR_LANES,
@@ -222,13 +236,15 @@ void lowgemm_run_task(const Problem *p, const Plan *plan, size_t bundle, size_t 
     const Workspace *w = &walk.w;
     const bool shared = plan->split_runs > 1;
     walk.slots = walk.bundle.heads.count * walk.bundle.rows;
-    lay_out(p, workspace, &walk.w);
+    lay_out(p, p->most_rows, workspace, &walk.w);
     for (size_t slot = 0; slot < walk.slots; slot++) {
         const Row row = w->rows[slot] = row_in_slot(p, &walk.bundle, slot);
         lowgemm_scale_query(p, row, w->q + slot * padded_size(p->d));
         w->slopes[slot] = p->given.slopes ? p->given.slopes[row.head] : 1;
         if (!shared) lowgemm_clear_partial(p, total_in_slot(&walk, slot));
     }
+    if (p->kernel->round_queries)
+        p->kernel->round_queries(w->q, walk.slots, padded_size(p->d), p->given.k.type, w->q_steps);
     const size_t first = split_run * plan->task_splits;
     const size_t end = smaller(first + plan->task_splits, plan->splits);
     walk.end_key = smaller(end * SPLIT_KEYS, p->keys);

@@ -4,6 +4,9 @@
 
 #include "attention/rows.h"
 
+/* As many as the kernel takes and a workspace has room for. */
+size_t lowgemm_most_rows(const Problem *p);
+
 /* What one thread needs, for any plan. Its memory must start at a multiple of LINE. */
 size_t lowgemm_workspace_bytes(const Problem *p);
 

@@ -68,7 +68,8 @@ static const Field STAGES_FIELDS[] = {FIELD(lowgemm_stages, scratch_bytes),
 static const Field BATCH_FIELDS[] = {FIELD(lowgemm_batch, bias), END_OF_FIELDS};
 static const Field EXPERTS_FIELDS[] = {FIELD(lowgemm_experts, ids), FIELD(lowgemm_experts, mix),
                                        FIELD(lowgemm_experts, sorts_in_stages), END_OF_FIELDS};
-static const Field ATTENTION_FIELDS[] = {FIELD(lowgemm_attention, listed_keys), END_OF_FIELDS};
+static const Field ATTENTION_FIELDS[] = {FIELD(lowgemm_attention, listed_keys),
+                                         FIELD(lowgemm_attention, compute), END_OF_FIELDS};
 static const Field RECURRENCE_FIELDS[] = {FIELD(lowgemm_recurrence, keys_first), END_OF_FIELDS};
 static const Field CONVOLUTION_FIELDS[] = {FIELD(lowgemm_convolution, activation), END_OF_FIELDS};
 

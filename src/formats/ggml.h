@@ -41,7 +41,4 @@ FOR_EACH_GGML_TYPE(DECLARE_GGML_TYPE)
 /* Twice the E2M1 values of MXFP4 and NVFP4, plus 16. Their scales take the factor back. */
 extern const uint8_t lowgemm_fp4_values[16];
 
-/* The 16 levels of IQ4_NL and IQ4_XS, plus 128. */
-extern const uint8_t lowgemm_iq4_values[16];
-
 #endif

@@ -1,9 +1,6 @@
 /* GGUF types with blocks of 32. Each comment lists a block's parts with their bytes. */
 #include "formats/ggml.h"
 
-const uint8_t lowgemm_iq4_values[16] = {1,   24,  45,  63,  79,  93,  106, 118,
-                                        129, 141, 153, 166, 181, 197, 217, 241};
-
 const uint8_t lowgemm_fp4_values[16] = {16, 17, 18, 19, 20, 22, 24, 28,
                                         16, 15, 14, 13, 12, 10, 8,  4};
 

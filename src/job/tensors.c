@@ -1,7 +1,7 @@
 #include "job/tensors.h"
 
 #include "base/errors.h"
-#include "kernels/attention.h"
+#include "kernels/cache_types.h"
 
 static const char *const AXES[] = {"batches", "heads", "rows", "columns"};
 
@@ -26,9 +26,10 @@ size_t lowgemm_extent_of(const lowgemm_tensor *tensor) {
 static lowgemm_status check_type(const char *name, const lowgemm_tensor *tensor, bool is_cache) {
     const lowgemm_type type = tensor->type;
     if (type == LOWGEMM_F32 || type == LOWGEMM_F16 || type == LOWGEMM_BF16) return LOWGEMM_OK;
+    if (is_cache && type == LOWGEMM_F8_E4M3) return LOWGEMM_OK;
     if (!is_cache || !is_quantized(type))
         return FAIL(LOWGEMM_INVALID, "%s: expected the type F32, F16%s, got %d", name,
-                    is_cache ? ", BF16, Q8_0 or Q4_0" : " or BF16", (int)type);
+                    is_cache ? ", BF16, F8_E4M3 or one of blocks" : " or BF16", (int)type);
     if (tensor->shape[COLUMNS] % KV_BLOCK)
         return FAIL(LOWGEMM_INVALID, "%s: expected whole blocks of %d columns, got %zu", name,
                     KV_BLOCK, tensor->shape[COLUMNS]);

@@ -15,7 +15,7 @@
 #ifndef LOWGEMM_KERNELS_ATTENTION_H
 #define LOWGEMM_KERNELS_ATTENTION_H
 
-#include "kernels/layout.h"
+#include "kernels/cache_types.h"
 
 enum { SHEET = 64, DIVISOR_LANES = 16 };
 
@@ -24,20 +24,6 @@ enum { SHEET_ROWS = 192, MOST_SHEET_ROWS = 2 * SHEET_ROWS };
 
 /* The kernels read a head in steps of HEAD_STEP elements, and write sums in steps of SUM_STEP. */
 enum { HEAD_STEP = 16, SUM_STEP = 32 };
-
-/* A quantized cache has blocks of 32: an fp16 scale, then signed bytes or nibbles less 8. The low
- * nibbles hold the first 16 elements. */
-enum { KV_BLOCK = 32, SCALE_BYTES = 2 };
-
-INLINE bool is_quantized(lowgemm_type type) {
-    return type == LOWGEMM_Q8_0 || type == LOWGEMM_Q4_0;
-}
-
-/* Of so many elements, which for a quantized type must be whole blocks. */
-INLINE size_t cell_bytes(lowgemm_type type, size_t elements) {
-    if (!is_quantized(type)) return elements * size_of_type(type);
-    return elements / KV_BLOCK * (SCALE_BYTES + (type == LOWGEMM_Q8_0 ? 32 : 16));
-}
 
 /* e^x = 2^n * (1 + f * P(f)), where n + f = x * log2(e) and |f| <= 1/2. Adding EXP_SHIFT rounds to
  * n, and leaves 2^n's exponent field in the low bits. P, highest term first, is within 2e-8.
@@ -74,7 +60,7 @@ typedef struct {
 
 /* The running softmax of some rows. */
 typedef struct {
-    float *maxima;   /* [rows] */
+    float *maxima;   /* [rows], and 16 more are readable */
     float *divisors; /* [rows][DIVISOR_LANES] */
     float *sums;     /* [rows][v's size, rounded up to SUM_STEP] */
 } Running;
@@ -86,18 +72,23 @@ typedef struct {
     size_t keys;       /* no row sees any beyond so many */
     size_t mask_cells; /* so many of each mask are readable */
     const Visibility *visibilities;
-    const float *q;      /* [rows][k.size] */
-    const float *slopes; /* [rows] */
+    const void *q;        /* floats [rows][k.size], or as round_queries() left them */
+    const float *q_steps; /* [rows], from round_queries() */
+    const float *slopes;  /* [rows] */
     lowgemm_type mask_type;
     float softcap; /* or 0 */
     Running running;
     /* Room to work in, which starts on cache lines, as `running` does. */
     float *scores, *rescales; /* [rows][SHEET] and [rows] */
-    float *transposed, *slab; /* each SHEET times the larger of k.size and SHEET */
+    float *transposed, *slab; /* each SHEET times the largest of k.size, v.size and SHEET */
 } Sheet;
 
+/* One mode of one tier. */
 typedef struct {
     void (*attend)(const Sheet *sheet);
+    /* For int16 alone. It turns floats [rows][size] into query_words(size) a row, in place and in
+     * the order that suits keys of that type. `steps` has room for a multiple of 16. */
+    void (*round_queries)(float *q, size_t rows, size_t size, lowgemm_type k_type, float *steps);
     size_t most_rows; /* in a sheet. More of them share the cost of reading the cache. */
 } Attention;
 

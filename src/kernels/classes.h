@@ -67,6 +67,9 @@ static const Class CLASSES[CLASS_COUNT] = {FOR_EACH_CLASS(CLASS_ROW)};
 #define PREFETCH_TO_L2(address) (void)(address)
 #endif
 
+/* The levels of IQ4_NL and IQ4_XS, plus 128. */
+extern const uint8_t lowgemm_iq4_values[16];
+
 INLINE bool has_table(const Class *c) {
     return c->value_bits != c->bits;
 }

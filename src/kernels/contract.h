@@ -20,7 +20,7 @@
 
 #include "inspect.h"
 #include "kernels/activations.h"
-#include "kernels/attention.h"
+#include "kernels/attention_int16.h"
 #include "kernels/floats.h"
 #include "kernels/gating.h"
 #include "kernels/recurrence.h"
@@ -100,7 +100,7 @@ typedef struct {
     void (*run_epilogue)(const Epilogue *epilogue);
     FloatKernel *floats;
     Activate *activate;
-    const Attention *attention;
+    const Attention *attention, *int16_attention;
     const Recurrence *recurrence;
     const Kernel *list; /* in order of preference, up to one without a name */
 } Kernels;

@@ -82,6 +82,19 @@ INLINE vfloat splat(float value) {
     return value - (vfloat){0};
 }
 
+INLINE vint lane_numbers(void) {
+    vint numbers;
+    UNROLLED(lane, LANES) numbers[lane] = (uint32_t)lane;
+    return numbers;
+}
+
+/* A bit in each lane, from bit `first` up. */
+INLINE vint lane_bits(int first) {
+    vint bits;
+    UNROLLED(lane, LANES) bits[lane] = 1U << (first + lane);
+    return bits;
+}
+
 INLINE vfloat to_float(vint v) {
     return __builtin_convertvector((vsigned)v, vfloat);
 }

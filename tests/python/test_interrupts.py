@@ -132,5 +132,5 @@ def test_ctrl_c_ends_attention_before_its_end(threads):
     q, k = np.ones((1, 8, 8192, 128), np.float32), np.ones((1, 1, 16384, 128), np.float32)
     out = np.zeros_like(q)
     with pytest.raises(KeyboardInterrupt), alarms(interrupt):
-        lowgemm._core.attention(q, 0, k, 0, k, 0, out, None, 0, None, False, 0, 0, threads)
+        lowgemm._core.attention(q, 0, k, 0, k, 0, out, None, 0, None, False, 0, 0, 0, threads)
     assert set(np.unique(out[..., 0])) == {0, 1}

@@ -52,9 +52,11 @@ static const char *find_numbers(void) {
         {"TRANSPOSE", &host.op.transpose}, {"GET_ROWS", &host.op.get_rows},
         {"MUL_MAT", &host.op.mul_mat},     {"MUL_MAT_ID", &host.op.mul_mat_id},
         {"SOFT_MAX", &host.op.soft_max},   {"FLASH_ATTN_EXT", &host.op.flash_attn_ext}};
-    const Named types[] = {{"f32", &host.type.f32},   {"f16", &host.type.f16},
-                           {"bf16", &host.type.bf16}, {"i32", &host.type.i32},
-                           {"q8_0", &host.type.q8_0}, {"q4_0", &host.type.q4_0}};
+    const Named types[] = {{"f32", &host.type.f32},
+                           {"f16", &host.type.f16},
+                           {"bf16", &host.type.bf16},
+                           {"i32", &host.type.i32},
+                           {"q8_0", &host.type.q8_0}};
     const char *missing = NULL;
     for (size_t i = 0; !missing && i < COUNT(operations); i++)
         missing = find_number(ggml.op_name, "OPT_STEP_ADAMW", operations[i]);

@@ -127,7 +127,7 @@ typedef struct {
         int get_rows, mul_mat, mul_mat_id, soft_max, flash_attn_ext;
     } op;
     struct {
-        int f32, f16, bf16, i32, q8_0, q4_0;
+        int f32, f16, bf16, i32, q8_0;
     } type;
 
     /* What join/identify.c measures. */

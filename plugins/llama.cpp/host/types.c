@@ -64,10 +64,31 @@ bool is_float_type(int type, lowgemm_type *ours) {
     return true;
 }
 
+/* Other kinds of fp8 have another bias, or an infinity. */
+static bool is_ocp_fp8(int type) {
+    const ggml_type_traits *traits = ggml.get_type_traits(type);
+    const uint8_t bytes[] = {0x01, 0xfe};
+    float values[sizeof bytes];
+    if (ggml.blck_size(type) != 1 || ggml.type_size(type) != 1 || !traits->to_float) return false;
+    traits->to_float(bytes, values, sizeof bytes);
+    return values[0] == 0x1p-9F && values[1] == -448;
+}
+
 bool is_cache_type(int type, lowgemm_type *ours) {
-    if (type != host.type.q8_0 && type != host.type.q4_0) return is_float_type(type, ours);
-    *ours = type == host.type.q8_0 ? LOWGEMM_Q8_0 : LOWGEMM_Q4_0;
-    return is_weight_type(type);
+    static const struct {
+        const char *name;
+        lowgemm_type type;
+    } OTHERS[] = {{"q8_0", LOWGEMM_Q8_0},      {"q4_0", LOWGEMM_Q4_0}, {"q4_1", LOWGEMM_Q4_1},
+                  {"q5_0", LOWGEMM_Q5_0},      {"q5_1", LOWGEMM_Q5_1}, {"iq4_nl", LOWGEMM_IQ4_NL},
+                  {"f8_e4m3", LOWGEMM_F8_E4M3}};
+    if (is_float_type(type, ours)) return true;
+    const char *name = ggml.type_name(type);
+    for (size_t i = 0; name && i < COUNT(OTHERS); i++) {
+        if (!is_same_name(OTHERS[i].name, name)) continue;
+        *ours = OTHERS[i].type;
+        return *ours == LOWGEMM_F8_E4M3 ? is_ocp_fp8(type) : is_weight_type(type);
+    }
+    return false;
 }
 
 lowgemm_tensor as_our_tensor(const ggml_tensor *tensor) {

@@ -1,8 +1,20 @@
 /* Translates a FLASH_ATTN_EXT node. Its precision and its most keys are only hints. */
 #include <math.h>
+#include <stdatomic.h>
+#include <stdlib.h>
 
 #include "host/types.h"
 #include "ops/table.h"
+
+static lowgemm_compute chosen_compute(void) {
+    static _Atomic lowgemm_compute chosen;
+    if (chosen) return chosen;
+    const char *value = getenv("LOWGEMM_ATTENTION");
+    const bool is_fp32 = value && is_same_name(value, "fp32");
+    if (value && *value && !is_fp32 && !is_same_name(value, "int16"))
+        say("ignoring LOWGEMM_ATTENTION: expected int16 or fp32, got \"%s\"", value);
+    return chosen = is_fp32 ? LOWGEMM_COMPUTE_FP32 : LOWGEMM_COMPUTE_INT16;
+}
 
 /* Without the slopes. */
 static lowgemm_attention describe_node(const ggml_tensor *op) {
@@ -19,7 +31,8 @@ static lowgemm_attention describe_node(const ggml_tensor *op) {
         .softcap = fabsf(float_parameter(op, FLASH_SOFTCAP)),
         .sinks = sinks ? sinks->data : NULL,
         .cells = cells ? cells->data : NULL,
-        .listed_keys = cells ? cells->ne[0] : 0};
+        .listed_keys = cells ? cells->ne[0] : 0,
+        .compute = chosen_compute()};
     if (mask) { /* it may be padded */
         a.mask = as_our_tensor(mask);
         a.mask.shape[2] = least(a.mask.shape[2], a.q.shape[2]);
@@ -38,7 +51,7 @@ const char *reason_to_leave_attention(const ggml_tensor *op) {
     for (size_t i = FLASH_Q; i <= FLASH_MASK; i++) {
         lowgemm_type type;
         if (op->src[i] && !is_cache_type(op->src[i]->type, &type))
-            return "its cache is none of f32, f16, bf16, q8_0 and q4_0";
+            return "its cache has a type that this plug-in does not know";
         if (op->src[i] && !has_plain_rows(op->src[i]))
             return "its rows are not contiguous and distinct";
     }

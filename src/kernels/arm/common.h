@@ -74,12 +74,30 @@ INLINE void store_f16(void *to, vfloat v) {
     vst1_u8(to, (uint8x8_t)vcvt_f16_f32((float32x4_t)v));
 }
 
-INLINE int16x8_t narrow_to_words(vint a, vint b) {
-    return vqmovn_high_s32(vqmovn_s32((int32x4_t)a), (int32x4_t)b);
+INLINE vint narrow_to_words(vint a, vint b) {
+    return (vint)vqmovn_high_s32(vqmovn_s32((int32x4_t)a), (int32x4_t)b);
 }
 
 INLINE vint narrow_to_bytes(vint a, vint b, vint c, vint d) {
-    return (vint)vqmovn_high_s16(vqmovn_s16(narrow_to_words(a, b)), narrow_to_words(c, d));
+    return (vint)vqmovn_high_s16(vqmovn_s16((int16x8_t)narrow_to_words(a, b)),
+                                 (int16x8_t)narrow_to_words(c, d));
+}
+
+INLINE vint spread_bytes(const uint8_t *from, int count) {
+    (void)count;
+    return (vint)vshll_n_u8(vld1_u8(from), 8);
+}
+
+INLINE vint larger_words(vint a, vint b) {
+    return (vint)vmaxq_s16((int16x8_t)a, (int16x8_t)b);
+}
+
+INLINE vint scale_words(vint a, vint b) {
+    return (vint)vqrdmulhq_s16((int16x8_t)a, (int16x8_t)b);
+}
+
+INLINE vfloat square_root(vfloat v) {
+    return (vfloat)vsqrtq_f32((float32x4_t)v);
 }
 
 INLINE vint alternate_lanes(vint a, vint b, int odd) {
@@ -170,6 +188,17 @@ INLINE vint add_run(Kind kind, vint dots, vint sums, vint multiplier) {
 /* The first's four columns, then the second's. */
 INLINE vint pair_up(vint first, vint second) {
     return (vint)vuzp1q_u16((uint16x8_t)first, (uint16x8_t)second);
+}
+
+INLINE vint as_pairs(vint v) {
+    return shuffle_bytes(v, (vint){0x05040100, 0x0d0c0908, 0x07060302, 0x0f0e0b0a});
+}
+
+/* Which products go to which lane differs from x86. */
+INLINE vint add_word_products(vint sums, vint a, vint b) {
+    const int16x8_t left = (int16x8_t)a, right = (int16x8_t)b;
+    return (vint)vmlal_high_s16(vmlal_s16((int32x4_t)sums, vget_low_s16(left), vget_low_s16(right)),
+                                left, right);
 }
 
 INLINE vint add_pair_products(vint sums, vint pairs, const int16_t *x) {

@@ -2,8 +2,10 @@
 #include "kernels/loops/attention.h"
 #include "kernels/loops/float_kernels.h"
 #include "kernels/loops/recurrence.h"
+#include "kernels/loops/word_attention.h"
 
-const Attention lowgemm_attention_avx2 = {attend, SHEET_ROWS};
+const Attention lowgemm_attention_avx2 = {attend, NULL, SHEET_ROWS};
+const Attention lowgemm_int16_attention_avx2 = {attend_in_words, round_queries, SHEET_ROWS};
 const Recurrence lowgemm_recurrence_avx2 = {STATE_STRIP, advance_strip, transpose, convolve};
 
 const Kernel *lowgemm_floats_avx2(lowgemm_type type, bool rounds, size_t rows) {

@@ -23,5 +23,6 @@ const Kernels lowgemm_kernels_avx2 = {FUSED,
                                       lowgemm_floats_avx2,
                                       activate,
                                       &lowgemm_attention_avx2,
+                                      &lowgemm_int16_attention_avx2,
                                       &lowgemm_recurrence_avx2,
                                       LIST};

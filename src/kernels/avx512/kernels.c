@@ -23,5 +23,6 @@ const Kernels lowgemm_kernels_avx512 = {FUSED,
                                         lowgemm_floats_avx512,
                                         activate,
                                         &lowgemm_attention_avx512,
+                                        &lowgemm_int16_attention_avx512,
                                         &lowgemm_recurrence_avx512,
                                         LIST};

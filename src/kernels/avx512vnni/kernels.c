@@ -4,6 +4,7 @@
 #include "kernels/loops/gemm.h"
 #include "kernels/loops/gemv.h"
 #include "kernels/loops/prepare.h"
+#include "kernels/loops/word_attention.h"
 #include "kernels/loops/write_codes.h"
 
 static const Kernel LIST[] = {
@@ -12,6 +13,9 @@ static const Kernel LIST[] = {
     {0},
 };
 
+const Attention lowgemm_int16_attention_avx512vnni = {attend_in_words, round_queries,
+                                                      MOST_SHEET_ROWS};
+
 const Kernels lowgemm_kernels_avx512vnni = {FUSED,
                                             write_codes,
                                             prepare,
@@ -19,5 +23,6 @@ const Kernels lowgemm_kernels_avx512vnni = {FUSED,
                                             lowgemm_floats_avx512,
                                             activate,
                                             &lowgemm_attention_avx512,
+                                            &lowgemm_int16_attention_avx512vnni,
                                             &lowgemm_recurrence_avx512,
                                             LIST};

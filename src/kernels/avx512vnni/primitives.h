@@ -10,7 +10,7 @@ INLINE vint add_byte_dots(vint sums, vint unsigned_bytes, vint signed_bytes) {
     return sums;
 }
 
-INLINE vint add_word_dots(vint sums, vint a, vint b) {
+INLINE vint add_word_products(vint sums, vint a, vint b) {
     __asm__ volatile("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
     return sums;
 }

@@ -4,6 +4,7 @@
 #include "kernels/loops/gemm.h"
 #include "kernels/loops/gemv.h"
 #include "kernels/loops/prepare.h"
+#include "kernels/loops/word_attention.h"
 #include "kernels/loops/write_codes.h"
 
 static const Kernel LIST[] = {
@@ -12,6 +13,8 @@ static const Kernel LIST[] = {
     {0},
 };
 
+const Attention lowgemm_int16_attention_avxvnni = {attend_in_words, round_queries, SHEET_ROWS};
+
 const Kernels lowgemm_kernels_avxvnni = {FUSED,
                                          write_codes,
                                          prepare,
@@ -19,5 +22,6 @@ const Kernels lowgemm_kernels_avxvnni = {FUSED,
                                          lowgemm_floats_avx2,
                                          activate,
                                          &lowgemm_attention_avx2,
+                                         &lowgemm_int16_attention_avxvnni,
                                          &lowgemm_recurrence_avx2,
                                          LIST};

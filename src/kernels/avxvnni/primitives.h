@@ -12,7 +12,7 @@ INLINE vint add_byte_dots(vint sums, vint unsigned_bytes, vint signed_bytes) {
     return sums;
 }
 
-INLINE vint add_word_dots(vint sums, vint a, vint b) {
+INLINE vint add_word_products(vint sums, vint a, vint b) {
     __asm__ volatile("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sums) : "x"(a), "x"(b));
     return sums;
 }

@@ -6,29 +6,6 @@
 #include "kernels/loops/softmax.h"
 #include "kernels/loops/transpose.h"
 
-/* The runs of rows that see some of the sheet. The others are left out. */
-typedef struct {
-    size_t count, rows;
-    uint64_t seen_by_all;
-    struct {
-        uint16_t first, rows;
-    } list[(MOST_SHEET_ROWS + 1) / 2];
-} Runs;
-
-static void find_runs(const Sheet *sheet, Runs *runs) {
-    runs->count = runs->rows = 0;
-    runs->seen_by_all = UINT64_MAX;
-    for (size_t row = 0; row < sheet->rows; row++) {
-        const size_t first = row;
-        for (; row < sheet->rows && sheet->visibilities[row].visible; row++)
-            runs->seen_by_all &= sheet->visibilities[row].visible;
-        if (row == first) continue;
-        runs->list[runs->count].first = (uint16_t)first;
-        runs->list[runs->count++].rows = (uint16_t)(row - first);
-        runs->rows += row - first;
-    }
-}
-
 /* Reading the cache is over too soon to prefetch in without stalling, so many rows leave that to
  * their tiles. */
 INLINE Prefetch *while_reading(const Runs *runs, Prefetch *ahead, Prefetch *nothing) {
@@ -44,12 +21,15 @@ static void score_keys(const Sheet *sheet, const Runs *runs) {
     const size_t size = sheet->k.size;
     Prefetch ahead = {.rest = sheet->ahead[KEYS]}, nothing = {0};
     Prefetch *early = while_reading(runs, &ahead, &nothing);
+    size_t offsets[SHEET];
+    const Cells k =
+        is_common(sheet->k.type) ? sheet->k : widen_cells(&sheet->k, offsets, sheet->slab, early);
     PanelProduct product = {
         .a = sheet->q, .a_stride = size, .steps = size, .c_stride = SHEET_VECTORS, .ahead = &ahead};
     for (size_t key = 0; key < sheet->keys; key += CELL_PANEL) {
         product.c = (vfloat *)(sheet->scores + key);
         product.columns = smaller(CELL_PANEL, sheet->keys - key);
-        product.panel = transpose_keys(&sheet->k, key, (vint *)sheet->transposed, early);
+        product.panel = transpose_keys(&k, key, (vint *)sheet->transposed, early);
         if (!has_few_rows_tile(product.panel.source, runs->rows))
             product.panel = widen(&product.panel, CELL_PANEL, size, (vfloat *)sheet->slab, early);
         multiply_runs(&product, runs);
@@ -79,12 +59,16 @@ static void multiply_visible(const PanelProduct *product, size_t row, uint64_t v
 }
 
 static void add_values(const Sheet *sheet, const Runs *runs) {
-    const Source source = source_of_values(sheet->v.type);
     const size_t size = sheet->v.size, steps = round_up(sheet->keys, STEPS);
     const bool some_hidden = ~runs->seen_by_all & first_keys(steps);
     vfloat *slab = (vfloat *)sheet->slab;
     Prefetch ahead = {.rest = sheet->ahead[VALUES]}, nothing = {0};
     Prefetch *early = while_reading(runs, &ahead, &nothing);
+    size_t offsets[SHEET];
+    const Cells v = is_common(sheet->v.type)
+                        ? sheet->v
+                        : widen_cells(&sheet->v, offsets, sheet->transposed, early);
+    const Source source = source_of_values(v.type);
     PanelProduct product = {.a = sheet->scores,
                             .a_stride = SHEET,
                             .steps = steps,
@@ -94,7 +78,7 @@ static void add_values(const Sheet *sheet, const Runs *runs) {
     for (size_t first = 0; first < size; first += CELL_PANEL) {
         product.c = (vfloat *)(sheet->running.sums + first);
         product.columns = smaller(CELL_PANEL, size - first);
-        product.panel = (Panel){source, sheet->v.base, sheet->v.offsets, first};
+        product.panel = (Panel){source, v.base, v.offsets, first};
         if (some_hidden || product.columns < CELL_PANEL || !has_few_rows_tile(source, runs->rows))
             product.panel = widen(&product.panel, product.columns, steps, slab, early);
         if (!some_hidden || is_finite(slab, steps))
@@ -113,7 +97,8 @@ static void attend(const Sheet *sheet) {
     if (!runs.count) return;
     score_keys(sheet, &runs);
     for (size_t i = 0; i < runs.count; i++)
-        weigh_rows(sheet, runs.list[i].first, runs.list[i].rows);
+        for (size_t done = 0, rows = runs.list[i].rows; done < rows; done += LANES)
+            weigh_rows(sheet, runs.list[i].first + done, smaller(LANES, rows - done));
     add_values(sheet, &runs);
 }
 

@@ -8,7 +8,8 @@
 #ifndef LOWGEMM_CELLS_H
 #define LOWGEMM_CELLS_H
 
-#include "kernels/loops/load_numbers.h"
+#include "kernels/loops/cache_codes.h"
+#include "kernels/loops/prefetch.h"
 
 enum { CELL_VECTORS = 4, CELL_PANEL = CELL_VECTORS * LANES, PIECE_BYTES = 16 };
 
@@ -37,39 +38,33 @@ typedef struct {
     size_t first;          /* the values' first element */
 } Panel;
 
-/* Prefetches what is wanted next, a few lines at a time, all through the work in hand. */
-typedef struct {
-    uintptr_t at, end;
-    Stretches rest;
-} Prefetch;
-
-INLINE bool is_behind(const Prefetch *ahead) {
-    return ahead->at < ahead->end || ahead->rest.next != ahead->rest.last;
-}
-
-INLINE void fetch_lines(Prefetch *ahead, int lines) {
-    uintptr_t at = ahead->at;
-    if (at >= ahead->end) {
-        if (ahead->rest.next == ahead->rest.last) return;
-        at = (uintptr_t)ahead->rest.base + *ahead->rest.next++;
-        ahead->end = at + ahead->rest.bytes;
-        at &= ~(uintptr_t)(LINE - 1);
-    }
-    /* NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie outside the cache */
-    UNROLLED(line, lines) PREFETCH_TO_L2((const void *)(at + (uintptr_t)line * LINE));
-    ahead->at = at + (uintptr_t)lines * LINE;
-}
-
-INLINE void catch_up(Prefetch *ahead) {
-    while (is_behind(ahead)) fetch_lines(ahead, 1);
-}
-
 /* Fetches as many bytes as so many elements have. Keys take two passes, so each fetches half. */
 INLINE void keep_ahead(Prefetch *ahead, Source source, int elements) {
     const int bits = source == KEY_HALVES || source == Q8_0_VALUES  ? 8
                      : source == KEY_BYTES || source == Q4_0_VALUES ? 4
                                                                     : 16;
     fetch_lines(ahead, (elements * bits / 8 + LINE - 1) / LINE);
+}
+
+/* The types that the panels read in place. */
+INLINE bool is_common(lowgemm_type type) {
+    return type <= LOWGEMM_Q4_0;
+}
+
+/* Any other becomes rows of floats first. */
+APART Cells widen_cells(const Cells *cells, size_t offsets[SHEET], float *room, Prefetch *ahead) {
+    const size_t size = cells->size, bytes = cell_bytes(cells->type, size);
+    for (size_t key = 0; key < SHEET; key++) {
+        const uint8_t *row = cells->base + cells->offsets[key];
+        vfloat *to = (vfloat *)(room + key * size);
+        offsets[key] = key * size * sizeof(float);
+        fetch_bytes(ahead, bytes / 2);
+#define WIDEN_ROW(name)                                                                            \
+    if (!is_common(LOWGEMM_##name) && cells->type == LOWGEMM_##name)                               \
+        widen_row(LOWGEMM_##name, row, size, to);
+        FOR_EACH_CACHE_TYPE(WIDEN_ROW)
+    }
+    return (Cells){(const uint8_t *)room, offsets, size, LOWGEMM_F32};
 }
 
 /* ---- Floats from a panel ---- */
@@ -108,8 +103,7 @@ INLINE Cursor cursor_at(Source source, const Panel *panel, size_t vector) {
 INLINE vfloat load_quantized(lowgemm_type type, const Cursor *cursor, int vectors, int v) {
     const size_t row = cell_bytes(type, (size_t)v * LANES);
     const int within = v * LANES % KV_BLOCK;
-    const vwords scales = (vwords){0} + (uint16_t)load_raw(cursor->scale + row, 0, SCALE_BYTES);
-    const vfloat scale = load_f16(&scales);
+    const vfloat scale = splat_f16(cursor->scale + row);
     if (type == LOWGEMM_Q8_0) return to_float(load_i8(cursor->at + row + within)) * scale;
     const vint pairs = load_u8(cursor->at + row + within % 16);
     const vint codes = vectors * LANES < KV_BLOCK ? pairs >> cursor->shift & 15

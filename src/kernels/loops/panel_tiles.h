@@ -4,6 +4,7 @@
 #define LOWGEMM_PANEL_TILES_H
 
 #include "kernels/loops/cells.h"
+#include "kernels/loops/runs.h"
 
 /* The tallest tile, the tallest with registers for a whole panel, and the most that count as few.
  */
@@ -115,14 +116,13 @@ INLINE bool has_few_rows_tile(Source source, size_t rows) {
     return FEW_ROWS > 0 && rows < FEW_ROWS + 1 && PANEL_TILES[source][rows - 1];
 }
 
-/* Cuts the rows into tiles, of which the last two are about equally tall. */
 static void multiply_panel(const PanelProduct *product, size_t row, size_t rows) {
     PanelTile *const *tiles = PANEL_TILES[product->panel.source];
     const size_t columns = product->columns;
     /* A slab's tiles keep their loops free of prefetches. */
     bool fetches = product->panel.source == SLAB;
     while (rows) {
-        const size_t height = rows <= TALL_ROWS ? rows : smaller((rows + 1) / 2, TALL_ROWS);
+        const size_t height = tile_height(rows, TALL_ROWS);
         for (size_t vector = 0; vector * LANES < columns;) {
             if (fetches) {
                 UNROLLED(i, 4) fetch_lines(product->ahead, 2);

@@ -2,8 +2,9 @@
 #ifndef LOWGEMM_SOFTMAX_H
 #define LOWGEMM_SOFTMAX_H
 
-#include "kernels/loops/cells.h"
 #include "kernels/loops/exponential.h"
+#include "kernels/loops/fold.h"
+#include "kernels/loops/load_numbers.h"
 
 enum { SHEET_VECTORS = SHEET / LANES, DIVISOR_VECTORS = DIVISOR_LANES / LANES };
 
@@ -33,15 +34,14 @@ static void add_mask(const Sheet *sheet, size_t row, vfloat *scores) {
 
 /* Replaces rather than adds, because a hidden key's score may be NaN. */
 static void hide_keys(uint64_t visible, vfloat *scores) {
-    vint bits;
-    UNROLLED(lane, LANES) bits[lane] = 1U << lane;
+    const vint bits = lane_bits(0);
     for (size_t v = 0; v < SHEET_VECTORS; v++, visible >>= LANES)
         scores[v] = choose_float((bits & (uint32_t)visible) == 0,
                                  (vfloat)splat_int(INFINITY_BITS | 1U << 31), scores[v]);
 }
 
-/* Returns the row's largest score. */
-INLINE float finish_scores(const Sheet *sheet, size_t row) {
+/* Returns each lane's largest score. */
+INLINE vfloat finish_scores(const Sheet *sheet, size_t row) {
     vfloat *scores = (vfloat *)sheet->scores + row * SHEET_VECTORS;
     if (sheet->softcap != 0)
         for (size_t v = 0; v < SHEET_VECTORS; v++)
@@ -52,14 +52,12 @@ INLINE float finish_scores(const Sheet *sheet, size_t row) {
     vfloat largest = larger_float(scores[0], scores[1]);
     UNROLLED(v, SHEET_VECTORS / 2 - 1)
         largest = larger_float(largest, larger_float(scores[2 * v + 2], scores[2 * v + 3]));
-    return largest_lane(largest);
+    return largest;
 }
 
-INLINE void weigh_row(const Sheet *sheet, size_t row, float largest) {
+INLINE void weigh_row(const Sheet *sheet, size_t row, float max, vfloat rescale) {
     vfloat *scores = (vfloat *)sheet->scores + row * SHEET_VECTORS;
     vfloat *divisor = (vfloat *)sheet->running.divisors + row * DIVISOR_VECTORS;
-    const float old_max = sheet->running.maxima[row], max = largest > old_max ? largest : old_max;
-    const vfloat rescale = exponential(splat(old_max - max));
     sheet->running.maxima[row] = max;
     sheet->rescales[row] = rescale[0];
     ROLLED for (int v = 0; v < DIVISOR_VECTORS; v++) {
@@ -70,11 +68,16 @@ INLINE void weigh_row(const Sheet *sheet, size_t row, float largest) {
     }
 }
 
-/* Two passes, so that the rows' long chains of maxima overlap. */
+/* Up to LANES rows, which get a lane each for their maxima. */
 APART void weigh_rows(const Sheet *sheet, size_t first, size_t rows) {
-    for (size_t row = first; row < first + rows; row++)
-        sheet->rescales[row] = finish_scores(sheet, row);
-    for (size_t row = first; row < first + rows; row++) weigh_row(sheet, row, sheet->rescales[row]);
+    vint largest[LANES];
+    UNROLLED(r, LANES) largest[r] = splat_int(0);
+    for (size_t r = 0; r < rows; r++) largest[r] = (vint)finish_scores(sheet, first + r);
+    const vfloat old_max = choose_float((vsigned)lane_numbers() < (int32_t)rows,
+                                        load_float(sheet->running.maxima + first), splat(0));
+    const vfloat max = larger_float((vfloat)fold_each(FLOAT_MAXIMUM, largest), old_max);
+    const vfloat rescales = exponential(old_max - max);
+    for (size_t r = 0; r < rows; r++) weigh_row(sheet, first + r, max[r], splat(rescales[r]));
 }
 
 #endif

@@ -23,5 +23,6 @@ const Kernels lowgemm_kernels_neon = {FUSED,
                                       lowgemm_floats_neon,
                                       activate,
                                       &lowgemm_attention_neon,
+                                      &lowgemm_int16_attention_neon,
                                       &lowgemm_recurrence_neon,
                                       LIST};

@@ -20,8 +20,7 @@ INLINE Kind gemv_kind(const Class *c, Shape shape) {
 
 INLINE vint arrange_values(Form form, vint values, int half) {
     (void)half;
-    if (form != RUNS) return values;
-    return shuffle_bytes(values, (vint){0x05040100, 0x0d0c0908, 0x07060302, 0x0f0e0b0a});
+    return form == RUNS ? as_pairs(values) : values;
 }
 
 INLINE vint splat_quad(Form form, const int8_t *codes, int quad) {

@@ -21,5 +21,6 @@ const Kernels lowgemm_kernels_sse2 = {FUSED,
                                       lowgemm_floats_sse2,
                                       activate,
                                       &lowgemm_attention_sse2,
+                                      &lowgemm_int16_attention_sse2,
                                       &lowgemm_recurrence_sse2,
                                       LIST};

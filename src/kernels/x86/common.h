@@ -73,6 +73,34 @@ INLINE Ints pack_to_bytes(vint a, vint b, vint c, vint d) {
     return X86(packs_epi16)(X86(packs_epi32)((Ints)a, (Ints)b), X86(packs_epi32)((Ints)c, (Ints)d));
 }
 
+/* Saturates. Each 128 bits get four lanes of a, then of b. */
+INLINE vint narrow_to_words(vint a, vint b) {
+    return (vint)X86(packs_epi32)((Ints)a, (Ints)b);
+}
+
+INLINE vint larger_words(vint a, vint b) {
+    return (vint)X86(max_epi16)((Ints)a, (Ints)b);
+}
+
+/* a * b / 2^15, with halves rounded up. */
+INLINE vint scale_words(vint a, vint b) {
+#ifdef __SSSE3__
+    return (vint)X86(mulhrs_epi16)((Ints)a, (Ints)b);
+#else
+    const vwords high = (vwords)_mm_mulhi_epi16((Ints)a, (Ints)b), low = (vwords)a * (vwords)b;
+    return (vint)(high + high + (((low >> 14) + 1) >> 1));
+#endif
+}
+
+/* Each lane's two words, where pair_up() would have put them. */
+INLINE vint as_pairs(vint v) {
+    return v;
+}
+
+INLINE vfloat square_root(vfloat v) {
+    return (vfloat)X86(sqrt_ps)((Floats)v);
+}
+
 INLINE vint dot_words(vint a, vint b) {
     return (vint)X86(madd_epi16)((Ints)a, (Ints)b);
 }

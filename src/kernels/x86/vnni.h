@@ -13,7 +13,7 @@
 
 /* vpdpbusd and vpdpwssd, in the tier's encoding. */
 INLINE vint add_byte_dots(vint sums, vint unsigned_bytes, vint signed_bytes);
-INLINE vint add_word_dots(vint sums, vint a, vint b);
+INLINE vint add_word_products(vint sums, vint a, vint b);
 
 INLINE uint32_t largest_of(PerGroup numbers, int group) {
     return fold_lanes(true, numbers.vectors, vectors_for(group),
@@ -86,14 +86,14 @@ INLINE vint multiplier_of(Kind kind, vint sub_scale) {
 }
 
 INLINE vint add_run(Kind kind, vint dots, vint sums, vint multiplier) {
-    if (kind.short_runs) return add_word_dots(dots, sums, multiplier);
+    if (kind.short_runs) return add_word_products(dots, sums, multiplier);
     dots += sums * multiplier;
     KEEP(dots);
     return dots;
 }
 
 INLINE vint add_pair_products(vint sums, vint pairs, const int16_t *x) {
-    return add_word_dots(sums, pairs, splat_int(load_raw(x, 0, 4)));
+    return add_word_products(sums, pairs, splat_int(load_raw(x, 0, 4)));
 }
 
 INLINE vint finish_slab_quads(Form form, vint *quads, int count) {

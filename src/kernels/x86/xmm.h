@@ -50,6 +50,13 @@ INLINE vint narrow_to_bytes(vint a, vint b, vint c, vint d) {
     return (vint)pack_to_bytes(a, b, c, d);
 }
 
+/* Of `count` bytes that repeat, 2 * LANES as the high bytes of words in narrow_to_words()'s order.
+ */
+INLINE vint spread_bytes(const uint8_t *from, int count) {
+    (void)count;
+    return (vint)_mm_unpacklo_epi8(_mm_setzero_si128(), _mm_loadl_epi64((const void *)from));
+}
+
 INLINE vint alternate_lanes(vint a, vint b, int odd) {
     return (vint)(odd ? _mm_shuffle_ps((Floats)a, (Floats)b, 0xdd)
                       : _mm_shuffle_ps((Floats)a, (Floats)b, 0x88));

@@ -42,6 +42,19 @@ INLINE vint narrow_to_bytes(vint a, vint b, vint c, vint d) {
                                              _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
 }
 
+INLINE vint spread_bytes(const uint8_t *from, int count) {
+    (void)count;
+    const vwords bytes = {0, 1, 2, 3, 8, 9, 10, 11, 4, 5, 6, 7, 12, 13, 14, 15};
+    return shuffle_bytes(load_table(from), (vint)(bytes << 8 | 0x80));
+}
+
+/* Of each run of `width` lanes in a and then in b, the first or the second half. */
+INLINE vint pick_pieces(vint a, vint b, int width, int half) {
+    (void)width;
+    return (vint)(half ? _mm256_permute2x128_si256((Ints)a, (Ints)b, 0x31)
+                       : _mm256_inserti128_si256((Ints)a, _mm256_castsi256_si128((Ints)b), 1));
+}
+
 INLINE vint alternate_lanes(vint a, vint b, int odd) {
     Floats halves = odd ? _mm256_shuffle_ps((Floats)a, (Floats)b, 0xdd)
                         : _mm256_shuffle_ps((Floats)a, (Floats)b, 0x88);

@@ -41,6 +41,23 @@ INLINE vint narrow_to_bytes(vint a, vint b, vint c, vint d) {
     return (vint)_mm512_permutexvar_epi32((Ints)order, pack_to_bytes(a, b, c, d));
 }
 
+INLINE vint spread_bytes(const uint8_t *from, int count) {
+    const vint quads = {0, 4, 0, 0, 1, 5, 0, 0, 2, 6, 0, 0, 3, 7, 0, 0};
+    const vwords bytes = {0, 1, 2,  3,  0, 1, 2,  3,  4,  5,  6,  7,  4,  5,  6,  7,
+                          8, 9, 10, 11, 8, 9, 10, 11, 12, 13, 14, 15, 12, 13, 14, 15};
+    if (count == 16) return shuffle_bytes(load_table(from), (vint)(bytes << 8 | 0x80));
+    const Ints all = _mm512_castsi256_si512(_mm256_loadu_si256((const void *)from));
+    return zip_bytes(splat_int(0), (vint)_mm512_permutexvar_epi32((Ints)quads, all), 0);
+}
+
+INLINE vint pick_pieces(vint a, vint b, int width, int half) {
+    if (width == 16)
+        return (vint)(half ? _mm512_shuffle_i32x4((Ints)a, (Ints)b, 0xee)
+                           : _mm512_shuffle_i32x4((Ints)a, (Ints)b, 0x44));
+    return (vint)(half ? _mm512_shuffle_i32x4((Ints)a, (Ints)b, 0xdd)
+                       : _mm512_shuffle_i32x4((Ints)a, (Ints)b, 0x88));
+}
+
 INLINE vint alternate_lanes(vint a, vint b, int odd) {
     vint even = {0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30};
     return (vint)_mm512_permutex2var_epi32((Ints)a, (Ints)(even + (uint32_t)odd), (Ints)b);
