@@ -114,7 +114,6 @@ static void bench_script(Bench *bench, const Script *script) {
 
 int bench_attention(Options *options) {
     default_to(options, &options->caches, options->quick ? "f16" : "f16,Q8_0,Q4_0");
-    default_to(options, &options->modes, "fp32,int16");
     for (size_t i = 0; i < options->modes.count; i++)
         if (options->modes.items[i] < LOWGEMM_COMPUTE_INT16)
             die("attention has the modes fp32 and int16, not %s",

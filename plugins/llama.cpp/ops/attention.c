@@ -6,14 +6,26 @@
 #include "host/types.h"
 #include "ops/table.h"
 
+/* Arm64 and these older cores multiply int16 no faster than floats, so rounding would only cost. */
+static lowgemm_compute faster_compute(void) {
+#ifdef __x86_64__
+    __builtin_cpu_init();
+    if (!__builtin_cpu_is("haswell") && !__builtin_cpu_is("broadwell") &&
+        !__builtin_cpu_is("amdfam15h") && !__builtin_cpu_is("amdfam17h"))
+        return LOWGEMM_COMPUTE_INT16;
+#endif
+    return LOWGEMM_COMPUTE_FP32;
+}
+
 static lowgemm_compute chosen_compute(void) {
     static _Atomic lowgemm_compute chosen;
     if (chosen) return chosen;
     const char *value = getenv("LOWGEMM_ATTENTION");
-    const bool is_fp32 = value && is_same_name(value, "fp32");
-    if (value && *value && !is_fp32 && !is_same_name(value, "int16"))
+    if (value && is_same_name(value, "fp32")) return chosen = LOWGEMM_COMPUTE_FP32;
+    if (value && is_same_name(value, "int16")) return chosen = LOWGEMM_COMPUTE_INT16;
+    if (value && *value)
         say("ignoring LOWGEMM_ATTENTION: expected int16 or fp32, got \"%s\"", value);
-    return chosen = is_fp32 ? LOWGEMM_COMPUTE_FP32 : LOWGEMM_COMPUTE_INT16;
+    return chosen = faster_compute();
 }
 
 /* Without the slopes. */

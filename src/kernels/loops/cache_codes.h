@@ -43,7 +43,7 @@ INLINE vint load_code_words(lowgemm_type type, const uint8_t *block, int first) 
                       << (15 - __builtin_ctz((unsigned)block_form(type).span)));
     const vint pairs = spread_bytes(codes + first % NIBBLE_BYTES, NIBBLE_BYTES) ^ 0x88008800;
     if (LANES == 16) return pairs << 2 * (~lane_numbers() & 2) & 0xf000f000;
-    return first < NIBBLE_BYTES ? (vint)((vwords)pairs << 4) : pairs & 0xf000f000;
+    return pairs << (first < NIBBLE_BYTES ? 4 : 0) & 0xf000f000;
 }
 
 INLINE vfloat splat_f16(const uint8_t *from) {

@@ -4,20 +4,33 @@
 
 #include "primitives.h"
 
-/* e^x = power * (1 + the result). */
-INLINE vfloat polynomial_part(vfloat x, vfloat *power) {
-    const vfloat shifted = multiply_add(x, splat(LOG2_E), splat(EXP_SHIFT));
-    const vfloat fraction = multiply_add(x, splat(LOG2_E), EXP_SHIFT - shifted);
-    vfloat sum = splat(EXP_TERMS[0]);
-    UNROLLED(i, EXP_TERM_COUNT - 1) sum = multiply_add(sum, fraction, splat(EXP_TERMS[i + 1]));
-    *power = (vfloat)((vint)shifted << 23);
-    return sum * fraction;
+enum { MOST_EXPONENTIALS = 4 };
+
+/* e^x = power * (1 + part). Several go step by step, since a core looks too little ahead to overlap
+ * such long chains by itself. */
+INLINE void polynomial_parts(int count, const vfloat *x, vfloat *powers, vfloat *parts) {
+    vfloat fractions[MOST_EXPONENTIALS];
+    UNROLLED(i, count) powers[i] = multiply_add(x[i], splat(LOG2_E), splat(EXP_SHIFT));
+    UNROLLED(i, count) fractions[i] = multiply_add(x[i], splat(LOG2_E), EXP_SHIFT - powers[i]);
+    UNROLLED(i, count) parts[i] = splat(EXP_TERMS[0]);
+    UNROLLED(term, EXP_TERM_COUNT - 1)
+        UNROLLED(i, count)
+            parts[i] = multiply_add(parts[i], fractions[i], splat(EXP_TERMS[term + 1]));
+    UNROLLED(i, count) parts[i] *= fractions[i];
+    UNROLLED(i, count) powers[i] = (vfloat)((vint)powers[i] << 23);
+}
+
+INLINE void exponentiate(int count, vfloat *x) {
+    vfloat powers[MOST_EXPONENTIALS], parts[MOST_EXPONENTIALS];
+    polynomial_parts(count, x, powers, parts);
+    UNROLLED(i, count)
+        x[i] = (vfloat)(~(vint)(x[i] < EXP_FLOOR) &
+                        (vint)multiply_add(parts[i], powers[i], powers[i]));
 }
 
 INLINE vfloat exponential(vfloat x) {
-    vfloat power;
-    const vfloat part = polynomial_part(x, &power);
-    return (vfloat)(~(vint)(x < EXP_FLOOR) & (vint)multiply_add(part, power, power));
+    exponentiate(1, &x);
+    return x;
 }
 
 #endif

@@ -10,8 +10,17 @@ typedef struct {
     Stretches rest;
 } Prefetch;
 
+INLINE size_t bytes_of(const Stretches *stretches) {
+    return (size_t)(stretches->last - stretches->next) * stretches->bytes;
+}
+
 INLINE bool is_behind(const Prefetch *ahead) {
     return ahead->at < ahead->end || ahead->rest.next != ahead->rest.last;
+}
+
+INLINE void fetch_at(uintptr_t at, int lines) {
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie outside the cache */
+    UNROLLED(line, lines) PREFETCH_TO_L2((const void *)(at + (uintptr_t)line * LINE));
 }
 
 INLINE void fetch_lines(Prefetch *ahead, int lines) {
@@ -22,8 +31,7 @@ INLINE void fetch_lines(Prefetch *ahead, int lines) {
         ahead->end = at + ahead->rest.bytes;
         at &= ~(uintptr_t)(LINE - 1);
     }
-    /* NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie outside the cache */
-    UNROLLED(line, lines) PREFETCH_TO_L2((const void *)(at + (uintptr_t)line * LINE));
+    fetch_at(at, lines);
     ahead->at = at + (uintptr_t)lines * LINE;
 }
 
@@ -32,9 +40,15 @@ INLINE void catch_up(Prefetch *ahead) {
 }
 
 INLINE void fetch_bytes(Prefetch *ahead, size_t bytes) {
-    size_t owed = ahead->owed + bytes;
-    for (; owed >= 2 * (size_t)LINE; owed -= 2 * (size_t)LINE) fetch_lines(ahead, 2);
-    ahead->owed = owed;
+    enum { LINES = 2, AT_ONCE = LINES * LINE };
+    const size_t owed = ahead->owed + bytes, due = owed / AT_ONCE * AT_ONCE;
+    ahead->owed = owed - due;
+    uintptr_t at = ahead->at;
+    if (at + due > ahead->end) {
+        for (size_t done = 0; done < due; done += AT_ONCE) fetch_lines(ahead, LINES);
+        return;
+    }
+    for (ahead->at += due; at < ahead->at; at += AT_ONCE) fetch_at(at, LINES);
 }
 
 #endif

@@ -11,9 +11,9 @@ enum { SHEET_VECTORS = SHEET / LANES, DIVISOR_VECTORS = DIVISOR_LANES / LANES };
 /* From e^-2|x| - 1, which keeps its precision near 0. */
 INLINE vfloat hyperbolic_tangent(vfloat x) {
     const vfloat doubled = -2 * (vfloat)((vint)x & MAGNITUDE_BITS);
-    vfloat power;
-    const vfloat part =
-        polynomial_part(choose_float(doubled < EXP_FLOOR, splat(EXP_FLOOR), doubled), &power);
+    const vfloat bounded = choose_float(doubled < EXP_FLOOR, splat(EXP_FLOOR), doubled);
+    vfloat power, part;
+    polynomial_parts(1, &bounded, &power, &part);
     const vfloat less_one = multiply_add(part, power, power - 1);
     return (vfloat)(((vint)(less_one / (less_one + 2)) & MAGNITUDE_BITS) |
                     ((vint)x & ~(uint32_t)MAGNITUDE_BITS));
@@ -62,7 +62,8 @@ INLINE void weigh_row(const Sheet *sheet, size_t row, float max, vfloat rescale)
     sheet->rescales[row] = rescale[0];
     ROLLED for (int v = 0; v < DIVISOR_VECTORS; v++) {
         vfloat p[4];
-        UNROLLED(i, 4) p[i] = exponential(scores[v + i * DIVISOR_VECTORS] - max);
+        UNROLLED(i, 4) p[i] = scores[v + i * DIVISOR_VECTORS] - max;
+        exponentiate(4, p);
         UNROLLED(i, 4) scores[v + i * DIVISOR_VECTORS] = p[i];
         divisor[v] = multiply_add(divisor[v], rescale, (p[0] + p[1]) + (p[2] + p[3]));
     }

@@ -3,71 +3,63 @@
 #define LOWGEMM_WORD_ATTENTION_H
 
 #include "kernels/loops/softmax.h"
-#include "kernels/loops/word_cells.h"
-#include "kernels/loops/word_tiles.h"
+#include "kernels/loops/word_streams.h"
 
-/* More rows repay transposing the keys. */
-enum { MOST_DOTTED_ROWS = 6 };
+/* More rows repay storing the words. */
+static const size_t MOST_STREAMED_ROWS[CACHES] = {2 * (size_t)STREAM_ROWS, STREAM_ROWS};
 
-/* Few rows wait for memory, so they prefetch at an even pace: a third while they measure the cells,
- * a third while they round them, and a third in the product. Many rows leave it all to that. */
+/* Few rows wait for memory, so they prefetch at an even pace: a quarter in each pass over the
+ * cells, and the rest in the product. Many rows leave it all to that. */
 INLINE void start_rounding(const Sheet *sheet, int cache, const Runs *runs, Prefetch *ahead,
                            Rounding *rounding) {
-    const Cells *cells = cache == KEYS ? &sheet->k : &sheet->v;
-    const Stretches *next = &sheet->ahead[cache];
-    const size_t bytes = (size_t)(next->last - next->next) * next->bytes;
-    *ahead = (Prefetch){.rest = *next};
-    *rounding =
-        (Rounding){.cells = cells,
-                   .keys = round_up(sheet->keys, LANES),
-                   .blocks = (BlockScales *)(sheet->transposed + SHEET / 2 * cells->size),
-                   .ahead = ahead,
-                   .pace = runs->rows <= 2 * (size_t)TALL_WORD_ROWS ? bytes / SHEET / 3 : 0};
+    *ahead = (Prefetch){.rest = sheet->ahead[cache]};
+    rounding->cells = cache == KEYS ? &sheet->k : &sheet->v;
+    rounding->keys = round_up(sheet->keys, KEY_BATCH);
+    rounding->room = sheet->transposed;
+    rounding->ahead = ahead;
+    rounding->pace =
+        runs->rows <= 2 * (size_t)TALL_WORD_ROWS ? bytes_of(&ahead->rest) / SHEET / 4 : 0;
+    UNROLLED(v, SHEET_VECTORS) rounding->steps[v] = splat(0);
 }
 
-/* What is left for each of so many parts of the product. */
-INLINE size_t pace_of_product(const Rounding *rounding, size_t parts) {
-    const Stretches *next = &rounding->ahead->rest;
-    const size_t bytes = (size_t)(next->last - next->next) * next->bytes;
-    return (uint32_t)(bytes - 2 * rounding->pace * SHEET) / (uint32_t)parts + 1;
+/* What those passes leave for each of so many parts of the product. */
+INLINE size_t pace_after(size_t passes, const Stretches *all, const Rounding *rounding,
+                         size_t parts) {
+    return (uint32_t)(bytes_of(all) - passes * rounding->pace * SHEET) / (uint32_t)parts + 1;
 }
 
-static void score_few_rows(const Sheet *sheet, const Runs *runs, Rounding *k) {
-    const size_t stride = query_words(sheet->k.size),
-                 vectors = divide_up(sheet->k.size, WORDS_PER_VECTOR);
-    const size_t pace = pace_of_product(k, SHEET_VECTORS * runs->rows);
-    vint *words = (vint *)sheet->transposed;
-    for (size_t key = 0; key < k->keys; key += LANES) {
-        ROUNDERS[sheet->k.type].keys(k, key, words);
-        for (size_t i = 0; i < runs->count; i++)
-            for (size_t row = runs->list[i].first, end = row + runs->list[i].rows; row < end;
-                 row++) {
-                fetch_bytes(k->ahead, pace);
-                const vint dots =
-                    dot_keys((const int16_t *)sheet->q + row * stride, words, vectors);
-                store_float(sheet->scores + row * SHEET + key,
-                            to_float(dots) * (k->steps[key / LANES] * sheet->q_steps[row]));
-            }
+static void score_words(const Sheet *sheet, const Runs *runs, Rounding *k) {
+    const lowgemm_type type = sheet->k.type, batch_type = is_quantized(type) ? type : LOWGEMM_F32;
+    const size_t size = sheet->k.size, vectors = divide_up(size, WORDS_PER_VECTOR);
+    Stream *const *streams = STREAMS[KEYS][batch_type];
+    WordProduct product = {.a = sheet->q,
+                           .a_stride = query_words(size),
+                           .c = (vfloat *)sheet->scores,
+                           .c_stride = SHEET_VECTORS,
+                           .row_steps = sheet->q_steps,
+                           .ahead = k->ahead};
+    if (runs->rows <= MOST_STREAMED_ROWS[KEYS] && *streams) {
+        product.pace = pace_after(1, &sheet->ahead[KEYS], k,
+                                  SHEET / STREAM_KEYS * divide_up(runs->rows, STREAM_ROWS));
+        for (size_t key = 0; key < k->keys; key += LANES) {
+            if (key % KEY_BATCH == 0) ROUNDERS[type].measure_keys(k, key);
+            stream_runs(streams, &product, k, runs, key);
+        }
+        return;
     }
-}
-
-static void score_many_rows(const Sheet *sheet, const Runs *runs, Rounding *k) {
-    const size_t vectors = divide_up(sheet->k.size, WORDS_PER_VECTOR);
-    vint *words = (vint *)sheet->transposed, *panel = (vint *)sheet->slab;
-    WordProduct product = {
-        .a = sheet->q,
-        .a_stride = query_words(sheet->k.size),
-        .pairs = vectors * LANES,
-        .panel = panel,
-        .c_stride = SHEET_VECTORS,
-        .row_steps = sheet->q_steps,
-        .ahead = k->ahead,
-        .pace = pace_of_product(k, SHEET_VECTORS * divide_up(runs->rows, TALL_WORD_ROWS))};
+    vint *words = (vint *)(sheet->transposed + KEY_BATCH * size), *panel = (vint *)sheet->slab;
+    product.pace = pace_after(2, &sheet->ahead[KEYS], k,
+                              SHEET_VECTORS * divide_up(runs->rows, TALL_WORD_ROWS));
+    product.pairs = vectors * LANES;
+    product.panel = panel;
+    product.strip_stride = (product.pairs + 1) * VECTORS_PER_STRIP;
     for (size_t first = 0; first < k->keys; first += CELL_PANEL) {
         product.columns = smaller(CELL_PANEL, k->keys - first);
         for (size_t key = 0; key < product.columns; key += LANES) {
-            ROUNDERS[sheet->k.type].keys(k, first + key, words);
-            transpose_words(words, vectors, panel + key / LANES);
+            if (key % KEY_BATCH == 0) ROUNDERS[type].measure_keys(k, first + key);
+            ROUNDERS[batch_type].round_keys(k, first + key, words);
+            transpose_words(words, vectors,
+                            panel + key / STRIP * product.strip_stride + key % STRIP / LANES);
         }
         product.c = (vfloat *)(sheet->scores + first);
         product.column_steps = k->steps + first / LANES;
@@ -112,41 +104,41 @@ APART vfloat round_weights(vfloat *scores, size_t rows, const vfloat *value_step
     for (size_t r = 0; r < rows; r++) {
         vfloat *row = scores + r * SHEET_VECTORS;
         vint sum = splat_int(0);
-        UNROLLED(v, SHEET_VECTORS / 2) {
-            const vint words = narrow_to_words(round_to_int(row[2 * v] * up[r]),
-                                               round_to_int(row[2 * v + 1] * up[r]));
-            store_int(row + v, words);
-            sum = add_word_products(sum, words, splat_int(0x00010001));
+        UNROLLED(v, SHEET_VECTORS) {
+            const vint weights = round_to_int(row[v] * up[r]);
+            store_u16((int16_t *)row + v * LANES, weights);
+            sum += weights;
         }
         totals[r] = sum;
     }
     return total / larger_float(to_float(fold_each(INT_SUM, totals)), splat(1));
 }
 
-static void add_rounded_values(const Sheet *sheet, const Runs *runs, Rounding *v) {
+static void add_words(const Sheet *sheet, const Runs *runs, Rounding *v, const float *steps) {
     const size_t size = sheet->v.size;
-    float steps[MOST_SHEET_ROWS + LANES];
-    WordProduct product = {
-        .a = (const int16_t *)sheet->scores,
-        .a_stride = SHEET * sizeof(float) / sizeof(int16_t),
-        .pairs = round_up(sheet->keys, WORDS_PER_VECTOR) / 2,
-        .panel = (const vint *)sheet->slab,
-        .c_stride = round_up(size, SUM_STEP) / LANES,
-        .row_steps = steps,
-        .rescales = sheet->rescales,
-        .ahead = v->ahead,
-        .pace = pace_of_product(v, size / LANES * divide_up(runs->rows, TALL_WORD_ROWS))};
-    ROUNDERS[sheet->v.type].values(v, (vint *)sheet->slab);
-    set_bad_values_aside(sheet, v);
-    for (size_t i = 0; i < runs->count; i++)
-        for (size_t row = runs->list[i].first, end = row + runs->list[i].rows; row < end;
-             row += LANES) {
-            const size_t rows = smaller(LANES, end - row);
-            weigh_rows(sheet, row, rows);
-            store_float(steps + row, round_weights((vfloat *)sheet->scores + row * SHEET_VECTORS,
-                                                   rows, v->steps));
-        }
-    for (size_t first = 0; first < size; first += CELL_PANEL, product.panel += VALUE_PANEL) {
+    Stream *const *streams = STREAMS[VALUES][sheet->v.type];
+    WordProduct product = {.a = (const int16_t *)sheet->scores,
+                           .a_stride = WEIGHT_STRIDE,
+                           .c = (vfloat *)sheet->running.sums,
+                           .c_stride = round_up(size, SUM_STEP) / LANES,
+                           .row_steps = steps,
+                           .rescales = sheet->rescales,
+                           .ahead = v->ahead};
+    if (runs->rows <= MOST_STREAMED_ROWS[VALUES] && *streams && size % WORDS_PER_VECTOR == 0) {
+        product.pace = pace_after(1, &sheet->ahead[VALUES], v,
+                                  size / WORDS_PER_VECTOR * (SHEET / KEY_BATCH) *
+                                      divide_up(runs->rows, STREAM_ROWS));
+        for (size_t column = 0; column < size; column += WORDS_PER_VECTOR)
+            stream_runs(streams, &product, v, runs, column);
+        return;
+    }
+    product.pace = pace_after(2, &sheet->ahead[VALUES], v,
+                              size / LANES * divide_up(runs->rows, TALL_WORD_ROWS));
+    product.pairs = v->keys / 2;
+    product.strip_stride = VALUE_STRIP;
+    ROUNDERS[sheet->v.type].round_values(v, (vint *)sheet->slab);
+    for (size_t first = 0; first < size; first += CELL_PANEL) {
+        product.panel = (const vint *)sheet->slab + first / STRIP * VALUE_STRIP;
         product.c = (vfloat *)(sheet->running.sums + first);
         product.columns = smaller(CELL_PANEL, size - first);
         multiply_words(&product, runs);
@@ -157,13 +149,25 @@ static void attend_in_words(const Sheet *sheet) {
     Runs runs;
     Prefetch ahead;
     Rounding rounding;
+    float steps[MOST_SHEET_ROWS + LANES];
     find_runs(sheet, &runs);
     if (!runs.count) return;
     start_rounding(sheet, KEYS, &runs, &ahead, &rounding);
-    (runs.rows <= MOST_DOTTED_ROWS ? score_few_rows : score_many_rows)(sheet, &runs, &rounding);
+    score_words(sheet, &runs, &rounding);
     catch_up(&ahead);
+
     start_rounding(sheet, VALUES, &runs, &ahead, &rounding);
-    add_rounded_values(sheet, &runs, &rounding);
+    ROUNDERS[sheet->v.type].measure_values(&rounding);
+    set_bad_values_aside(sheet, &rounding);
+    for (size_t i = 0; i < runs.count; i++)
+        for (size_t row = runs.list[i].first, end = row + runs.list[i].rows; row < end;
+             row += LANES) {
+            const size_t rows = smaller(LANES, end - row);
+            weigh_rows(sheet, row, rows);
+            store_float(steps + row, round_weights((vfloat *)sheet->scores + row * SHEET_VECTORS,
+                                                   rows, rounding.steps));
+        }
+    add_words(sheet, &runs, &rounding, steps);
     catch_up(&ahead);
 }
 

@@ -2,7 +2,8 @@
  * order, so each type's words lie in the order that costs it least, and the other side follows.
  *
  *     keys     [vector of words][LANES keys]
- *     values   [panel][pair of keys][CELL_VECTORS]      both keys' words for a column in each lane
+ *     values   [strip of columns][pair of keys][STRIP]      both keys' words for a column in each
+ * lane
  */
 #ifndef LOWGEMM_WORD_CELLS_H
 #define LOWGEMM_WORD_CELLS_H
@@ -10,14 +11,23 @@
 #include "kernels/loops/cells.h"
 #include "kernels/loops/word_steps.h"
 
-enum { BLOCK_VECTORS = KV_BLOCK / WORDS_PER_VECTOR, VALUE_PANEL = SHEET / 2 * CELL_VECTORS };
+enum { BLOCK_VECTORS = KV_BLOCK / WORDS_PER_VECTOR };
+
+/* In vectors. One line more than it needs keeps the strips in different sets of the cache. */
+enum { VALUE_STRIP = (SHEET / 2 + 1) * VECTORS_PER_STRIP };
+
+/* Float keys are widened once, so many at a time, and wait in the L1 cache for their steps. */
+enum { KEY_BATCH = 16 };
 
 /* A sheet's k or v on its way to words. */
 typedef struct {
-    const Cells *cells;
-    size_t keys; /* a multiple of LANES */
     vfloat steps[SHEET / LANES];
-    BlockScales *blocks;
+    float inverses[SHEET]; /* of float rows' steps */
+    size_t wide_offsets[KEY_BATCH];
+    const Cells *cells;
+    Cells batch;
+    size_t keys; /* a multiple of KEY_BATCH */
+    void *room;  /* for BlockScales, or for a batch of floats */
     Prefetch *ahead;
     size_t pace; /* the bytes that a pass over a key prefetches */
 } Rounding;
@@ -26,16 +36,13 @@ INLINE Cells rows_from(const Cells *cells, size_t key) {
     return (Cells){cells->base, cells->offsets + key, cells->size, cells->type};
 }
 
-INLINE void round_float_row(lowgemm_type type, bool as_blocks, const uint8_t *row, size_t size,
-                            vfloat up, uint8_t *to, size_t stride) {
-    for (size_t i = 0; i < size; i += WORDS_PER_VECTOR, to += stride) {
-        const vint first = round_to_word(load_elements(type, row, i), up);
-        const vint second = round_to_word(
-            ends_halfway(i, size) ? splat(0) : load_elements(type, row, i + LANES), up);
-        const uint32_t shift = bits_of_float(WORD_SHIFT);
-        store_int(to, as_blocks ? narrow_to_words(first - shift, second - shift)
-                                : pair_up(first, second));
-    }
+INLINE vint round_floats(lowgemm_type type, bool as_blocks, const uint8_t *row, size_t i,
+                         size_t size, vfloat up) {
+    const vint first = round_to_word(load_elements(type, row, i), up);
+    const vint second =
+        round_to_word(ends_halfway(i, size) ? splat(0) : load_elements(type, row, i + LANES), up);
+    const uint32_t shift = bits_of_float(WORD_SHIFT);
+    return as_blocks ? narrow_to_words(first - shift, second - shift) : pair_up(first, second);
 }
 
 static void round_queries(float *q, size_t rows, size_t size, lowgemm_type k_type, float *steps) {
@@ -44,132 +51,171 @@ static void round_queries(float *q, size_t rows, size_t size, lowgemm_type k_typ
         for (size_t r = 0; r < LANES; r++)
             offsets[r] = smaller(first + r, rows - 1) * size * sizeof *q;
         const Cells cells = {(const uint8_t *)q, offsets, size, LOWGEMM_F32};
-        const vfloat found = steps_of_keys(LOWGEMM_F32, &cells, &(Prefetch){0}, 0), up = 1 / found;
+        const vfloat found = steps_of_keys(LOWGEMM_F32, &cells, q, &(Prefetch){0}, 0),
+                     up = 1 / found;
         store_float(steps + first, found + found * 0);
         for (size_t r = 0; r < smaller(LANES, rows - first); r++)
-            round_float_row(
-                LOWGEMM_F32, is_quantized(k_type), cells.base + offsets[r], size, splat(up[r]),
-                (uint8_t *)q + (first + r) * query_words(size) * sizeof(int16_t), sizeof(vint));
+            for (size_t i = 0; i < size; i += WORDS_PER_VECTOR)
+                store_int((int16_t *)q + (first + r) * query_words(size) + i,
+                          round_floats(LOWGEMM_F32, is_quantized(k_type), cells.base + offsets[r],
+                                       i, size, splat(up[r])));
     }
 }
 
-INLINE void round_block(lowgemm_type type, const uint8_t *block, const BlockScales *scales,
-                        size_t key, vint words[BLOCK_VECTORS]) {
-    UNROLLED(v, BLOCK_VECTORS) {
-        words[v] = scale_words(load_code_words(type, block, v * WORDS_PER_VECTOR),
-                               splat_int(scales->multipliers[key]));
-        if (block_form(type).has_minimum)
-            words[v] = (vint)((vwords)words[v] + (vwords)splat_int(scales->offsets[key]));
-    }
-}
-
-/* Each step waits long for its square root and inverse, so a sheet's are found together. */
 INLINE void measure_blocks(lowgemm_type type, int cache, Rounding *rounding) {
-    gather_scales(type, rounding->cells, rounding->keys, rounding->blocks);
+    gather_scales(type, rounding->cells, rounding->keys, rounding->room, rounding->ahead,
+                  rounding->pace);
     for (size_t key = 0; key < rounding->keys; key += LANES) {
-        fetch_bytes(rounding->ahead, LANES * rounding->pace);
-        rounding->steps[key / LANES] =
-            steps_of_blocks(type, cache, rounding->blocks, rounding->cells->size / KV_BLOCK, key);
+        const vfloat steps =
+            steps_of_blocks(type, cache, rounding->room, rounding->cells->size / KV_BLOCK, key);
+        rounding->steps[key / LANES] = cache == KEYS ? steps + steps * 0 : steps;
     }
 }
 
-/* LANES keys. A step is NaN unless its key is finite. */
-INLINE void round_keys_of(lowgemm_type type, Rounding *k, size_t first, vint *room) {
-    const Cells rows = rows_from(k->cells, first);
-    vfloat *steps = &k->steps[first / LANES];
-    if (!is_quantized(type))
-        *steps = steps_of_keys(type, &rows, k->ahead, k->pace);
-    else if (!first)
-        measure_blocks(type, KEYS, k);
-    *steps += *steps * 0;
-    const vfloat up = 1 / *steps;
-    const BlockScales *blocks = k->blocks, *end = blocks + rows.size / KV_BLOCK;
-    ROLLED for (size_t key = 0; key < LANES; key++) {
-        const uint8_t *row = rows.base + rows.offsets[key];
-        vint *to = room + key;
-        fetch_bytes(k->ahead, k->pace);
-        if (!is_quantized(type))
-            round_float_row(type, false, row, rows.size, splat(up[key]), (uint8_t *)to,
-                            LANES * sizeof *to);
-        else
-            for (const BlockScales *scales = blocks; scales < end; scales++) {
-                vint words[BLOCK_VECTORS];
-                round_block(type, row, scales, first + key, words);
-                UNROLLED(v, BLOCK_VECTORS) to[v * LANES] = words[v];
-                row += cell_bytes(type, KV_BLOCK), to += BLOCK_VECTORS * (size_t)LANES;
-            }
+/* Makes the next batch ready. A step is NaN unless its key is finite. */
+INLINE void measure_keys_of(lowgemm_type type, Rounding *k, size_t first) {
+    k->batch = rows_from(k->cells, first);
+    if (is_quantized(type)) {
+        if (!first) measure_blocks(type, KEYS, k);
+        return;
     }
-}
-
-/* Where narrow_to_words() puts the weights of an even key and the next. */
-INLINE size_t pair_of(size_t key) {
-    return key / WORDS_PER_VECTOR * LANES + key % LANES / 4 * 4 + key / LANES % 2 * 2 + key % 4 / 2;
-}
-
-INLINE vint *value_at(vint *pair, size_t column) {
-    return pair + column / CELL_PANEL * VALUE_PANEL + column % CELL_PANEL / LANES;
-}
-
-INLINE void pair_floats(lowgemm_type type, const uint8_t *const rows[2], size_t size,
-                        const vfloat up[2], vint *pair) {
-    for (size_t first = 0; first < size; first += HEAD_STEP) {
-        vint *to = value_at(pair, first);
-        UNROLLED(v, HEAD_STEP / LANES) {
-            const size_t i = first + (size_t)v * LANES;
-            to[v] = pair_up(round_to_word(load_elements(type, rows[0], i), up[0]),
-                            round_to_word(load_elements(type, rows[1], i), up[1]));
-        }
+    const size_t size = k->batch.size;
+    ROLLED for (size_t key = 0; key < KEY_BATCH; key += LANES) {
+        const Cells cells = rows_from(&k->batch, key);
+        const vfloat steps =
+            steps_of_keys(type, &cells, (float *)k->room + key * size, k->ahead, k->pace);
+        k->steps[(first + key) / LANES] = steps + steps * 0;
+        store_float(k->inverses + first + key, 1 / steps);
     }
+    if (type == LOWGEMM_F32) return;
+    for (size_t key = 0; key < KEY_BATCH && !first; key++)
+        k->wide_offsets[key] = key * size * sizeof(float);
+    k->batch = (Cells){k->room, k->wide_offsets, size, LOWGEMM_F32};
 }
 
-INLINE void pair_blocks(lowgemm_type type, const uint8_t *const rows[2], size_t size,
-                        const BlockScales *scales, size_t key, vint *pair) {
-    for (size_t first = 0, at = 0; first < size;
-         first += KV_BLOCK, at += cell_bytes(type, KV_BLOCK), scales++) {
-        vint words[2][BLOCK_VECTORS], *to = value_at(pair, first);
-        UNROLLED(i, 2) round_block(type, rows[i] + at, scales, key + (size_t)i, words[i]);
-        UNROLLED(v, 2 * BLOCK_VECTORS)
-            *value_at(to, (size_t)v * LANES) =
-                as_pairs(zip_words(words[0][v / 2], words[1][v / 2], v % 2));
-    }
-}
-
-INLINE void round_values_of(lowgemm_type type, Rounding *v, vint *room) {
+INLINE void measure_values_of(lowgemm_type type, Rounding *v) {
     if (is_quantized(type)) measure_blocks(type, VALUES, v);
-    for (size_t first = 0; first < v->keys; first += LANES) {
-        const Cells cells = rows_from(v->cells, first);
-        if (!is_quantized(type)) {
-            fetch_bytes(v->ahead, LANES * v->pace);
-            v->steps[first / LANES] = steps_of_values(type, &cells);
-        }
-        const vfloat up = 1 / v->steps[first / LANES];
-        ROLLED for (size_t key = 0; key < LANES; key += 2) {
-            const uint8_t *const rows[2] = {cells.base + cells.offsets[key],
-                                            cells.base + cells.offsets[key + 1]};
-            vint *pair = room + pair_of(first + key) * CELL_VECTORS;
-            fetch_bytes(v->ahead, 2 * v->pace);
-            if (is_quantized(type))
-                pair_blocks(type, rows, cells.size, v->blocks, first + key, pair);
-            else
-                pair_floats(type, rows, cells.size, (vfloat[]){splat(up[key]), splat(up[key + 1])},
-                            pair);
+    for (size_t key = 0; key < v->keys && !is_quantized(type); key += LANES) {
+        const Cells cells = rows_from(v->cells, key);
+        v->steps[key / LANES] = steps_of_values(type, &cells, v->ahead, v->pace);
+        store_float(v->inverses + key, 1 / v->steps[key / LANES]);
+    }
+}
+
+/* One vector of words, from element `within` of a block on. */
+INLINE vint round_codes(lowgemm_type type, const uint8_t *block, int within,
+                        const BlockScales *scales, size_t key) {
+    const vint words =
+        scale_words(load_code_words(type, block, within), splat_int(scales->multipliers[key]));
+    if (!block_form(type).has_minimum) return words;
+    return (vint)((vwords)words + (vwords)splat_int(scales->offsets[key]));
+}
+
+/* The vectors of words that the loops take from a key at once. */
+INLINE int unit_vectors(lowgemm_type type) {
+    return is_quantized(type) ? BLOCK_VECTORS : 1;
+}
+
+INLINE vint key_words(lowgemm_type type, const Rounding *k, const uint8_t *row, size_t key,
+                      size_t unit, int vector, size_t size) {
+    if (!is_quantized(type))
+        return round_floats(type, false, row, unit * WORDS_PER_VECTOR, size,
+                            splat(k->inverses[key]));
+    return round_codes(type, row + unit * cell_bytes(type, KV_BLOCK), vector * WORDS_PER_VECTOR,
+                       (const BlockScales *)k->room + unit, key);
+}
+
+/* LANES keys of the batch. */
+INLINE void round_keys_of(lowgemm_type type, const Rounding *k, size_t first, vint *room) {
+    const int vectors = unit_vectors(type);
+    const size_t size = k->batch.size, units = divide_up(size, (size_t)vectors * WORDS_PER_VECTOR);
+    ROLLED for (size_t key = first; key < first + LANES; key += 4) {
+        fetch_bytes(k->ahead, 4 * k->pace);
+        const FourRows rows = four_rows(&k->batch, key % KEY_BATCH);
+        vint *to = room + (key - first);
+        for (size_t unit = 0; unit < units; unit++, to += (size_t)vectors * LANES)
+            TILE(r, v, ((Shape){4, vectors}))
+        to[v * LANES + r] = key_words(type, k, rows.of[r], key + (size_t)r, unit, v, size);
+    }
+}
+
+/* Two values' words for 2 * LANES columns, or for floats with a `count` of 1 for the first half.
+ * The columns start at element `within` of a block, which for floats is a mere distance. */
+INLINE void value_pairs(lowgemm_type type, const Rounding *v, const uint8_t *const rows[2],
+                        size_t key, size_t block, int within, int count, vint pairs[2]) {
+    const size_t at = block * cell_bytes(type, KV_BLOCK);
+    vint words[2];
+    if (is_quantized(type)) {
+        UNROLLED(r, 2)
+            words[r] = round_codes(type, rows[r] + at, within, (const BlockScales *)v->room + block,
+                                   key + (size_t)r);
+        UNROLLED(i, 2) pairs[i] = as_pairs(zip_words(words[0], words[1], i));
+        return;
+    }
+    UNROLLED(i, count) {
+        UNROLLED(r, 2)
+            words[r] =
+                round_to_word(load_elements(type, rows[r] + at, (size_t)within + (size_t)i * LANES),
+                              splat(v->inverses[key + (size_t)r]));
+        pairs[i] = pair_up(words[0], words[1]);
+    }
+}
+
+/* So many columns of four values. */
+INLINE void round_columns(lowgemm_type type, const Rounding *v, const FourRows *rows, size_t key,
+                          size_t block, int columns, vint *to) {
+    const int count = columns < WORDS_PER_VECTOR ? 1 : 2;
+    TILE(pair, part, ((Shape){2, columns / LANES / count})) {
+        vint pairs[2];
+        value_pairs(type, v, rows->of + 2 * pair, key + 2 * (size_t)pair, block,
+                    part * WORDS_PER_VECTOR, count, pairs);
+        UNROLLED(i, count) {
+            const int vector = 2 * part + i;
+            to[vector / VECTORS_PER_STRIP * VALUE_STRIP + pair * VECTORS_PER_STRIP +
+               vector % VECTORS_PER_STRIP] = pairs[i];
         }
     }
 }
 
-#define DEFINE_ROUNDERS(name)                                                                      \
-    static void round_##name##_keys(Rounding *k, size_t first, vint *room) {                       \
-        round_keys_of(LOWGEMM_##name, k, first, room);                                             \
+INLINE void round_values_of(lowgemm_type type, const Rounding *v, vint *room) {
+    const size_t size = v->cells->size;
+    for (size_t key = 0; key < v->keys; key += 4) {
+        fetch_bytes(v->ahead, 4 * v->pace);
+        const FourRows rows = four_rows(v->cells, key);
+        vint *to = room + key / 2 * VECTORS_PER_STRIP;
+        size_t block = 0;
+        for (; block < size / KV_BLOCK; block++, to += (size_t)KV_BLOCK / STRIP * VALUE_STRIP)
+            round_columns(type, v, &rows, key, block, KV_BLOCK, to);
+        if (!is_quantized(type) && size % KV_BLOCK)
+            round_columns(type, v, &rows, key, block, HEAD_STEP, to);
+    }
+}
+
+/* A batch is never of a narrow float type, so those need no round_keys. */
+#define DEFINE_ROUNDER(name)                                                                       \
+    static void measure_##name##_keys(Rounding *k, size_t first) {                                 \
+        measure_keys_of(LOWGEMM_##name, k, first);                                                 \
     }                                                                                              \
-    static void round_##name##_values(Rounding *v, vint *room) {                                   \
+    static void round_##name##_keys(const Rounding *k, size_t first, vint *room) {                 \
+        if (LOWGEMM_##name == LOWGEMM_F32 || is_quantized(LOWGEMM_##name))                         \
+            round_keys_of(LOWGEMM_##name, k, first, room);                                         \
+    }                                                                                              \
+    static void measure_##name##_values(Rounding *v) {                                             \
+        measure_values_of(LOWGEMM_##name, v);                                                      \
+    }                                                                                              \
+    static void round_##name##_values(const Rounding *v, vint *room) {                             \
         round_values_of(LOWGEMM_##name, v, room);                                                  \
     }
-FOR_EACH_CACHE_TYPE(DEFINE_ROUNDERS)
+FOR_EACH_CACHE_TYPE(DEFINE_ROUNDER)
 
-#define ROUNDERS_ENTRY(name) [LOWGEMM_##name] = {round_##name##_keys, round_##name##_values},
+#define ROUNDER_ENTRY(name)                                                                        \
+    [LOWGEMM_##name] = {measure_##name##_keys, round_##name##_keys, measure_##name##_values,       \
+                        round_##name##_values},
 static const struct {
-    void (*keys)(Rounding *k, size_t first, vint *room);
-    void (*values)(Rounding *v, vint *room);
-} ROUNDERS[] = {FOR_EACH_CACHE_TYPE(ROUNDERS_ENTRY)};
+    void (*measure_keys)(Rounding *k, size_t first);
+    void (*round_keys)(const Rounding *k, size_t first, vint *room);
+    void (*measure_values)(Rounding *v);
+    void (*round_values)(const Rounding *v, vint *room);
+} ROUNDERS[] = {FOR_EACH_CACHE_TYPE(ROUNDER_ENTRY)};
 
 #endif

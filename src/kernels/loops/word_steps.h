@@ -10,29 +10,48 @@ enum { WORDS_PER_VECTOR = 2 * LANES };
 
 /* Whether a row ends within that vector of words. */
 INLINE bool ends_halfway(size_t first, size_t size) {
-    return WORDS_PER_VECTOR > HEAD_STEP && first + LANES == size;
+    return LANES == HEAD_STEP && first + LANES == size;
+}
+
+/* The loops take four rows at once, whose chains overlap. */
+typedef struct {
+    const uint8_t *of[4];
+} FourRows;
+
+INLINE FourRows four_rows(const Cells *cells, size_t first) {
+    FourRows rows;
+    UNROLLED(r, 4) {
+        rows.of[r] = cells->base + cells->offsets[first + (size_t)r];
+        KEEP_POINTER(rows.of[r]);
+    }
+    return rows;
 }
 
 /* Magnitudes order as their bits do, NaN last. So numbers of 16 bits need no widening. */
-INLINE vint largest_in_row(lowgemm_type type, const uint8_t *row, size_t size) {
-    vint largest = splat_int(0);
+INLINE void find_largest(lowgemm_type type, FourRows rows, size_t size, vint four[4]) {
+    vint largest[4] = {0};
     if (size_of_type(type) != 2)
         for (size_t i = 0; i < size; i += LANES)
-            largest = larger_int(largest, (vint)magnitude_of(load_elements(type, row, i)));
+            UNROLLED(r, 4)
+                largest[r] =
+                    larger_int(largest[r], (vint)magnitude_of(load_elements(type, rows.of[r], i)));
     else
-        for (size_t i = 0; i < size; i += WORDS_PER_VECTOR) {
-            const vint words =
-                ends_halfway(i, size) ? load_u16(row + 2 * i) : load_int(row + 2 * i);
-            largest = larger_words(largest, words & 0x7fff7fff);
-        }
-    return largest;
+        for (size_t i = 0; i < size; i += WORDS_PER_VECTOR)
+            UNROLLED(r, 4) {
+                const uint8_t *at = rows.of[r] + 2 * i;
+                largest[r] = larger_words(
+                    largest[r], (ends_halfway(i, size) ? load_u16(at) : load_int(at)) & 0x7fff7fff);
+            }
+    UNROLLED(r, 4) four[r] = largest[r];
 }
 
 /* The power of two at or below each row's largest magnitude. */
-INLINE vfloat find_powers(lowgemm_type type, const Cells *rows) {
+INLINE vfloat find_powers(lowgemm_type type, const Cells *cells, Prefetch *ahead, size_t pace) {
     vint each[LANES];
-    ROLLED for (size_t r = 0; r < LANES; r++) each[r] =
-        largest_in_row(type, rows->base + rows->offsets[r], rows->size);
+    ROLLED for (size_t r = 0; r < LANES; r += 4) {
+        fetch_bytes(ahead, 4 * pace);
+        find_largest(type, four_rows(cells, r), cells->size, each + r);
+    }
     vint largest = fold_each(size_of_type(type) == 2 ? WORD_MAXIMUM : INT_MAXIMUM, each);
     if (size_of_type(type) == 2) {
         uint16_t halves[LANES];
@@ -43,25 +62,33 @@ INLINE vfloat find_powers(lowgemm_type type, const Cells *rows) {
     return choose_float(powers < LEAST_POWER, splat(0), powers);
 }
 
-INLINE vfloat steps_of_values(lowgemm_type type, const Cells *rows) {
-    return find_powers(type, rows) * (2.0f / (float)FLOAT_VALUE);
+INLINE vfloat steps_of_values(lowgemm_type type, const Cells *cells, Prefetch *ahead, size_t pace) {
+    return find_powers(type, cells, ahead, pace) * (2.0f / (float)FLOAT_VALUE);
 }
 
-INLINE vfloat steps_of_keys(lowgemm_type type, const Cells *rows, Prefetch *ahead, size_t pace) {
-    const vfloat powers = has_wide_range(type) ? find_powers(type, rows) : splat(1);
+/* Unless they are floats already, it leaves them widened in `floats`. */
+INLINE vfloat steps_of_keys(lowgemm_type type, const Cells *cells, float *floats, Prefetch *ahead,
+                            size_t pace) {
+    const vfloat powers = has_wide_range(type) ? find_powers(type, cells, ahead, 0) : splat(1);
     const vfloat inverses = 1 / larger_float(powers, splat(LEAST_POWER));
+    const size_t size = cells->size;
     vint each[LANES];
-    ROLLED for (size_t r = 0; r < LANES; r++) {
-        const uint8_t *row = rows->base + rows->offsets[r];
-        vfloat squares[SUM_LANES / LANES] = {0};
-        fetch_bytes(ahead, pace);
-        for (size_t i = 0; i < rows->size; i += SUM_LANES)
-            UNROLLED(v, SUM_LANES / LANES) {
-                vfloat x = load_elements(type, row, i + (size_t)v * LANES);
-                if (has_wide_range(type)) x *= inverses[r];
-                squares[v] = add_product(squares[v], x, x);
+    ROLLED for (size_t first = 0; first < LANES; first += 4) {
+        fetch_bytes(ahead, 4 * pace);
+        const FourRows rows = four_rows(cells, first);
+        float *wide[4];
+        UNROLLED(r, 4) wide[r] = floats + (first + (size_t)r) * size;
+        vfloat squares[4][SUM_LANES / LANES];
+        TILE(r, v, ((Shape){4, SUM_LANES / LANES})) squares[r][v] = splat(0);
+        size_t i = 0;
+        do TILE(r, v, ((Shape){4, SUM_LANES / LANES})) {
+                vfloat x = load_elements(type, rows.of[r], i + (size_t)v * LANES);
+                if (type != LOWGEMM_F32) store_float(wide[r] + i + (size_t)v * LANES, x);
+                if (has_wide_range(type)) x *= inverses[first + (size_t)r];
+                squares[r][v] = add_product(squares[r][v], x, x);
             }
-        each[r] = fold_sixteen(squares);
+        while ((i += SUM_LANES) < size);
+        UNROLLED(r, 4) each[first + (size_t)r] = fold_sixteen(squares[r]);
     }
     return square_root((vfloat)fold_each(FLOAT_SUM, each)) * (1.0f / (float)FLOAT_LENGTH) * powers;
 }
@@ -73,17 +100,19 @@ typedef struct {
 } BlockScales;
 
 /* For the whole sheet, so that the stores are done before a vector loads them. */
-INLINE void gather_scales(lowgemm_type type, const Cells *cells, size_t keys, BlockScales *blocks) {
+INLINE void gather_scales(lowgemm_type type, const Cells *cells, size_t keys, BlockScales *blocks,
+                          Prefetch *ahead, size_t pace) {
     const size_t count = cells->size / KV_BLOCK;
     for (size_t key = 0; key < keys; key += 4) {
-        const uint8_t *rows[4];
-        UNROLLED(i, 4) rows[i] = cells->base + cells->offsets[key + (size_t)i];
-        for (size_t b = 0; b < count; b++)
-            UNROLLED(i, 4) {
-                const uint8_t *block = rows[i] + b * cell_bytes(type, KV_BLOCK);
-                blocks[b].scales[key + (size_t)i] = (uint16_t)load_raw(block, 0, SCALE_BYTES);
+        fetch_bytes(ahead, 4 * pace);
+        const FourRows rows = four_rows(cells, key);
+        for (size_t b = 0, at = 0; b < count; b++, at += cell_bytes(type, KV_BLOCK))
+            UNROLLED(r, 4) {
+                blocks[b].scales[key + (size_t)r] =
+                    (uint16_t)load_raw(rows.of[r] + at, 0, SCALE_BYTES);
                 if (block_form(type).has_minimum)
-                    blocks[b].minima[key + (size_t)i] = (uint16_t)load_raw(block, 1, SCALE_BYTES);
+                    blocks[b].minima[key + (size_t)r] =
+                        (uint16_t)load_raw(rows.of[r] + at, 1, SCALE_BYTES);
             }
     }
 }

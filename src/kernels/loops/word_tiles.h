@@ -9,18 +9,22 @@
 /* The tallest tile, and the tallest with registers for a whole panel. */
 enum { TALL_WORD_ROWS = 6, WIDE_WORD_ROWS = REGISTERS == 32 ? 6 : 2, PAIRS_AT_ONCE = 4 };
 
+/* A row's weights take the place of its scores. */
+enum { WEIGHT_STRIDE = SHEET * sizeof(float) / sizeof(int16_t) };
+
 /* Scores: c = a * panel * steps. With `rescales`, sums: c = c * rescale + a * panel * row step. */
 typedef struct {
     const int16_t *a;
     size_t a_stride, pairs; /* a multiple of PAIRS_AT_ONCE */
-    const vint *panel;      /* [pairs][CELL_VECTORS] */
-    size_t columns;         /* of the panel, that are wanted */
+    const vint *panel;      /* [strip][pairs][STRIP] */
+    size_t strip_stride;
+    size_t columns; /* of the panel, that are wanted */
     vfloat *c;
     size_t c_stride;
     const float *row_steps, *rescales;
     const vfloat *column_steps;
     Prefetch *ahead;
-    size_t pace; /* the bytes to prefetch for each vector of a tile */
+    size_t pace; /* the bytes to prefetch for each vector of a tile, or each turn of a stream */
 } WordProduct;
 
 INLINE void store_word_tile(Shape shape, const WordProduct *product, size_t row, size_t vector,
@@ -51,7 +55,12 @@ INLINE void multiply_word_tile(Shape shape, const WordProduct *product, size_t r
         a[r] = r ? a[r - 1] + product->a_stride : product->a + row * product->a_stride;
         KEEP_POINTER(a[r]);
     }
-    const vint *panel = product->panel + vector;
+    const vint *strips[CELL_VECTORS];
+    const int strip_count = (shape.vectors + VECTORS_PER_STRIP - 1) / VECTORS_PER_STRIP;
+    UNROLLED(s, strip_count)
+        strips[s] = product->panel +
+                    (vector / VECTORS_PER_STRIP + (size_t)s) * product->strip_stride +
+                    vector % VECTORS_PER_STRIP;
     const size_t end = 2 * product->pairs;
     IntTile sums;
     TILE(r, v, shape) sums[r][v] = splat_int(0);
@@ -60,13 +69,14 @@ INLINE void multiply_word_tile(Shape shape, const WordProduct *product, size_t r
         UNROLLED(pair, PAIRS_AT_ONCE) {
             vint right[CELL_VECTORS];
             UNROLLED(v, shape.vectors) {
-                right[v] = panel[pair * CELL_VECTORS + v];
+                right[v] =
+                    strips[v / VECTORS_PER_STRIP][pair * VECTORS_PER_STRIP + v % VECTORS_PER_STRIP];
                 KEEP(right[v]);
             }
             TILE(r, v, shape)
             sums[r][v] = add_pair_products(sums[r][v], right[v], a[r] + word + 2 * pair);
         }
-        panel += PAIRS_AT_ONCE * (size_t)CELL_VECTORS;
+        UNROLLED(s, strip_count) strips[s] += PAIRS_AT_ONCE * (size_t)VECTORS_PER_STRIP;
         word += 2 * (size_t)PAIRS_AT_ONCE;
     } while (word < end);
     store_word_tile(shape, product, row, vector, sums);
@@ -111,22 +121,9 @@ static void transpose_words(const vint *keys, size_t vectors, vint *panel) {
         UNROLLED(piece, LANES / 4) {
             vint four[4];
             transpose_lanes((const uint8_t *)keys + piece * PIECE_BYTES, offsets, four);
-            UNROLLED(i, 4) panel[i * CELL_VECTORS] = as_pairs(four[i]);
-            panel += 4 * (size_t)CELL_VECTORS;
+            UNROLLED(i, 4) panel[i * VECTORS_PER_STRIP] = as_pairs(four[i]);
+            panel += 4 * (size_t)VECTORS_PER_STRIP;
         }
-}
-
-/* One query's products with LANES keys as they lie, for rows too few to repay transposing them. */
-INLINE vint dot_keys(const int16_t *q, const vint *keys, size_t vectors) {
-    vint sums[LANES];
-    UNROLLED(key, LANES) sums[key] = splat_int(0);
-    const vint *end = keys + vectors * LANES;
-    do {
-        const vint words = load_int(q);
-        UNROLLED(key, LANES) sums[key] = add_word_products(sums[key], words, keys[key]);
-        q += 2 * (size_t)LANES, keys += LANES;
-    } while (keys < end);
-    return fold_each(INT_SUM, sums);
 }
 
 #endif

@@ -4,8 +4,9 @@
 
 #include "kernels/x86/shuffles.h"
 
+/* On Zen 2, a shift of bits would share its port with the stores. */
 INLINE vint pair_up(vint first, vint second) {
-    return (vint)_mm256_blend_epi16((Ints)first, (Ints)(second << 16), 0xaa);
+    return (vint)_mm256_blend_epi16((Ints)first, _mm256_slli_si256((Ints)second, 2), 0xaa);
 }
 
 INLINE vint load_u8(const void *from) {

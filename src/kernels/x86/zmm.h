@@ -5,7 +5,9 @@
 #include "kernels/x86/shuffles.h"
 
 INLINE vint pair_up(vint first, vint second) {
-    return (vint)_mm512_mask_blend_epi16(0xaaaaaaaa, (Ints)first, (Ints)(second << 16));
+    const vint low_words = 0x01000100 + lane_numbers() % 4 * 0x04040404;
+    return (vint)_mm512_mask_shuffle_epi8((Ints)first, 0xcccccccccccccccc, (Ints)second,
+                                          (Ints)low_words);
 }
 
 INLINE vint load_u8(const void *from) {
