@@ -22,7 +22,7 @@ static lowgemm_attention small(void) {
 
 static const void *answer(const lowgemm_attention *a) {
     assert_ok(lowgemm_attend(a, 1));
-    assert_true(scene_error(&scene, 7) < 1e-5);
+    assert_true(scene_error(&scene, 7) < (a->compute ? 3e-3 : 1e-5));
     const void *bytes = copy_of(a->out, scene.out_bytes);
     memset(a->out, POISON, scene.out_bytes);
     return bytes;
@@ -67,8 +67,9 @@ TIER_TEST(any_threads_give_the_same_bits_on_small_stacks) {
         {2, 3, 1, 2, 600, 16, 16, .mask = MASK_WINDOW, .interleaved = true, .sinks = true},
         {1, 1, 3, 70, 70, 16, 16, .causal = true}};
     static const size_t planned_and_come[][2] = {{2, 2}, {5, 5}, {64, 3}, {2, MOST_THREADS}};
-    for (size_t s = 0; s < COUNT(scripts); s++) {
-        const lowgemm_attention a = make(scripts[s]);
+    for (size_t s = 0; s < 2 * COUNT(scripts); s++) {
+        lowgemm_attention a = make(scripts[s / 2]);
+        if (s % 2) a.compute = LOWGEMM_COMPUTE_INT16;
         const void *expected = answer(&a);
         for (size_t i = 0; i < COUNT(planned_and_come); i++) {
             note("script %zu, planned for %zu threads", s, planned_and_come[i][0]);
@@ -89,6 +90,30 @@ TEST(fewer_threads_need_no_more_scratch_and_the_size_needs_no_data) {
         assert_ok(lowgemm_attention_bytes(&a, threads, &bytes));
         assert_in_range(bytes, before, (4 << 20) + threads * (128 << 10));
     }
+}
+
+TIER_TEST(a_prompt_needs_under_a_megabyte_for_each_thread) {
+    static const size_t sizes[] = {64, 72, 128, 256, 576, 1024};
+    for (size_t i = 0; i < 2 * COUNT(sizes); i++) {
+        const lowgemm_attention a = {.struct_size = sizeof a,
+                                     .q.shape = {1, 32, 4096, sizes[i / 2]},
+                                     .k.shape = {1, 8, 100000, sizes[i / 2]},
+                                     .v.shape = {1, 8, 100000, sizes[i / 2]},
+                                     .compute =
+                                         i % 2 ? LOWGEMM_COMPUTE_INT16 : LOWGEMM_COMPUTE_FP32};
+        size_t bytes;
+        assert_ok(lowgemm_attention_bytes(&a, 8, &bytes));
+        assert_in_range(bytes, 1, 8 * 1000 * 1000);
+    }
+}
+
+TEST(a_struct_that_ends_before_the_mode_means_fp32) {
+    lowgemm_attention a = small();
+    const void *expected = answer(&a);
+    a.compute = LOWGEMM_COMPUTE_INT16;
+    a.struct_size = offsetof(lowgemm_attention, compute);
+    assert_ok(lowgemm_attend(&a, 1));
+    assert_same_bytes(a.out, expected, scene.out_bytes);
 }
 
 TEST(strides_of_zero_are_dense) {
@@ -145,6 +170,8 @@ TEST(bad_shapes_and_options_are_named) {
     assert_invalid_attention(a.mask = (lowgemm_tensor){0}, "slopes: expected a mask");
     assert_invalid_attention(a.scale = NAN, "scale");
     assert_invalid_attention(a.softcap = -1, "softcap");
+    assert_invalid_attention(a.compute = LOWGEMM_COMPUTE_LUT, "compute: expected FP32 or INT16");
+    assert_invalid_attention(a.q.type = LOWGEMM_F8_E4M3, "q: expected the type");
     assert_attention_refused((a.v = (lowgemm_tensor){.data = a.v.data, .shape = {2, 2, 70, 1025}}),
                              LOWGEMM_UNSUPPORTED, "v: expected a head size");
 }

@@ -11,13 +11,13 @@
 #include "fuzz.h"
 #include "samples/scene.h"
 
-enum { CACHE_TYPES = 5, MOST_WORK = 1 << 18 };
+enum { MOST_WORK = 1 << 18 };
 
 static Scene scene;
 
 static size_t draw_head_size(lowgemm_type type) {
     const size_t size = 1 + draw(rarely() ? 1024 : 96);
-    return type == LOWGEMM_Q8_0 || type == LOWGEMM_Q4_0 ? (size + 31) / 32 * 32 : size;
+    return has_blocks(type) ? (size + 31) / 32 * 32 : size;
 }
 
 static Script draw_script(void) {
@@ -52,15 +52,16 @@ static void overwrite_tensors(const lowgemm_attention *a) {
 /* Only in ways that must be refused, since the library cannot know the size of a tensor. */
 static void spoil(lowgemm_attention *a) {
     lowgemm_tensor *tensors[] = {&a->q, &a->k, &a->v}, *tensor = tensors[draw(COUNT(tensors))];
-    switch (draw(a->cells ? 9 : 8)) {
+    switch (draw(a->cells ? 10 : 9)) {
     case 0: a->struct_size = draw(offsetof(lowgemm_attention, listed_keys)); break;
     case 1: tensor->shape[draw(4)] += (size_t)1 << (31 + draw(33)); break;
-    case 2: tensor->type = (lowgemm_type)(LOWGEMM_Q4_0 + 1 + draw(256)); break;
+    case 2: tensor->type = (lowgemm_type)(LOWGEMM_F8_E4M3 + 1 + draw(256)); break;
     case 3: tensor->data = NULL; break;
     case 4: tensor->data = a->out; break;
     case 5: a->k.shape[2 + draw(2)] += 1 + draw(64); break;
     case 6: a->scale = draw(2) ? NAN : INFINITY; break;
     case 7: a->softcap = draw(2) ? NAN : -1; break;
+    case 8: a->compute = draw(2) ? LOWGEMM_COMPUTE_LUT : (lowgemm_compute)MODES; break;
     default: ((int32_t *)a->cells)[draw(a->listed_keys)] = (int32_t)(a->k.shape[2] + draw(256));
     }
 }
@@ -97,14 +98,16 @@ void fuzz_attention(bool fused) {
              s.batches, s.kv_heads, s.group, s.queries, s.keys, s.d, s.dv, s.k_type, s.v_type,
              s.mask);
     scene_make(&scene, &s, &seeded);
-    const bool sound = draw(2), must_fail = rarely();
+    const bool sound = draw(2), must_fail = rarely(), in_words = draw(2);
+    if (in_words) scene.attention.compute = LOWGEMM_COMPUTE_INT16;
     if (!sound) overwrite_tensors(&scene.attention);
     if (must_fail) spoil(&scene.attention);
 
     float *expected = run(lowgemm_reference_tier(fused));
     check(!expected == must_fail);
     if (!expected) return;
-    if (sound && s.out_type == LOWGEMM_F32) check(scene_error(&scene, 1) <= 1e-5);
+    if (sound && s.out_type == LOWGEMM_F32)
+        check(scene_error(&scene, 1) <= (in_words ? 3e-3 : 1e-5));
     for (size_t i = 1; lowgemm_tier_at(i); i++) {
         if (!rounds_as(lowgemm_tier_at(i), fused)) continue;
         float *values = run(lowgemm_tier_at(i));

@@ -1,10 +1,14 @@
 import functools
+import os
 
 import pytest
 from graphs import Graph
 from models import SHAPES
 
 from kit.models.llama_models import random_model
+
+# For the graphs in this process. The default differs among CPUs.
+os.environ["LOWGEMM_ATTENTION"] = "int16"
 
 
 @pytest.fixture

@@ -83,7 +83,7 @@ class Graph:
         return getattr(ggml, name)(self.context, *arguments)
 
     def tensor(self, type_name, shape):
-        type_id = (PLAIN_TYPES | TYPES | {"Q8_K": 15})[type_name]
+        type_id = (PLAIN_TYPES | TYPES | {"Q8_K": 15, "f8_e4m3": 43})[type_name]
         return self.op("new_tensor", type_id, len(shape), np.array(shape[::-1], np.int64))
 
     def place(self, tensor, buffer_type, data=None):

@@ -3,7 +3,7 @@
 // floats: for each context and token, the logits and then the hidden state that they came from.
 // Then prints its own status and mappings, with the model still loaded.
 // $PROMPT_TOKENS, $ALL_TOKENS and $CONTEXT set the lengths, and $CACHE a ggml_type for K and V.
-// $K_CACHE is one for K alone.
+// $K_CACHE is one for K alone. $TEXT takes the place of the fixed tokens.
 // With $UNIFIED=1 sequences share the cache, as in llama-server. $FLASH, $REPACK and $NO_HOST are
 // the options of those names. $WORKERS lists RPC workers, which get all of the layers. With
 // $LATER_CONTEXT, one with so many cells runs after the others, and then a usual one again.
@@ -16,6 +16,7 @@
 #include <atomic>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <fstream>
 #include <future>
 #include <iostream>
@@ -35,6 +36,18 @@ void require(bool condition, const char *step) {
     if (condition) return;
     std::fprintf(stderr, "logits: could not %s\n", step);
     std::_Exit(1);
+}
+
+std::vector<llama_token> tokens_for(const llama_vocab *vocab, int count) {
+    const char *text = std::getenv("TEXT");
+    std::vector<llama_token> tokens(text ? std::strlen(text) : count);
+    const int room = static_cast<int>(tokens.size());
+    if (text)
+        require(llama_tokenize(vocab, text, room, tokens.data(), room, false, false) >= count,
+                "find enough text");
+    else
+        for (int i = 0; i < count; i++) tokens[i] = i * 101 % llama_vocab_n_tokens(vocab);
+    return tokens;
 }
 
 std::atomic<bool> has_read_a_prompt;
@@ -65,9 +78,10 @@ std::vector<float> evaluate(llama_model *model, llama_adapter_lora *lora, int th
     const int vocabulary = llama_vocab_n_tokens(llama_model_get_vocab(model));
     const llama_batch_ext_ptr owner(llama_batch_ext_init(context.get()));
     llama_batch_ext *batch = owner.get();
+    const std::vector<llama_token> tokens = tokens_for(llama_model_get_vocab(model), all_tokens);
     std::vector<float> rows;
     for (llama_pos position = 0; position < all_tokens; position++) {
-        const int last = llama_batch_ext_add_token(batch, 0, position * 101 % vocabulary);
+        const int last = llama_batch_ext_add_token(batch, 0, tokens[position]);
         llama_batch_ext_set_pos(batch, last, &position);
         llama_batch_ext_set_output_logits(batch, last, true);
         if (position + 1 < prompt_tokens) continue;

@@ -51,7 +51,15 @@ class Result:
 
 
 def evaluate(
-    model, plugin=PLUGIN, load_mode="mmap", threads=2, contexts=1, lora=None, before=(), **variables
+    model,
+    plugin=PLUGIN,
+    load_mode="mmap",
+    threads=2,
+    contexts=1,
+    lora=None,
+    before=(),
+    shape=DENSE,
+    **variables,
 ):
     output = model.with_suffix(f".{threading.get_ident()}.logits")
     arguments = [model, output, load_mode, str(threads), str(contexts), *([lora] if lora else [])]
@@ -66,7 +74,8 @@ def evaluate(
         text=True,
     )
     assert process.returncode == 0, f"status {process.returncode}: {process.stderr[-2000:]}"
-    rows = np.fromfile(output, np.float32).reshape(-1, DENSE.vocabulary + DENSE.width)
+    rows = np.fromfile(output, np.float32).reshape(-1, shape.vocabulary + shape.width)
+    output.unlink()
     return Result(
-        rows[:, : DENSE.vocabulary], rows[:, DENSE.vocabulary :], process.stderr, process.stdout
+        rows[:, : shape.vocabulary], rows[:, shape.vocabulary :], process.stderr, process.stdout
     )

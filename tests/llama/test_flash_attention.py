@@ -15,6 +15,7 @@ from kit.peers import ggml as reference
 pytestmark = pytest.mark.sanitized
 
 FLOATS = {"float32": np.float32, "float16": np.float16, "bfloat16": ml_dtypes.bfloat16}
+FLOATS["f8_e4m3"] = ml_dtypes.float8_e4m3fn
 HEADS, KV_HEADS, KEYS, D, DV = 6, 2, 768, 96, 64
 LAST_PARAMETER = 84 + 60  # its offset in a ggml_tensor
 
@@ -24,7 +25,7 @@ class Node:
 
     def __init__(self, graph, cache="float16", queries=5, batches=1, cache_batches=None):
         our_buffer_type()
-        self.graph = graph
+        self.graph, self.stored = graph, []
         self.q = normal(batches, queries, HEADS, D).swapaxes(1, 2)
         self.k, k = self.cache(cache, cache_batches or batches, D)
         self.v, v = self.cache(cache, cache_batches or batches, DV)
@@ -37,6 +38,7 @@ class Node:
         else:
             data = reference.quantize(values.reshape(-1, size), name)
             values = reference.dequantize(data, name, size).reshape(values.shape)
+        self.stored.append(data.reshape(*values.shape[:-1], -1).swapaxes(1, 2))
         tensor = self.graph.tensor(name, values.shape)
         self.graph.place(tensor, ggml.backend_cpu_buffer_type(), data)
         return values.swapaxes(1, 2), self.graph.view("permute", tensor, 0, 2, 1, 3)
@@ -74,19 +76,20 @@ def causal_mask(queries, batches=1):
 def assert_agrees(node, exact, **options):
     """The host rounds the queries to the cache's type, so it is the less exact one."""
     ours, hosts = node.ours(**options), node.hosts(**options)
-    assert np.abs(ours - exact).max() < 1e-5
+    assert np.abs(ours - exact).max() < 3e-4
     assert np.abs(ours - hosts).max() < 0.01
     assert not np.array_equal(ours, hosts)
     return ours
 
 
 @pytest.mark.parametrize("queries", [1, 70])
-@pytest.mark.parametrize("cache", [*FLOATS, "Q8_0", "Q4_0"])
+@pytest.mark.parametrize("cache", [*FLOATS, "Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "IQ4_NL"])
 def test_every_cache(graph, cache, queries):
     node, mask = Node(graph, cache, queries, batches=2), causal_mask(queries, batches=2)
-    arguments = node.q, node.k, node.v, mask
-    ours = assert_agrees(node, exact_attention(*arguments, scale=0.1), mask=mask)
-    np.testing.assert_array_equal(ours, lowgemm.attention(*arguments, scale=0.1))
+    ours = assert_agrees(node, exact_attention(node.q, node.k, node.v, mask, scale=0.1), mask=mask)
+    types = {} if cache in FLOATS else {"k_type": cache, "v_type": cache}
+    same = lowgemm.attention(node.q, *node.stored, mask, scale=0.1, compute="int16", **types)
+    np.testing.assert_array_equal(ours, same)
     for threads in (1, 3, 9):
         np.testing.assert_array_equal(node.ours(threads, mask=mask), ours)
 
@@ -122,7 +125,9 @@ def test_sequences_that_list_their_cells_in_one_cache(graph):
     ours = assert_agrees(
         node, exact_attention(node.q, k, v, mask, scale=0.1), mask=mask, cells=cells
     )
-    np.testing.assert_array_equal(ours, lowgemm.attention(node.q, k, v, mask, scale=0.1))
+    np.testing.assert_array_equal(
+        ours, lowgemm.attention(node.q, k, v, mask, scale=0.1, compute="int16")
+    )
 
 
 def test_a_cell_beyond_the_cache_gives_nan_and_a_message(graph, capfd):
@@ -135,7 +140,7 @@ def test_a_cell_beyond_the_cache_gives_nan_and_a_message(graph, capfd):
 
 @pytest.mark.parametrize(
     ("cache", "options"),
-    [("Q5_1", {}), ("float16", {"scale": 0}), ("float16", {"mask": np.zeros((2, 5, KEYS), "f2")})],
+    [("MXFP4", {}), ("float16", {"scale": 0}), ("float16", {"mask": np.zeros((2, 5, KEYS), "f2")})],
     ids=["another cache", "a scale of 0", "a mask that repeats over the heads"],
 )
 def test_what_we_lack_is_left_to_the_host(graph, cache, options):

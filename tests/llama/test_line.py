@@ -3,7 +3,6 @@
 import re
 import subprocess
 
-import gguf
 import numpy as np
 import pytest
 from models import RUN, evaluate
@@ -19,11 +18,6 @@ from kit.models.llama_models import HOST
         ("F16", {}, r"\(100% of the weights\) and 100% of attention; .*llama-quantize .* Q8_0`$"),
         ("Q4_0", {"FLASH": "0"}, r"\(100% of the weights\) and attention's products; .*-fa on"),
         ("Q4_0", {"FLASH": "0", "K_CACHE": "8"}, "and 0% of attention; attention stays .*-fa on"),
-        (
-            "Q4_0",
-            {"CACHE": str(gguf.GGMLQuantizationType.Q5_0.value)},
-            "and 0% of attention; .* its cache is none of f32",
-        ),
     ],
 )
 def test_what_is_left_comes_with_its_remedy(make_model, file_type, variables, words):

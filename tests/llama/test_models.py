@@ -81,11 +81,14 @@ def test_a_kernel_that_remaps_otherwise_changes_no_bit(make_model, load_mode):
     np.testing.assert_array_equal(odd.logits, evaluate(make_model("untied")).logits)
 
 
-@pytest.mark.parametrize("cache", ["F16", "Q8_0"])
-def test_tokens_one_by_one_have_the_bits_of_one_batch(make_model, cache):
+@pytest.mark.parametrize(
+    ("cache", "mode"), [("F16", "fp32"), ("F16", "int16"), ("Q8_0", "int16"), ("Q5_1", "fp32")]
+)
+def test_tokens_one_by_one_have_the_bits_of_one_batch(make_model, cache, mode):
     """There are enough of them for two threads to share one query's keys."""
     model, length = make_model("tied"), "600"
     usual = {"ALL_TOKENS": length, "CACHE": str(gguf.GGMLQuantizationType[cache].value)}
+    usual["LOWGEMM_ATTENTION"] = mode
     batch = evaluate(model, threads=1, PROMPT_TOKENS=length, **usual).logits
     assert len(batch) == 600 and np.isfinite(batch).all()
     for threads, prompt, unified in [

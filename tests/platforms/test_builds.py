@@ -107,8 +107,8 @@ def test_a_tier_shares_only_its_tables(build):
     for path, tier in objects_of(build).items():
         if tier != "scalar":
             tables = {
-                "kernels.c.o": ["kernels"],
-                "floats.c.o": ["attention", "floats", "recurrence"],
+                "kernels.c.o": ["kernels", *["int16_attention"] * ("vnni" in tier)],
+                "floats.c.o": ["attention", "int16_attention", "floats", "recurrence"],
             }
             shared = {name: kind in "DR" for kind, name in defined_symbols(build, path)}
             # Float weights have a function that chooses among their kernels.

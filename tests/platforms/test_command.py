@@ -75,7 +75,7 @@ def test_every_tier_of_this_cpu_gives_the_released_bits(options, released, nativ
 
 
 def test_attention_keeps_its_bits(native):
-    recorded = {"fused": "2548f9075fd188e9", "unfused": "fa9288d2dee21554"}
+    recorded = {"fused": "8dd2cb63303e97a0", "unfused": "fb63eb8e5663445c"}
     checked = read_check(run(LOWGEMM, "check", "--attention").stdout)
     assert checked.attention.keys() == native.hashes.keys() and not checked.hashes
     for tier, (rounding, digest) in checked.attention.items():

@@ -5,13 +5,12 @@
 
 #include "primitives.h"
 
-typedef enum { INT_SUM, FLOAT_SUM, INT_MAXIMUM, FLOAT_MAXIMUM, WORD_MAXIMUM } Fold;
+typedef enum { INT_SUM, FLOAT_SUM, FLOAT_MAXIMUM, WORD_MAXIMUM } Fold;
 
 INLINE vint fold_two(Fold fold, vint a, vint b) {
     switch (fold) {
     case INT_SUM: return a + b;
     case FLOAT_SUM: return (vint)((vfloat)a + (vfloat)b);
-    case INT_MAXIMUM: return larger_int(a, b);
     case FLOAT_MAXIMUM: return (vint)larger_float((vfloat)a, (vfloat)b);
     default: return larger_words(a, b);
     }

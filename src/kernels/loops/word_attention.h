@@ -82,25 +82,30 @@ static void set_bad_values_aside(const Sheet *sheet, Rounding *v) {
 }
 
 /* Turns the p of up to LANES rows into words, in place. Returns the rows' steps. */
-APART vfloat round_weights(vfloat *scores, size_t rows, const vfloat *value_steps) {
+APART vfloat round_weights(vfloat *scores, size_t rows, const Rounding *values) {
     enum { PARTS = SUM_LANES / LANES };
-    vint largest[LANES], totals[LANES];
-    UNROLLED(r, LANES) largest[r] = totals[r] = splat_int(0);
+    vint largest[LANES], totals[LANES], loads[LANES];
+    UNROLLED(r, LANES) largest[r] = totals[r] = loads[r] = splat_int(0);
     for (size_t r = 0; r < rows; r++) {
-        vfloat *row = scores + r * SHEET_VECTORS, sums[PARTS], top = splat(LEAST_WEIGHT);
+        vfloat *row = scores + r * SHEET_VECTORS, sums[PARTS], load[PARTS],
+               top = splat(LEAST_WEIGHT);
         UNROLLED(v, PARTS) {
             vfloat u[4];
-            UNROLLED(i, 4) u[i] = row[v + i * PARTS] *= value_steps[v + i * PARTS];
+            load[v] = splat(0);
+            UNROLLED(i, 4) {
+                u[i] = row[v + i * PARTS] *= values->steps[v + i * PARTS];
+                load[v] = multiply_add(u[i], values->peaks[v + i * PARTS], load[v]);
+            }
             sums[v] = (u[0] + u[1]) + (u[2] + u[3]);
             top =
                 larger_float(top, larger_float(larger_float(u[0], u[1]), larger_float(u[2], u[3])));
         }
-        largest[r] = (vint)top, totals[r] = fold_sixteen(sums);
+        largest[r] = (vint)top, totals[r] = fold_sixteen(sums), loads[r] = fold_sixteen(load);
     }
     const vfloat total = (vfloat)fold_each(FLOAT_SUM, totals);
     const vfloat up =
         1 / larger_float((vfloat)fold_each(FLOAT_MAXIMUM, largest) * (1.0f / (float)MOST_WEIGHT),
-                         total * (1.0f / (float)WEIGHT_TOTAL));
+                         (vfloat)fold_each(FLOAT_SUM, loads) * (PEAK_UNIT / (float)MOST_SUM));
     for (size_t r = 0; r < rows; r++) {
         vfloat *row = scores + r * SHEET_VECTORS;
         vint sum = splat_int(0);
@@ -165,7 +170,7 @@ static void attend_in_words(const Sheet *sheet) {
             const size_t rows = smaller(LANES, end - row);
             weigh_rows(sheet, row, rows);
             store_float(steps + row, round_weights((vfloat *)sheet->scores + row * SHEET_VECTORS,
-                                                   rows, rounding.steps));
+                                                   rows, &rounding));
         }
     add_words(sheet, &runs, &rounding, steps);
     catch_up(&ahead);

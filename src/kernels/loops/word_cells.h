@@ -21,7 +21,7 @@ enum { KEY_BATCH = 16 };
 
 /* A sheet's k or v on its way to words. */
 typedef struct {
-    vfloat steps[SHEET / LANES];
+    vfloat steps[SHEET / LANES], peaks[SHEET / LANES];
     float inverses[SHEET]; /* of float rows' steps */
     size_t wide_offsets[KEY_BATCH];
     const Cells *cells;
@@ -94,11 +94,16 @@ INLINE void measure_keys_of(lowgemm_type type, Rounding *k, size_t first) {
 }
 
 INLINE void measure_values_of(lowgemm_type type, Rounding *v) {
+    UNROLLED(i, SHEET / LANES) v->peaks[i] = splat(BLOCK_PEAK);
     if (is_quantized(type)) measure_blocks(type, VALUES, v);
     for (size_t key = 0; key < v->keys && !is_quantized(type); key += LANES) {
         const Cells cells = rows_from(v->cells, key);
-        v->steps[key / LANES] = steps_of_values(type, &cells, v->ahead, v->pace);
-        store_float(v->inverses + key, 1 / v->steps[key / LANES]);
+        const Extents extents = find_extents(type, &cells, v->ahead, v->pace);
+        const vfloat steps = steps_of_values(extents), inverses = 1 / steps;
+        const vfloat peaks = extents.larger * inverses * FLOAT_PEAK;
+        v->steps[key / LANES] = steps;
+        v->peaks[key / LANES] = choose_float(peaks > 0, peaks, splat(0)); /* never NaN */
+        store_float(v->inverses + key, inverses);
     }
 }
 

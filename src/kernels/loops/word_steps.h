@@ -27,7 +27,8 @@ INLINE FourRows four_rows(const Cells *cells, size_t first) {
     return rows;
 }
 
-/* Magnitudes order as their bits do, NaN last. So numbers of 16 bits need no widening. */
+/* Magnitudes order as their bits do, NaN last. So numbers of 16 bits need no widening, and the
+ * others are cut to bf16. The even columns' are left in the low words. */
 INLINE void find_largest(lowgemm_type type, FourRows rows, size_t size, vint four[4]) {
     vint largest[4] = {0};
     if (size_of_type(type) != 2)
@@ -42,34 +43,47 @@ INLINE void find_largest(lowgemm_type type, FourRows rows, size_t size, vint fou
                 largest[r] = larger_words(
                     largest[r], (ends_halfway(i, size) ? load_u16(at) : load_int(at)) & 0x7fff7fff);
             }
-    UNROLLED(r, 4) four[r] = largest[r];
+    UNROLLED(r, 4)
+        four[r] = size_of_type(type) == 2 ? largest[r]
+                                          : choose((vsigned)(lane_numbers() & 1) != 0,
+                                                   largest[r] & 0xffff0000, largest[r] >> 16);
 }
 
-/* The power of two at or below each row's largest magnitude. */
-INLINE vfloat find_powers(lowgemm_type type, const Cells *cells, Prefetch *ahead, size_t pace) {
+/* Of the largest magnitudes in each row's even and odd columns. */
+typedef struct {
+    vfloat larger, smaller;
+} Extents;
+
+INLINE Extents find_extents(lowgemm_type type, const Cells *cells, Prefetch *ahead, size_t pace) {
     vint each[LANES];
     ROLLED for (size_t r = 0; r < LANES; r += 4) {
         fetch_bytes(ahead, 4 * pace);
         find_largest(type, four_rows(cells, r), cells->size, each + r);
     }
-    vint largest = fold_each(size_of_type(type) == 2 ? WORD_MAXIMUM : INT_MAXIMUM, each);
-    if (size_of_type(type) == 2) {
+    const vint both = fold_each(WORD_MAXIMUM, each);
+    vint largest[2];
+    UNROLLED(odd, 2) {
         uint16_t halves[LANES];
-        store_u16(halves, larger_words(largest, largest >> 16) & 0xffff);
-        largest = (vint)load_numbers(halves, 0, type);
+        store_u16(halves, odd ? both >> 16 : both & 0xffff);
+        const vfloat x = load_numbers(halves, 0, type == LOWGEMM_F16 ? type : LOWGEMM_BF16);
+        largest[odd] = (vint)(type == LOWGEMM_F16 ? x : choose_float(x < LEAST_POWER, splat(0), x));
     }
-    const vfloat powers = (vfloat)(largest & INFINITY_BITS);
-    return choose_float(powers < LEAST_POWER, splat(0), powers);
+    const vint larger = larger_int(largest[0], largest[1]);
+    return (Extents){(vfloat)larger, (vfloat)(largest[0] ^ largest[1] ^ larger)};
 }
 
-INLINE vfloat steps_of_values(lowgemm_type type, const Cells *cells, Prefetch *ahead, size_t pace) {
-    return find_powers(type, cells, ahead, pace) * (2.0f / (float)FLOAT_VALUE);
+INLINE vfloat steps_of_values(Extents extents) {
+    return (vfloat)larger_int((vint)magnitude_of(extents.larger * (1.0f / (float)FLOAT_VALUE)),
+                              (vint)magnitude_of(extents.smaller * (1.0f / (float)USUAL_VALUE)));
 }
 
 /* Unless they are floats already, it leaves them widened in `floats`. */
 INLINE vfloat steps_of_keys(lowgemm_type type, const Cells *cells, float *floats, Prefetch *ahead,
                             size_t pace) {
-    const vfloat powers = has_wide_range(type) ? find_powers(type, cells, ahead, 0) : splat(1);
+    const vfloat powers =
+        has_wide_range(type)
+            ? (vfloat)((vint)find_extents(type, cells, ahead, 0).larger & INFINITY_BITS)
+            : splat(1);
     const vfloat inverses = 1 / larger_float(powers, splat(LEAST_POWER));
     const size_t size = cells->size;
     vint each[LANES];

@@ -19,13 +19,22 @@ static int16_t round_to_word(bool fused, float x, float factor) {
     return (int16_t)((int32_t)((bits & 0xffff) ^ 0x8000) - 0x8000);
 }
 
-static float step_of_floats(bool fused, int cache, const Cells *cells, const uint8_t *row) {
-    float largest = 0, squares[SUM_LANES] = {0};
-    for (size_t i = 0; i < cells->size; i++)
+/* The largest magnitude of the even or the odd columns. All but fp16 are cut to bf16. */
+static float largest_of(const Cells *cells, const uint8_t *row, size_t parity) {
+    float largest = 0;
+    for (size_t i = parity; i < cells->size; i += 2)
         largest = larger_magnitude(largest, element_of(cells->type, row, i));
-    float power =
-        largest < LEAST_POWER ? 0 : float_from_bits(bits_of_float(largest) & INFINITY_BITS);
-    if (cache == VALUES) return power * (2.0f / (float)FLOAT_VALUE);
+    if (cells->type != LOWGEMM_F16) largest = float_from_bits(bits_of_float(largest) & 0xffff0000);
+    return largest < LEAST_POWER ? 0 : largest;
+}
+
+static float step_of_floats(bool fused, int cache, const Cells *cells, const uint8_t *row) {
+    const float even = largest_of(cells, row, 0), odd = largest_of(cells, row, 1);
+    const float largest = larger_magnitude(even, odd);
+    if (cache == VALUES)
+        return larger_magnitude(largest * (1.0f / (float)FLOAT_VALUE),
+                                fminf(even, odd) * (1.0f / (float)USUAL_VALUE));
+    float power = float_from_bits(bits_of_float(largest) & INFINITY_BITS), squares[SUM_LANES] = {0};
     if (!has_wide_range(cells->type)) power = 1;
     for (size_t i = 0; i < cells->size; i++) {
         const float x = element_of(cells->type, row, i) * (1 / fmaxf(power, LEAST_POWER));
@@ -70,6 +79,12 @@ static float round_row(bool fused, int cache, const Cells *cells, const uint8_t 
     return isfinite(step) ? step : NAN;
 }
 
+static float peak_of(const Cells *cells, const uint8_t *row, float step) {
+    if (is_quantized(cells->type)) return BLOCK_PEAK;
+    const float largest = larger_magnitude(largest_of(cells, row, 0), largest_of(cells, row, 1));
+    return step > 0 ? largest * (1 / step) * FLOAT_PEAK : 0;
+}
+
 static void round_queries(bool fused, float *q, size_t rows, size_t size, float *steps) {
     const Cells cells = {.size = size, .type = LOWGEMM_F32};
     for (size_t row = 0; row < rows; row++)
@@ -79,20 +94,23 @@ static void round_queries(bool fused, float *q, size_t rows, size_t size, float 
 
 typedef struct {
     int16_t *words; /* [SHEET][size] */
-    float steps[SHEET];
+    float steps[SHEET], peaks[SHEET];
 } Rounded;
 
 /* Returns sum u / sum w. */
-static float round_weights(const float u[SHEET], int weights[SHEET]) {
-    float lanes[SUM_LANES], largest = LEAST_WEIGHT;
+static float round_weights(bool fused, const float u[SHEET], const float peaks[SHEET],
+                           int weights[SHEET]) {
+    float lanes[SUM_LANES], loads[SUM_LANES] = {0}, largest = LEAST_WEIGHT;
     for (size_t j = 0; j < SUM_LANES; j++) lanes[j] = (u[j] + u[j + 16]) + (u[j + 32] + u[j + 48]);
-    for (size_t key = 0; key < SHEET; key++) largest = fmaxf(largest, u[key]);
-    const float total = fold_halves(lanes);
-    const float up =
-        1 / fmaxf(largest * (1.0f / (float)MOST_WEIGHT), total * (1.0f / (float)WEIGHT_TOTAL));
+    for (size_t key = 0; key < SHEET; key++) {
+        largest = fmaxf(largest, u[key]);
+        loads[key % SUM_LANES] = multiply_add(fused, u[key], peaks[key], loads[key % SUM_LANES]);
+    }
+    const float up = 1 / fmaxf(largest * (1.0f / (float)MOST_WEIGHT),
+                               fold_halves(loads) * (PEAK_UNIT / (float)MOST_SUM));
     int sum = 0;
     for (size_t key = 0; key < SHEET; key++) sum += weights[key] = round_to_word(false, u[key], up);
-    return total / (float)(sum ? sum : 1);
+    return fold_halves(lanes) / (float)(sum ? sum : 1);
 }
 
 static void attend_row(bool fused, const Sheet *sheet, const Rounded *k, const Rounded *v,
@@ -109,7 +127,7 @@ static void attend_row(bool fused, const Sheet *sheet, const Rounded *k, const R
     for (size_t key = 0; key < SHEET; key++)
         p[key] = sees(sheet, row, key) ? p[key] * v->steps[key] : 0;
     int weights[SHEET];
-    const float down = round_weights(p, weights);
+    const float down = round_weights(fused, p, v->peaks, weights);
     float *sums = sheet->running.sums + row * round_up(dv, SUM_STEP);
     for (size_t i = 0; i < dv; i++) {
         int64_t dot = 0;
@@ -126,6 +144,7 @@ static void attend(bool fused, const Sheet *sheet) {
                                  k.words + key * sheet->k.size);
         v.steps[key] = round_row(fused, VALUES, &sheet->v, cell_of(&sheet->v, key),
                                  v.words + key * sheet->v.size);
+        v.peaks[key] = peak_of(&sheet->v, cell_of(&sheet->v, key), v.steps[key]);
     }
     for (size_t row = 0; row < sheet->rows; row++)
         if (sheet->visibilities[row].visible) attend_row(fused, sheet, &k, &v, row);
