@@ -1,6 +1,7 @@
 """Attention beside ggml's and PyTorch's. Fills in docs/attention.md."""
 
 import functools
+import itertools
 import math
 import os
 from collections.abc import Iterator
@@ -20,6 +21,7 @@ from kit.peers import Floats, Product, aligned, ggml, ggml_attention
 PAGE = report.DOCS / "attention.md"
 HEADS, KV_HEADS, SIZE, KEYS, PROMPT = 32, 8, 128, 4096, 256
 CACHES = ("f16", "Q8_0", "Q4_0")
+MODES = ("fp32", "int16")
 PEERS = ("ggml", "PyTorch")
 ROUNDS = 15
 
@@ -53,11 +55,12 @@ def make_cache(name: str, keys: int, least_bytes: int) -> Cache:
     return Cache(name, k, v, list(floats.reshape(2, keys, KV_HEADS, SIZE).swapaxes(1, 2)))
 
 
-def _ours(q: Floats, cache: Cache, threads: int) -> Product:
+def _ours(q: Floats, cache: Cache, threads: int, mode: str) -> Product:
+    attend = functools.partial(lowgemm.attention, threads=threads, compute=mode)
     layers = list(zip(cache.k.swapaxes(1, 2), cache.v.swapaxes(1, 2), strict=True))
 
     def call() -> Floats:
-        return [lowgemm.attention(q.swapaxes(0, 1), *kv, threads=threads) for kv in layers][-1]
+        return [attend(q.swapaxes(0, 1), *kv) for kv in layers][-1]
 
     return Product(call, lambda: call().swapaxes(0, 1), measure.openmp_waker(threads))
 
@@ -82,7 +85,8 @@ def _torch(q: Floats, cache: Cache, threads: int, dtype: torch.dtype, folded: bo
 
 
 def paths(q: Floats, cache: Cache, threads: int) -> Iterator[tuple[str, str, Product]]:
-    yield "lowgemm", "", _ours(q, cache, threads)
+    for mode in MODES:
+        yield mode, "", _ours(q, cache, threads, mode)
     yield "ggml", "`-fa on`", ggml_attention.bind(q, cache.k, cache.v, cache.name, threads, True)
     if cache.name != "f16":  # the others have no quantized cache
         return
@@ -107,10 +111,10 @@ def measure_rows(
     }
     leaders = race([*products, *reads], rounds)
     read_gbs = 1e-9 * reads[leaders["read"]] / leaders["read"].best
-    for cache in caches:
+    for cache, mode in itertools.product(caches, MODES):
         exact = exact_attention(q[:8].swapaxes(0, 1), cache.floats[0], cache.floats[1])
-        sides = [leaders.get((cache.name, who)) for who in ("lowgemm", *PEERS)]
-        ours = leaders[cache.name, "lowgemm"]
+        sides = [leaders.get((cache.name, who)) for who in (mode, *PEERS)]
+        ours = leaders[cache.name, mode]
         seconds = ours.best / len(cache.k)
         gops, gbs = (
             4e-9 * queries * keys * HEADS * SIZE / seconds,
@@ -129,7 +133,7 @@ def measure_rows(
         ]
         figures = [f"{1e3 * seconds:.2f}", speed, share, *peers, " / ".join(errors)]
         spread = max(side.spread for side in sides if side)
-        yield [str(queries), str(threads), cache.name, *figures, f"{spread:.0%}"]
+        yield [str(queries), str(threads), cache.name, mode, *figures, f"{spread:.0%}"]
 
 
 def main() -> None:
@@ -140,7 +144,7 @@ def main() -> None:
             for row in measure_rows(queries, KEYS, threads, ROUNDS, measure.RING_BYTES, peak):
                 print(*row, sep=" | ", flush=True)
                 rows.append(row)
-    header = ["Queries", "Threads", "Cache", "ms", "Speed", "Of the limit"]
+    header = ["Queries", "Threads", "Cache", "Mode", "ms", "Speed", "Of the limit"]
     header += [*(f"Over {peer}" for peer in PEERS), "Errors", "Spread"]
     setting = (
         f"`make bench-attention` on {report.hardware()}; tier `{lowgemm.isa()}`, "

@@ -133,7 +133,7 @@ const GgmlType lowgemm_ggml_IQ4_NL = {{.bits = 4,
                                        .block = 32,
                                        .scales = STORED_F16,
                                        .constant_offset = 128,
-                                       .table = lowgemm_iq4_values},
+                                       .table = IQ4_VALUES},
                                       .block_bytes = 18,
                                       .decode = decode_q4_0,
                                       .encode = encode_q4_0};

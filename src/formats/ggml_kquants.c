@@ -179,7 +179,7 @@ const GgmlType lowgemm_ggml_IQ4_XS = {{.bits = 4,
                                        .sub_block = 32,
                                        .scales = STORED_F16,
                                        .constant_offset = 128,
-                                       .table = lowgemm_iq4_values},
+                                       .table = IQ4_VALUES},
                                       .block_bytes = 136,
                                       .decode = decode_iq4_xs,
                                       .encode = encode_iq4_xs};

@@ -3,6 +3,7 @@
 #define LOWGEMM_CLASSES_H
 
 #include <stdbool.h>
+#include <stdint.h>
 
 /* How a weight follows from its value: the unsigned code, or that code's entry in a table. */
 typedef enum {
@@ -68,7 +69,8 @@ static const Class CLASSES[CLASS_COUNT] = {FOR_EACH_CLASS(CLASS_ROW)};
 #endif
 
 /* The levels of IQ4_NL and IQ4_XS, plus 128. */
-extern const uint8_t lowgemm_iq4_values[16];
+static const uint8_t IQ4_VALUES[16] = {1,   24,  45,  63,  79,  93,  106, 118,
+                                       129, 141, 153, 166, 181, 197, 217, 241};
 
 INLINE bool has_table(const Class *c) {
     return c->value_bits != c->bits;

@@ -85,6 +85,3 @@ void lowgemm_read_indexes(const Layout *layout, const uint8_t *span, size_t lane
                 (uint8_t)(rank_of(&book, to->indexes, 8 * group + j) | (signs >> j & 1) << 3);
     }
 }
-
-const uint8_t lowgemm_iq4_values[16] = {1,   24,  45,  63,  79,  93,  106, 118,
-                                        129, 141, 153, 166, 181, 197, 217, 241};

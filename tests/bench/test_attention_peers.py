@@ -11,10 +11,11 @@ from bench import attention
 @pytest.mark.parametrize("queries", [1, 9])
 def test_a_small_run_has_every_case_and_its_error(queries):
     rows = list(attention.measure_rows(queries, 64, 1, rounds=1, ring_bytes=2**20, peak_gops=100))
-    assert [row[2] for row in rows] == ["f16", "Q8_0", "Q4_0"]
-    for row, peers in zip(rows, [2, 1, 1], strict=True):
+    assert [row[2] for row in rows[::2]] == ["f16", "Q8_0", "Q4_0"]
+    for row, peers in zip(rows, [2, 2, 1, 1, 1, 1], strict=True):
         ours, *others = map(float, row[-2].split(" / "))
-        assert 0 < ours < 1e-5 and len(others) == peers and max(others) < 0.05
+        assert 0 < ours < {"fp32": 1e-5, "int16": 3e-4}[row[3]]
+        assert len(others) == peers and max(others) < 0.05
 
 
 @pytest.mark.parametrize("cache", attention.CACHES)

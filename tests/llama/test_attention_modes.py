@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-import gguf
 import numpy as np
 import pytest
 from models import DENSE, environment, evaluate
@@ -32,10 +31,9 @@ def test_int16_strays_from_fp32_at_most_twice_as_far_as_the_hosts_attention(name
         lengths = {"ALL_TOKENS": "160", "PROMPT_TOKENS": "160"}
         return evaluate(model, shape=shape, TEXT=text, **lengths, **options).logits
 
-    floats = {"CACHE": str(gguf.GGMLQuantizationType.F32.value)}
-    hosts = divergence(logits(plugin=None, FLASH="0", **floats), logits(plugin=None))
-    ours = divergence(logits(LOWGEMM_ATTENTION="fp32", **floats), logits(LOWGEMM_ATTENTION="int16"))
-    assert 0 < ours < 2 * hosts
+    truth = logits(LOWGEMM_ATTENTION="fp32")
+    ours, hosts = logits(LOWGEMM_ATTENTION="int16"), logits(plugin=None)
+    assert 0 < divergence(truth, ours) < 2 * divergence(truth, hosts)
 
 
 def test_a_variable_chooses_the_mode(make_model):

@@ -17,15 +17,19 @@ static lowgemm_compute faster_compute(void) {
     return LOWGEMM_COMPUTE_FP32;
 }
 
-static lowgemm_compute chosen_compute(void) {
-    static _Atomic lowgemm_compute chosen;
-    if (chosen) return chosen;
+static lowgemm_compute asked_compute(void) {
     const char *value = getenv("LOWGEMM_ATTENTION");
-    if (value && is_same_name(value, "fp32")) return chosen = LOWGEMM_COMPUTE_FP32;
-    if (value && is_same_name(value, "int16")) return chosen = LOWGEMM_COMPUTE_INT16;
-    if (value && *value)
-        say("ignoring LOWGEMM_ATTENTION: expected int16 or fp32, got \"%s\"", value);
-    return chosen = faster_compute();
+    if (!value || !*value) return faster_compute();
+    if (is_same_name(value, "fp32")) return LOWGEMM_COMPUTE_FP32;
+    if (is_same_name(value, "int16")) return LOWGEMM_COMPUTE_INT16;
+    say("ignoring LOWGEMM_ATTENTION: expected int16 or fp32, got \"%s\"", value);
+    return faster_compute();
+}
+
+static lowgemm_compute chosen_compute(void) {
+    static atomic_int chosen;
+    if (!chosen) chosen = (int)asked_compute();
+    return (lowgemm_compute)atomic_load(&chosen);
 }
 
 /* Without the slopes. */

@@ -22,8 +22,7 @@ INLINE vint load_codes(lowgemm_type type, const uint8_t *block, int first) {
     const uint8_t *nibbles = block + cell_bytes(type, KV_BLOCK) - NIBBLE_BYTES;
     const vint pairs = load_u8(nibbles + first % NIBBLE_BYTES);
     vint codes = first < NIBBLE_BYTES ? pairs & 15 : pairs >> 4;
-    if (type == LOWGEMM_IQ4_NL)
-        return (shuffle_bytes(load_table(lowgemm_iq4_values), codes) & 0xff) - 128;
+    if (type == LOWGEMM_IQ4_NL) return (shuffle_bytes(load_table(IQ4_VALUES), codes) & 0xff) - 128;
     const BlockForm form = block_form(type);
     if (form.bits == 5) {
         const vint bits = lane_bits(first);

@@ -27,26 +27,32 @@ INLINE FourRows four_rows(const Cells *cells, size_t first) {
     return rows;
 }
 
+/* Moves the even lanes' high words to their low ones, and clears the rest. */
+INLINE vint by_parity(vint v) {
+    return choose((lane_numbers() & 1) != 0, v & 0xffff0000, v >> 16);
+}
+
 /* Magnitudes order as their bits do, NaN last. So numbers of 16 bits need no widening, and the
  * others are cut to bf16. The even columns' are left in the low words. */
 INLINE void find_largest(lowgemm_type type, FourRows rows, size_t size, vint four[4]) {
     vint largest[4] = {0};
-    if (size_of_type(type) != 2)
+    if (size_of_type(type) != 2) {
         for (size_t i = 0; i < size; i += LANES)
             UNROLLED(r, 4)
                 largest[r] =
                     larger_int(largest[r], (vint)magnitude_of(load_elements(type, rows.of[r], i)));
-    else
-        for (size_t i = 0; i < size; i += WORDS_PER_VECTOR)
-            UNROLLED(r, 4) {
-                const uint8_t *at = rows.of[r] + 2 * i;
-                largest[r] = larger_words(
-                    largest[r], (ends_halfway(i, size) ? load_u16(at) : load_int(at)) & 0x7fff7fff);
-            }
-    UNROLLED(r, 4)
-        four[r] = size_of_type(type) == 2 ? largest[r]
-                                          : choose((vsigned)(lane_numbers() & 1) != 0,
-                                                   largest[r] & 0xffff0000, largest[r] >> 16);
+        UNROLLED(r, 4) four[r] = by_parity(largest[r]);
+        return;
+    }
+    size_t i = 0;
+    for (; i + WORDS_PER_VECTOR <= size; i += WORDS_PER_VECTOR)
+        UNROLLED(r, 4)
+            largest[r] = larger_words(largest[r], load_int(rows.of[r] + 2 * i) & 0x7fff7fff);
+    if (ends_halfway(i, size))
+        UNROLLED(r, 4)
+            largest[r] =
+                larger_words(largest[r], by_parity((load_u16(rows.of[r] + 2 * i) & 0x7fff) << 16));
+    UNROLLED(r, 4) four[r] = largest[r];
 }
 
 /* Of the largest magnitudes in each row's even and odd columns. */

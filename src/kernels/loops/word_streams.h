@@ -17,7 +17,8 @@ INLINE void stream_keys(lowgemm_type type, int rows, const WordProduct *product,
     const int16_t *q[STREAM_ROWS];
     UNROLLED(r, rows) q[r] = product->a + (row + (size_t)r) * product->a_stride;
     vint partial[STREAM_ROWS][LANES];
-    ROLLED for (size_t key = first; key < first + LANES; key += STREAM_KEYS) {
+    ROLLED for (size_t lane = 0; lane < LANES; lane += STREAM_KEYS) {
+        const size_t key = first + lane;
         fetch_bytes(k->ahead, product->pace);
         const uint8_t *keys[STREAM_KEYS];
         UNROLLED(j, STREAM_KEYS)
@@ -37,7 +38,7 @@ INLINE void stream_keys(lowgemm_type type, int rows, const WordProduct *product,
                     sums[r][j] = add_word_products(sums[r][j], query, words[j][v]);
             }
         } while (++unit < units);
-        TILE(r, j, shape) partial[r][key - first + (size_t)j] = sums[r][j];
+        TILE(r, j, shape) partial[r][lane + (size_t)j] = sums[r][j];
     }
     UNROLLED(r, rows)
         product->c[(row + (size_t)r) * product->c_stride + first / LANES] =

@@ -8,7 +8,7 @@ static inline int code_of(lowgemm_type type, const uint8_t *block, size_t index)
     if (type == LOWGEMM_Q8_0) return (block[SCALE_BYTES + index] ^ 128) - 128;
     const uint8_t *nibbles = block + cell_bytes(type, KV_BLOCK) - NIBBLE_BYTES;
     int code = nibbles[index % NIBBLE_BYTES] >> index / NIBBLE_BYTES * 4 & 15;
-    if (type == LOWGEMM_IQ4_NL) return lowgemm_iq4_values[code] - 128;
+    if (type == LOWGEMM_IQ4_NL) return IQ4_VALUES[code] - 128;
     const BlockForm form = block_form(type);
     if (form.bits == 5) code |= (int)(load_raw(nibbles - 4, 0, 4) >> index & 1) << 4;
     return form.has_minimum ? code : code - form.span;
