@@ -9,8 +9,8 @@ enum { BLOCK = 32, POISON = 0xff };
 typedef struct {
     const char *name;
     lowgemm_type type;
-    size_t block_bytes; /* or 0 */
-    int lowest_code;    /* or with a minimum, 0 */
+    unsigned block_bytes; /* or 0 */
+    int lowest_code;      /* or with a minimum, 0 */
 } CacheType;
 
 static const CacheType CACHES[] = {

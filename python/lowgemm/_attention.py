@@ -56,7 +56,7 @@ def attention(
         softcap: turns each scaled score s into `softcap * tanh(s / softcap)`, before the mask.
         sinks: [heads], the score of one more key, whose value is 0.
         threads: as for `matmul`.
-        compute: "fp32" (the default), or "int16", which is faster and about as exact as fp16 inputs.
+        compute: "fp32" (the default), or "int16", which is about as exact as fp16 inputs.
         k_type: of uint8 rows. Their length tells "Q8_0", "Q4_0", "Q4_1", "Q5_0" and "Q5_1" apart.
             "IQ4_NL", which is as long as Q4_0, and "F8_E4M3" must be named.
         v_type: likewise.
