@@ -6,7 +6,7 @@ project(lowgemm VERSION ${version} LANGUAGES C
 
 option(LOWGEMM_OPENMP "Give the default executor OpenMP's threads" ON)
 option(LOWGEMM_CLI "Build the lowgemm command" ${PROJECT_IS_TOP_LEVEL})
-option(LOWGEMM_LLAMA_CPP "Build the llama.cpp plug-in, on 64-bit Linux" ${PROJECT_IS_TOP_LEVEL})
+option(LOWGEMM_LLAMA_CPP "Build the llama.cpp plug-in, on 64-bit Linux or Windows" ${PROJECT_IS_TOP_LEVEL})
 option(LOWGEMM_INSTALL "Install the libraries, the header and the package files" ${PROJECT_IS_TOP_LEVEL})
 option(LOWGEMM_TESTS "Build the C tests" OFF)
 option(LOWGEMM_PYTHON "Build the Python extension" OFF)
@@ -82,7 +82,11 @@ set_target_properties(lowgemm_static PROPERTIES EXPORT_NAME static
 set_target_properties(lowgemm_shared PROPERTIES EXPORT_NAME lowgemm OUTPUT_NAME lowgemm
                       VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 
-if(LOWGEMM_LLAMA_CPP AND CMAKE_SYSTEM_NAME STREQUAL Linux AND CMAKE_SIZEOF_VOID_P EQUAL 8)
+# Where the plug-in runs, this names the folders of what differs among systems.
+if(CMAKE_SYSTEM_NAME STREQUAL Linux OR MINGW)
+  string(TOLOWER ${CMAKE_SYSTEM_NAME} lowgemm_host_system)
+endif()
+if(LOWGEMM_LLAMA_CPP AND lowgemm_host_system AND CMAKE_SIZEOF_VOID_P EQUAL 8)
   add_subdirectory(plugins/llama.cpp)
 endif()
 if(LOWGEMM_CLI)

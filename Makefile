@@ -42,7 +42,7 @@ run: all
 PACKAGES := ccache
 LIGHT_TESTS :=
 TESTS :=
--include tests/lint.mk tests/c/rules.mk python/rules.mk tests/platforms/rules.mk
+-include cmake/archives.mk tests/lint.mk tests/c/rules.mk python/rules.mk tests/platforms/rules.mk
 -include plugins/llama.cpp/rules.mk plugins/onnxruntime/rules.mk tests/install/rules.mk
 -include tests/sanitizers/rules.mk tests/prebuilt/rules.mk tests/docs/rules.mk bench/rules.mk
 

@@ -10,7 +10,7 @@
 #include "platform/cpu_count.h"
 #include "run/programs.h"
 
-#ifdef __linux__
+#ifdef STARTS_PROGRAMS
 static void print_plug_in(const char *host, const char *name, const char *needs) {
     char *path = find_plug_in(name);
     printf("  %-12s %s%s\n", host, path ? "" : "not built; it needs ", path ? path : needs);
@@ -19,9 +19,11 @@ static void print_plug_in(const char *host, const char *name, const char *needs)
 
 static void print_plug_ins(void) {
     puts("\nPlug-ins");
-    print_plug_in("llama.cpp", LLAMA_CPP_PLUG_IN, "64-bit Linux, and LOWGEMM_LLAMA_CPP in CMake");
+    print_plug_in("llama.cpp", LLAMA_CPP_PLUG_IN, "64 bits, and LOWGEMM_LLAMA_CPP in CMake");
+#ifdef ONNXRUNTIME_PLUG_IN
     print_plug_in("onnxruntime", ONNXRUNTIME_PLUG_IN,
                   "that runtime's headers, in ONNXRUNTIME_ROOT");
+#endif
 }
 #else
 static void print_plug_ins(void) {}

@@ -111,7 +111,7 @@ static const Option *find_option(const char *command, const char *argument) {
     for (size_t i = 0; i < COUNT(known); i++)
         if (is_option(argument, known[i].name) && strstr(known[i].commands, command))
             return &known[i];
-    die("%s has no option \"%s\"; see `lowgemm --help`", command, argument);
+    die("%s has no option \"%s\"; see `lowgemm help %s`", command, argument, command);
 }
 
 static void check_fit(const char *command, const Option *option, const Options *options) {

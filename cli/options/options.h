@@ -36,7 +36,7 @@ int run_info(Options *options);
 int run_check(Options *options);
 int run_bench(Options *options);
 
-/* `run`, `cache` and `bench --compare`, which exist on Linux alone. */
+/* `run`, `cache` and `bench --compare`, which exist on Linux and Windows. */
 int run_program(Options *options);
 int run_cache(Options *options);
 int compare_program(Options *options);

@@ -1,5 +1,4 @@
-/* `lowgemm run`. The program takes this process's place, so signals and its status need no relay.
- */
+/* `lowgemm run` */
 #include <stdio.h>
 #include <string.h>
 

@@ -5,8 +5,8 @@ TESTS += test-install
 .PHONY: dist test-install
 
 # The wheel uses the process's libgomp: a bundled copy would spin against PyTorch's.
-dist: venv onnxruntime-headers
-	@rm -rf dist build/wheel build/unrepaired
+dist: dist-linux venv onnxruntime-headers
+	@rm -rf dist/*.whl build/wheel build/unrepaired
 	$(PYTHON) -m build --quiet --no-isolation --sdist
 	$(PYTHON) -m build --quiet --no-isolation --wheel -Cbuild-dir=build/wheel -o build/unrepaired
 	PATH="$(VENV)/bin:$$PATH" auditwheel repair --exclude libgomp.so.1 -w dist build/unrepaired/*.whl

@@ -2,7 +2,6 @@
  * first that differs, all go into a draft, which takes the stored file's place after the last. */
 #include "cache/cache.h"
 
-#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,6 +9,7 @@
 
 #include "cache/hash.h"
 #include "os/draft.h"
+#include "os/launch.h"
 #include "os/origin.h"
 #include "os/pages.h"
 #include "os/process.h"
@@ -32,7 +32,7 @@ typedef struct {
 struct Cache {
     enum { UNOPENED, READING, WRITING, CLOSED } state;
     Remark *remark;
-    char folder[PATH_MAX], stem[PATH_MAX - sizeof DRAFT_SUFFIX], path[PATH_MAX];
+    char folder[PATH_BYTES], stem[PATH_BYTES - sizeof DRAFT_SUFFIX], path[PATH_BYTES];
     CacheHeader header;
     Origin origin;
     Draft draft;
@@ -45,8 +45,8 @@ struct Cache {
 };
 
 const char *cache_folder(void) {
-    const char *folder = getenv(CACHE_VARIABLE);
-    return folder && *folder ? folder : NULL;
+    const char *folder = variable(CACHE_VARIABLE);
+    return *folder ? folder : NULL;
 }
 
 static size_t slot_bytes(const Entry *entry) {
@@ -93,15 +93,15 @@ Cache *cache_new(const char *folder, const ggml_tensor *const *tensors, size_t c
 }
 
 static void unmap(const Cache *cache, char **mapping) {
-    free_pages(*mapping, cache->header.bytes);
+    unmap_file(*mapping, cache->header.bytes);
     *mapping = NULL;
 }
 
 void cache_free(Cache *cache) {
     if (!cache) return;
-    draft_discard(&cache->draft);
     unmap(cache, &cache->stored);
     unmap(cache, &cache->drafted);
+    draft_discard(&cache->draft);
     free(cache->entries);
     free(cache->stamps);
     free(cache);
@@ -110,8 +110,8 @@ void cache_free(Cache *cache) {
 /* ---- Reading ---- */
 
 /* Where memory is short, huge pages would read in an expert's neighbours too. */
-static char *map(const Cache *cache, int descriptor) {
-    char *mapping = map_cache_file(descriptor, cache->header.bytes);
+static char *map(const Cache *cache, File file) {
+    char *mapping = map_file(file, cache->header.bytes);
     if (mapping && cache->fits_in_memory) prefer_huge_pages(mapping, cache->header.bytes);
     return mapping;
 }
@@ -123,7 +123,7 @@ static bool map_stored(Cache *cache) {
     unmap(cache, &cache->stored);
     if (is_intact(&file) && file.header.plan == cache->header.plan &&
         file.header.bytes == cache->header.bytes)
-        cache->stored = map(cache, file.descriptor);
+        cache->stored = map(cache, file.file);
     close_cache_file(&file);
     return file.ownership != FOREIGN;
 }
@@ -156,11 +156,12 @@ static bool open_stored(Cache *cache, const char *from, size_t bytes) {
         return fail(cache, "several models are loading, and there is no telling which this is");
     const uint64_t name = name_for(cache, from, bytes);
     for (uint64_t i = 0; i < NAMES_TO_TRY; i++) {
-        if (snprintf(cache->stem, sizeof cache->stem, "%s/%016zx", cache->folder, name + i) >=
-            (int)sizeof cache->stem)
-            return fail(cache, strerror(ENAMETOOLONG));
+        if (snprintf(cache->stem, sizeof cache->stem, "%s" SEPARATOR "%016zx", cache->folder,
+                     name + i) >= (int)sizeof cache->stem)
+            return fail(cache, "its name is too long");
         snprintf(cache->path, sizeof cache->path, "%s" CACHE_SUFFIX, cache->stem);
         if (!map_stored(cache)) continue;
+        delete_replaced(cache->stem);
         cache->state = READING;
         return true;
     }
@@ -216,8 +217,8 @@ static bool begin_draft(Cache *cache) {
     if (reason) return fail(cache, reason);
     say("packing %.1f MiB into %s, for later starts to map", mebibytes(cache->header.bytes),
         cache->path);
-    cache->drafted = map(cache, cache->draft.descriptor);
-    if (!cache->drafted) return fail(cache, strerror(errno));
+    cache->drafted = map(cache, cache->draft.file);
+    if (!cache->drafted) return fail(cache, last_error());
     if ((reason = copy_served(cache))) return fail(cache, reason);
     cache->state = WRITING;
     return true;
@@ -242,7 +243,7 @@ static bool add_to_draft(Cache *cache, Entry *entry, const char *from) {
 static void publish(Cache *cache) {
     const char *reason = draft_write(&cache->draft, cache->stamps, cache->count * sizeof(Stamp),
                                      sizeof(CacheHeader));
-    if (!reason) reason = draft_publish(&cache->draft, &cache->header, cache->path);
+    if (!reason) reason = draft_publish(&cache->draft, &cache->header, cache->stem);
     if (reason) fail(cache, reason);
 }
 
@@ -260,7 +261,7 @@ static bool take_or_add(Cache *cache, Entry *entry, const char *from) {
             return true;
         }
         unmap(cache, &cache->stored);
-        remove(cache->path); /* the disk may not hold both */
+        delete_file(cache->path); /* the disk may not hold both */
     }
     return begin_draft(cache) && add_to_draft(cache, entry, from);
 }
@@ -282,8 +283,7 @@ char *cache_serve(Cache *cache, const ggml_tensor *tensor, const char *from) {
     if (cache->state == UNOPENED && !open_stored(cache, from, bytes)) return NULL;
     if (!take_or_add(cache, entry, from)) return NULL;
     /* The host maps the model's file for good, and its pages would push ours out. */
-    if (cache->stamps[entry - cache->entries].identity && find_origin(&cache->origin, from, bytes))
-        drop_pages(from, bytes);
+    if (find_origin(&cache->origin, from, bytes)) drop_pages(from, bytes);
     if (++cache->served == cache->count) finish(cache);
     return entry->slot;
 }

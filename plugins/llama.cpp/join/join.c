@@ -47,14 +47,15 @@ static const char *measure_and_prove(void) {
 }
 
 static const char *test_unknown_host(void) {
-    if (getenv(RUN_VARIABLE)) {
+    const char *advice;
+    Trial *try_in_child = child_trial(&advice);
+    if (try_in_child) {
         const char *reason = try_in_child(measure_and_prove);
         return reason ? reason : measure_and_prove();
     }
     const Outline *outline = &host.layout.outline;
-    return because("the host's layout is unknown (API %d, with %d and %d methods); "
-                   "`lowgemm run -- PROGRAM` tests it in a child process, and uses it if it passes",
-                   outline->api_version, outline->type_methods, outline->buffer_methods);
+    return because("the host's layout is unknown (API %d, with %d and %d methods); %s",
+                   outline->api_version, outline->type_methods, outline->buffer_methods, advice);
 }
 
 static const char *test_host(void) {
@@ -102,6 +103,5 @@ const char *join(void *library, bool *is_first) {
         reason = join_first_host(library, is_first);
     }
     unlock(&mutex);
-    return library == first ? reason
-                            : "this process has a second ggml, and we serve only its first";
+    return library == first ? reason : SECOND_GGML_REASON;
 }

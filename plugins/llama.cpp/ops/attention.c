@@ -1,10 +1,10 @@
 /* Translates a FLASH_ATTN_EXT node. Its precision and its most keys are only hints. */
 #include <math.h>
 #include <stdatomic.h>
-#include <stdlib.h>
 
 #include "host/types.h"
 #include "ops/table.h"
+#include "os/launch.h"
 
 /* Arm64 and these older cores multiply int16 no faster than floats, so rounding would only cost. */
 static lowgemm_compute faster_compute(void) {
@@ -18,8 +18,8 @@ static lowgemm_compute faster_compute(void) {
 }
 
 static lowgemm_compute asked_compute(void) {
-    const char *value = getenv("LOWGEMM_ATTENTION");
-    if (!value || !*value) return faster_compute();
+    const char *value = variable("LOWGEMM_ATTENTION");
+    if (!*value) return faster_compute();
     if (is_same_name(value, "fp32")) return LOWGEMM_COMPUTE_FP32;
     if (is_same_name(value, "int16")) return LOWGEMM_COMPUTE_INT16;
     say("ignoring LOWGEMM_ATTENTION: expected int16 or fp32, got \"%s\"", value);

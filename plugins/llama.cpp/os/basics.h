@@ -17,7 +17,7 @@ typedef union {
     size_t number;
 } Word;
 
-enum { CACHE_LINE = 64 };
+enum { CACHE_LINE = 64, NANOSECONDS = 1000000000 };
 
 static inline size_t whole_lines(size_t bytes) {
     return (bytes + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE;

@@ -6,25 +6,22 @@
 #ifndef LOWGEMM_LLAMA_CACHE_FILE_H
 #define LOWGEMM_LLAMA_CACHE_FILE_H
 
-#include <limits.h>
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
-#include <sys/stat.h>
+#include "os/files.h"
 
 #define CACHE_VARIABLE "LOWGEMM_CACHE"
 
 /* A name is 16 hexadecimal digits and one of these. */
 #define CACHE_SUFFIX ".lowgemm"
 #define DRAFT_SUFFIX CACHE_SUFFIX ".part"
+#define REPLACED_SUFFIX CACHE_SUFFIX ".old" /* Windows cannot delete it while it is mapped */
 
 #define CACHE_MAGIC "lowgemm's cache"
 
 /* Every version starts with the first two fields, and so can list and clear any other's files. */
 typedef struct {
     char magic[sizeof CACHE_MAGIC];
-    char model[PATH_MAX]; /* only for people */
-    uint64_t plan;        /* a hash of the versions, and of the weights' names, types and shapes */
+    char model[PATH_BYTES]; /* only for people */
+    uint64_t plan; /* a hash of the versions, and of the weights' names, types and shapes */
     uint64_t bytes;
     int64_t seal; /* the file's modification time, set back so that any later write shows */
 } CacheHeader;
@@ -34,12 +31,10 @@ typedef struct {
     uint64_t identity, contents;
 } Stamp;
 
-typedef enum { MISSING, FOREIGN, OURS } Ownership;
-
 typedef struct {
     Ownership ownership;
-    int descriptor; /* for reading, if it is ours; else -1 */
-    struct stat status;
+    File file; /* for reading, if it is ours */
+    FileFacts facts;
     CacheHeader header; /* zeros where the file is too short */
 } CacheFile;
 
@@ -47,9 +42,6 @@ typedef struct {
 void open_cache_file(const char *path, CacheFile *file);
 
 void close_cache_file(const CacheFile *file);
-
-/* Read-only and private, so that a weight can be changed without its file. NULL if that fails. */
-char *map_cache_file(int descriptor, size_t bytes);
 
 /* Whether it was finished, and nobody has cut it or written to it since. */
 bool is_intact(const CacheFile *file);

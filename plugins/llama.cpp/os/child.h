@@ -3,6 +3,9 @@
 #define LOWGEMM_LLAMA_CHILD_H
 
 /* A test returns NULL, or why it failed. So does this, until its next call. */
-const char *try_in_child(const char *(*test)(void));
+typedef const char *Trial(const char *(*test)(void));
+
+/* NULL where that is not done, and then `advice` tells the user what to do. */
+Trial *child_trial(const char **advice);
 
 #endif

@@ -9,8 +9,8 @@
 
 typedef struct {
     bool is_open;
-    int descriptor;
-    char path[PATH_MAX];
+    File file;
+    char path[PATH_BYTES];
 } Draft;
 
 /* Each of these returns NULL, or why it failed. */
@@ -24,9 +24,12 @@ const char *draft_begin(Draft *draft, const CacheHeader *header);
 /* Returns when the bytes are on the disk, so they may then be read through a mapping. */
 const char *draft_write(const Draft *draft, const void *bytes, size_t count, size_t offset);
 
-const char *draft_publish(Draft *draft, const CacheHeader *header, const char *path);
+const char *draft_publish(Draft *draft, const CacheHeader *header, const char *stem);
 
-/* Deletes it, if it is open. Its mappings stay valid. */
+/* Deletes the file whose place a draft has taken, if that had to wait. */
+void delete_replaced(const char *stem);
+
+/* Deletes it, if it is open and the system allows. Its mappings stay valid. */
 void draft_discard(Draft *draft);
 
 #endif

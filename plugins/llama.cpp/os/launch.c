@@ -1,26 +1,31 @@
 #include "os/launch.h"
 
-#include <elf.h>
-#include <fcntl.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <unistd.h>
+
+#include "os/files.h"
 
 int log_level(void) {
-    const char *value = getenv("LOWGEMM_LOG");
-    return value && *value >= '0' && *value <= '9' && !value[1] ? *value - '0' : LOG_LINES;
+    const char *value = variable("LOWGEMM_LOG");
+    return *value >= '0' && *value <= '9' && !value[1] ? *value - '0' : LOG_LINES;
+}
+
+static bool holds(const char *bytes, size_t count, const char *text) {
+    const size_t length = strlen(text);
+    const char *end = bytes + left_of(count + 1, length);
+    for (const char *at = bytes; (at = memchr(at, *text, end - at)); at++)
+        if (!memcmp(at, text, length)) return true;
+    return false;
 }
 
 bool program_holds(const char *path, const char *text) {
-    const int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (file < 0) return false;
-    const off_t size = lseek(file, 0, SEEK_END);
-    char *bytes = size > SELFMAG ? mmap(NULL, size, PROT_READ, MAP_PRIVATE, file, 0) : MAP_FAILED;
-    close(file);
-    if (bytes == MAP_FAILED) return false;
-    const bool found = !memcmp(bytes, ELFMAG, SELFMAG) && memmem(bytes, size, text, strlen(text));
-    munmap(bytes, size);
+    File file = open_to_read(path);
+    if (file == NO_FILE) return false;
+    const size_t size = facts_of(file).bytes;
+    char *bytes = size > 4 ? map_file(file, size) : NULL;
+    close_file(file);
+    const bool is_program = bytes && (!memcmp(bytes, "\177ELF", 4) || !memcmp(bytes, "MZ", 2));
+    const bool found = is_program && holds(bytes, size, text);
+    unmap_file(bytes, size);
     return found;
 }
 

@@ -4,7 +4,11 @@
 
 #include <stdbool.h>
 
-/* Set by `lowgemm run`. It lets the plug-in test an unknown host in a child process. */
+/* In UTF-8, and empty if it is not set. It is valid until this thread's next call. */
+const char *variable(const char *name);
+
+/* Set by `lowgemm run`. On Linux it lets the plug-in test an unknown host in a child process. On
+ * Windows it names an event, by which the plug-in tells that it was loaded. */
 #define RUN_VARIABLE "LOWGEMM_RUN"
 
 /* How the name of llama.cpp's RPC worker ends, in every version. */

@@ -3,29 +3,30 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "os/basics.h"
 #include "os/launch.h"
+#include "os/process.h"
 
-static void print(const char *format, va_list arguments) {
-    char text[MESSAGE_BYTES];
+/* An argument may be a variable, which reading the log's level ends. */
+static void print(bool always, const char *format, va_list arguments) {
+    char text[MESSAGE_BYTES], line[sizeof text + sizeof "lowgemm: \n"];
     vsnprintf(text, sizeof text, format, arguments);
-    fprintf(stderr, "lowgemm: %s\n", text);
+    snprintf(line, sizeof line, "lowgemm: %s\n", text);
+    if (always || log_level() > LOG_NOTHING) write_errors(line);
 }
 
 void say(const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    if (log_level() > LOG_NOTHING) print(format, arguments);
+    print(false, format, arguments);
     va_end(arguments);
 }
 
 void complain(const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    print(format, arguments);
+    print(true, format, arguments);
     va_end(arguments);
 }
 
@@ -34,12 +35,6 @@ void set_remark(Remark *remark, const char *format, ...) {
     va_start(arguments, format);
     vsnprintf(remark->text, sizeof remark->text, format, arguments);
     va_end(arguments);
-}
-
-bool is_unheard(void) {
-    struct stat errors, nowhere;
-    return !fstat(STDERR_FILENO, &errors) && !stat("/dev/null", &nowhere) &&
-           S_ISCHR(errors.st_mode) && errors.st_rdev == nowhere.st_rdev;
 }
 
 void give_up(const char *reason) {

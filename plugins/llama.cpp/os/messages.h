@@ -4,7 +4,12 @@
 
 #include "lowgemm.h"
 
-#define PRINTS(format_at) __attribute__((format(printf, format_at, (format_at) + 1)))
+#if defined(__MINGW32__) && !defined(__clang__)
+#define PRINTF_STYLE gnu_printf
+#else
+#define PRINTF_STYLE printf
+#endif
+#define PRINTS(format_at) __attribute__((format(PRINTF_STYLE, format_at, (format_at) + 1)))
 
 enum { MESSAGE_BYTES = 1024 };
 
@@ -26,9 +31,6 @@ PRINTS(2) void set_remark(Remark *remark, const char *format, ...);
 static inline double mebibytes(size_t bytes) {
     return (double)bytes / (1 << 20);
 }
-
-/* Whether standard error leads nowhere just now. */
-bool is_unheard(void);
 
 /* For what only a fault in the plug-in, or no memory in the middle of a graph, can bring about. */
 _Noreturn void give_up(const char *reason);

@@ -2,16 +2,13 @@
 #ifndef LOWGEMM_LLAMA_ORIGIN_H
 #define LOWGEMM_LLAMA_ORIGIN_H
 
-#include <limits.h>
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
+#include "os/files.h"
 
 /* A file's shared, read-only mapping. Start with zeros. */
 typedef struct {
     uintptr_t start, end;
     uint64_t offset, inode;
-    char path[PATH_MAX];
+    char path[PATH_BYTES];
 } Origin;
 
 /* Moves to the mapping that holds these bytes. False if none does. */
@@ -33,7 +30,7 @@ bool is_a_model_mapped(void);
 
 /* Writes the path of the open model that these bytes were just read from, or an empty one if none
  * is open. False if there is no telling among several. */
-bool find_open_model(const char *bytes, size_t count, char path[PATH_MAX]);
+bool find_open_model(const char *bytes, size_t count, char path[PATH_BYTES]);
 
 /* Makes a shard's path that of its model's first. */
 void name_first_shard(char *path);

@@ -11,8 +11,9 @@ char *new_pages(size_t bytes);
 void free_pages(char *pages, size_t bytes);
 
 /* Pages that are read-only but while they are filled, so that ulimit -d does not count them.
- * Unsealing fails if it allows no more. Within new_sealed_pages(), it can take whole huge pages, so
- * that those can be had. */
+ * Windows only reserves them until then, so they must not be read first. Unsealing fails if the
+ * limit allows no more. Within new_sealed_pages(), it can take whole huge pages, so that those can
+ * be had. */
 char *new_sealed_pages(size_t bytes);
 bool unseal(char *start, size_t bytes);
 bool unseal_within(char *pages, size_t bytes, size_t offset, size_t part_bytes);

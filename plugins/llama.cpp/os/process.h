@@ -11,6 +11,12 @@ const char *program_path(void);
 
 size_t user_number(void);
 
+/* To standard error. */
+void write_errors(const char *line);
+
+/* Whether that leads nowhere just now. */
+bool is_unheard(void);
+
 /* How many more bytes it may have, and the words for what decides that. */
 typedef struct {
     size_t bytes;
@@ -30,6 +36,7 @@ bool has_resource_limit(void);
 /* Private memory that was allocated but has no pages yet, if so many bytes are read-only. */
 size_t untouched_bytes(size_t sealed_bytes);
 
+/* It grows whenever the host locks memory. */
 size_t locked_bytes(void);
 
 #endif

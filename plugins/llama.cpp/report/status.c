@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "ops/floats.h"
+#include "os/launch.h"
 #include "os/pointer_set.h"
 #include "report/tally.h"
 #include "weights/buffer.h"
@@ -176,8 +177,8 @@ static void count_matrix(Count *count, const ggml_tensor *op, bool is_taken) {
 static const char *why_attention_is_unfused(void) {
     if (host.kind != OLLAMA)
         return "flash attention is off (-fa on or flash_attn=True turns it on)";
-    const char *value = getenv("OLLAMA_FLASH_ATTENTION");
-    return value && (!strcmp(value, "1") || is_same_name(value, "true"))
+    const char *value = variable("OLLAMA_FLASH_ATTENTION");
+    return !strcmp(value, "1") || is_same_name(value, "true")
                ? "Ollama runs this model without flash attention"
                : "flash attention is off (OLLAMA_FLASH_ATTENTION=1 turns it on)";
 }

@@ -3,16 +3,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "os/launch.h"
 #include "os/libraries.h"
 #include "os/messages.h"
 #include "weights/buffer.h"
 
 static const char *_Atomic matrix_unit;
-
-static const char *variable(const char *name) {
-    const char *value = getenv(name);
-    return value ? value : "";
-}
 
 static bool user_puts_us_first(void) {
     const char *value = variable("LOWGEMM_FIRST");

@@ -56,6 +56,8 @@ static void read_packed(const Weight *weight, char *to, size_t offset, size_t si
 static void read_source(const Weight *weight, char *to, size_t offset, size_t size) {
     if (weight->source_is == GIVEN_UP)
         read_packed(weight, to, offset, size);
+    else if (weight->source_is == BLANK)
+        memset(to, 0, size);
     else
         memcpy(to, weight->source + offset, size);
 }
@@ -211,6 +213,7 @@ void weight_adopt(Weight *weight, char *slot) {
 
 void weight_pack_into(Weight *weight, char *slot) {
     lock(&weight->mutex);
+    if (weight->source_is == BLANK) bring_into_memory(weight);
     pack_and_drop(&weight->shape, weight->source, slot);
     if (weight->source_is == IN_FILE) drop_pages(weight->pages, weight->pages_bytes);
     set_slot(weight, slot);
@@ -257,7 +260,7 @@ void weight_lend(Weight *weight, const ggml_tensor *op, bool writes) {
     lock(&weight->mutex);
     if (op && weight->source_is == GIVEN_UP)
         note("%s needs a second, unpacked copy of %s", ggml.op_desc(op), weight->shape.name);
-    if (writes || weight->source_is == GIVEN_UP) bring_into_memory(weight);
+    if (writes || weight->source_is != IN_FILE) bring_into_memory(weight);
     if (writes && !weight->is_written_by_graphs) {
         weight->is_written_by_graphs = true;
         weights_epoch++;

@@ -20,7 +20,7 @@ enum { MOST_READ_AHEAD = 64 << 10 };
 
 /* Reads on to the next line like "7f10-7f20 r--s 0000 fe:00 1234   /path". */
 static bool next_mapping(FILE *maps, Origin *origin) {
-    for (char line[PATH_MAX], *at; fgets(line, sizeof line, maps);) {
+    for (char line[PATH_BYTES], *at; fgets(line, sizeof line, maps);) {
         origin->start = strtoull(line, &at, 16);
         origin->end = strtoull(at + 1, &at, 16);
         if (strncmp(at, " r--s ", strlen(" r--s ")) != 0 || !strchr(at, '/')) continue;
@@ -38,14 +38,14 @@ static bool holds(const Origin *origin, const char *bytes, size_t count) {
     return origin->start <= (uintptr_t)bytes && (uintptr_t)bytes + count <= origin->end;
 }
 
-static void read_link(const char *link, char path[PATH_MAX]) {
-    const ssize_t length = readlink(link, path, PATH_MAX - 1);
+static void read_link(const char *link, char path[PATH_BYTES]) {
+    const ssize_t length = readlink(link, path, PATH_BYTES - 1);
     path[length > 0 ? length : 0] = '\0';
 }
 
 /* This takes a hundredth of the time of reading all mappings. */
 static bool is_still_there(const Origin *origin) {
-    char link[64], path[PATH_MAX];
+    char link[64], path[PATH_BYTES];
     snprintf(link, sizeof link, "/proc/self/map_files/%zx-%zx", origin->start, origin->end);
     read_link(link, path);
     return !strcmp(path, origin->path);
@@ -113,7 +113,7 @@ typedef struct {
     int file;       /* our own descriptor, since the host's may demand aligned reads */
     off_t position; /* of the host's */
     size_t bytes;
-    char path[PATH_MAX];
+    char path[PATH_BYTES];
 } OpenModel;
 
 /* Moves to the next GGUF file or whisper.cpp model. Start with a file of -1. */
@@ -167,16 +167,7 @@ static bool has_just_read(const OpenModel *model, const char *bytes, size_t coun
     return found;
 }
 
-void name_first_shard(char *path) {
-    static const char first[] = "-00001-of-00000.gguf";
-    const size_t length = strlen(path), number = strlen("-00001");
-    char *ending = path + length - least(length, strlen(first));
-    if (*ending == '-' && strspn(ending + 1, "0123456789") == number - 1 &&
-        !strncmp(ending + number, "-of-", strlen("-of-")))
-        memcpy(ending, first, number); // NOLINT(bugprone-not-null-terminated-result)
-}
-
-bool find_open_model(const char *bytes, size_t count, char path[PATH_MAX]) {
+bool find_open_model(const char *bytes, size_t count, char path[PATH_BYTES]) {
     bool is_sure = false, has_rival = false;
     DIR *files = opendir("/proc/self/fd");
     *path = '\0';
@@ -184,7 +175,7 @@ bool find_open_model(const char *bytes, size_t count, char path[PATH_MAX]) {
         const bool has_read = has_just_read(&model, bytes, count);
         name_first_shard(model.path);
         if (!*path || has_read > is_sure) {
-            memcpy(path, model.path, PATH_MAX);
+            memcpy(path, model.path, PATH_BYTES);
             is_sure = has_read, has_rival = false;
         } else if (has_read == is_sure && strcmp(path, model.path) != 0) {
             has_rival = true;

@@ -9,6 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "os/launch.h"
 #include "os/messages.h"
 
 /* The test may need a lock that another thread held when the process was copied. */
@@ -29,7 +30,7 @@ static void cut_ties(void) {
 }
 
 /* The verdict comes through a pipe, since the host may be reaping its children. */
-const char *try_in_child(const char *(*test)(void)) {
+static const char *try_in_child(const char *(*test)(void)) {
     static char verdict[MESSAGE_BYTES];
     int ends[2];
     if (pipe2(ends, O_CLOEXEC)) return "no child process could be started to test it";
@@ -51,4 +52,9 @@ const char *try_in_child(const char *(*test)(void)) {
     }
     if (got <= 0) return "a test of the host's layout crashed or hung, in a child process";
     return *verdict ? verdict : NULL;
+}
+
+Trial *child_trial(const char **advice) {
+    *advice = "`lowgemm run -- PROGRAM` tests it in a child process, and uses it if it passes";
+    return getenv(RUN_VARIABLE) ? try_in_child : NULL;
 }

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "os/basics.h"
@@ -23,6 +24,16 @@ const char *program_path(void) {
 
 size_t user_number(void) {
     return geteuid();
+}
+
+void write_errors(const char *line) {
+    fputs(line, stderr);
+}
+
+bool is_unheard(void) {
+    struct stat errors, nowhere;
+    return !fstat(STDERR_FILENO, &errors) && !stat("/dev/null", &nowhere) &&
+           S_ISCHR(errors.st_mode) && errors.st_rdev == nowhere.st_rdev;
 }
 
 /* The number after `field` on the first line that starts so, or else `missing`. */
