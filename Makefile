@@ -44,7 +44,8 @@ LIGHT_TESTS :=
 TESTS :=
 -include cmake/archives.mk tests/lint.mk tests/c/rules.mk python/rules.mk tests/platforms/rules.mk
 -include plugins/llama.cpp/rules.mk plugins/onnxruntime/rules.mk tests/install/rules.mk
--include tests/sanitizers/rules.mk tests/prebuilt/rules.mk tests/docs/rules.mk bench/rules.mk
+-include tests/sanitizers/rules.mk tests/prebuilt/rules.mk tests/windows/rules.mk
+-include tests/docs/rules.mk bench/rules.mk
 
 test: $(LIGHT_TESTS)
 

@@ -5,7 +5,9 @@
 VERSION := $(shell sed -n 's/^.define LOWGEMM_VERSION "\(.*\)"/\1/p' include/lowgemm.h)
 MINGW := x86_64-w64-mingw32
 MINGW_PACKAGE := gcc-mingw-w64-x86-64-win32
-FOR_WINDOWS := -DCMAKE_SYSTEM_NAME=Windows -DCMAKE_SYSTEM_PROCESSOR=AMD64
+# The plug-in is to export its own functions alone.
+FOR_WINDOWS = -DCMAKE_SYSTEM_NAME=Windows -DCMAKE_SYSTEM_PROCESSOR=AMD64 -DCMAKE_C_FLAGS=-ULOWGEMM_EXPORTS \
+    -DCMAKE_EXE_LINKER_FLAGS="-s -static" -DOpenMP_pthread_LIBRARY=$$($(MINGW)-gcc -print-file-name=libwinpthread.a)
 PACKAGES += $(MINGW_PACKAGE)
 
 # $(call build_for_archive,SYSTEM,COMPILER,OPTIONS) links OpenMP's runtime into the command.
@@ -25,6 +27,6 @@ dist-linux:
 # MinGW's runtime and its threads ask for their notices to go with the programs.
 dist-windows:
 	@command -v $(MINGW)-gcc >/dev/null || tests/install-packages $(MINGW_PACKAGE)
-	$(call build_for_archive,windows,$(MINGW)-gcc,$(FOR_WINDOWS) -DCMAKE_EXE_LINKER_FLAGS="-s -static")
+	$(call build_for_archive,windows,$(MINGW)-gcc,$(FOR_WINDOWS))
 	cp /usr/share/doc/mingw-w64-common/copyright build/windows/NOTICES.txt
 	$(call archive,lowgemm-$(VERSION)-windows-x86_64,.zip,$(addprefix build/windows/,lowgemm.exe ggml-lowgemm.dll NOTICES.txt),cf,--format=zip)

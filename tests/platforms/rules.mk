@@ -12,10 +12,8 @@ FOR_ARM := $(STATIC_CROSS) -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aa
 PLATFORM_clang := -DCMAKE_C_COMPILER=clang
 PLATFORM_arm-gcc := $(FOR_ARM) -DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc
 PLATFORM_arm-clang := $(FOR_ARM) -DCMAKE_C_COMPILER=clang -DCMAKE_C_COMPILER_TARGET=aarch64-linux-gnu
-PLATFORM_windows := -DCMAKE_SYSTEM_NAME=Windows -DCMAKE_SYSTEM_PROCESSOR=AMD64 \
-    -DCMAKE_C_COMPILER=x86_64-w64-mingw32-gcc
 
-.PHONY: test-command test-platforms platform-tests test-windows
+.PHONY: test-command test-platforms platform-tests
 
 platform-%:
 	$(call cmake_build,build/platforms/$*,-DLOWGEMM_WERROR=ON $(PLATFORM_$*))
@@ -29,12 +27,6 @@ test-platforms: all platform-tests
 platform-tests: platform-clang platform-arm-gcc platform-arm-clang venv $(GUEST_KERNEL)
 	GUEST_KERNEL=$(GUEST_KERNEL) $(PYTHON) -m pytest \
 	    tests/platforms/test_builds.py tests/platforms/test_cpus.py
-
-# Not part of `make test-all`: Wine is a large download.
-test-windows: all venv
-	@tests/install-packages gcc-mingw-w64-x86-64-win32 wine wine64
-	@$(MAKE) platform-windows
-	$(PYTHON) -m pytest tests/platforms/test_windows.py
 
 # What Bochs boots. The package is only unpacked, never installed.
 $(GUEST_KERNEL):

@@ -12,14 +12,16 @@ static bool is_read_only_view(const MEMORY_BASIC_INFORMATION *region) {
            region->AllocationProtect == PAGE_READONLY && region->Protect == PAGE_READONLY;
 }
 
-/* The system names a device where users know a drive. */
+/* Windows names a device, and Wine a drive as \??\C:, where users know C: alone. */
 static bool name_view(void *view, char path[PATH_BYTES]) {
     Wide name = {L"\\\\?\\GLOBALROOT"};
     const size_t start = wcslen(name.text);
     if (!GetMappedFileNameW(GetCurrentProcess(), view, name.text + start, PATH_BYTES - start - 1))
         return false;
-    HANDLE file = CreateFileW(name.text, 0, FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE,
-                              NULL, OPEN_EXISTING, 0, NULL);
+    const wchar_t *found = name.text + start;
+    HANDLE file = CreateFileW(wcsncmp(found, L"\\??\\", 4) ? name.text : found, 0,
+                              FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE, NULL,
+                              OPEN_EXISTING, 0, NULL);
     if (file == INVALID_HANDLE_VALUE) return false;
     const DWORD length = GetFinalPathNameByHandleW(file, name.text, PATH_BYTES, 0);
     CloseHandle(file);
