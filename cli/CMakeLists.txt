@@ -27,7 +27,7 @@ if(lowgemm_host_system)
                                PROGRAMS_TO_LIBRARIES="${to_libraries}")
 endif()
 if(MINGW)
-    target_link_libraries(lowgemm_cli PRIVATE -municode ws2_32)
+    target_link_libraries(lowgemm_cli PRIVATE -municode -static ws2_32)
 endif()
 
 foreach(target lowgemm_samples lowgemm_cli)

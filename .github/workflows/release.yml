@@ -1,4 +1,5 @@
-# Builds and tests the wheels and the source package. A version's tag attaches them to a release.
+# Builds and tests the wheels, the archives and the source package. A version's tag attaches
+# them to a release.
 name: Release
 
 on:
@@ -23,6 +24,19 @@ jobs:
           name: wheel-${{ matrix.runner }}
           path: dist/*.whl
 
+  archives:
+    runs-on: ubuntu-24.04
+    container: debian:12 # its glibc is the oldest that the archive for Linux will run on
+    steps:
+      - run: apt-get update && apt-get install --yes --no-install-recommends cmake gcc libc6-dev make
+      - uses: actions/checkout@v4
+      - run: make dist-linux dist-windows
+      - run: tar -xf dist/*.tar.gz && lowgemm-*/lowgemm check --quick
+      - uses: actions/upload-artifact@v4
+        with:
+          name: archives
+          path: dist/*
+
   source:
     runs-on: ubuntu-24.04
     steps:
@@ -38,7 +52,7 @@ jobs:
 
   release:
     if: github.ref_type == 'tag'
-    needs: [wheel, source]
+    needs: [wheel, archives, source]
     runs-on: ubuntu-24.04
     permissions:
       contents: write

@@ -1,6 +1,7 @@
 #include "bench/machine.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #ifdef PEAKS_NONE
@@ -13,22 +14,50 @@ const TierPeaks tier_peaks[] = {{0}};
 #define PREFETCH(address) (void)(address)
 #endif
 
-enum { LINE = 64, AHEAD = 2048, PEAK_ITERATIONS = 1 << 14, PEAK_TRIES = 4 };
+enum { LINE = 64, AHEAD = 2048, PEAK_ITERATIONS = 1 << 16, PEAK_TRIES = 3 };
 
-static double peak_rate(PeakLoop *loop, int threads) {
-    double done = 0;
-    double start = seconds_now();
-#ifdef _OPENMP
-#pragma omp parallel for num_threads(threads) reduction(+ : done)
-#endif
-    for (int thread = 0; thread < threads; thread++) done += loop(PEAK_ITERATIONS);
-    return done / (seconds_now() - start);
+typedef struct {
+    double (*work)(const void *argument, size_t thread);
+    const void *argument;
+    struct {
+        double start, end, done;
+    } * turns;
+} Team;
+
+static void take_turn(void *argument, size_t thread) {
+    Team *team = argument;
+    const double start = seconds_now(), done = team->work(team->argument, thread);
+    team->turns[thread].end = seconds_now();
+    team->turns[thread].start = start;
+    team->turns[thread].done = done;
+}
+
+/* From the first thread's start to the last one's end, which leaves out waking them. */
+static double rate_of(Team team, size_t threads) {
+    lowgemm_executor executor = {.struct_size = sizeof executor};
+    require(lowgemm_openmp(threads, &executor));
+    team.turns = allocate(threads, sizeof *team.turns);
+    executor.parallel_for(executor.context, threads, take_turn, &team);
+    double start = INFINITY, end = 0, done = 0;
+    for (size_t i = 0; i < threads; i++) {
+        start = fmin(start, team.turns[i].start);
+        end = fmax(end, team.turns[i].end);
+        done += team.turns[i].done;
+    }
+    free(team.turns);
+    return done / (end - start);
+}
+
+static double run_peak_loop(const void *loop, size_t thread) {
+    (void)thread;
+    return (*(PeakLoop *const *)loop)(PEAK_ITERATIONS);
 }
 
 static void raise_peaks(Limits *limits, const TierPeaks *peaks) {
     for (int kind = 0; kind < PEAKS; kind++)
         for (int try = 0; try < PEAK_TRIES; try++) {
-            double rate = peak_rate(peaks->loops[kind], (int)limits->threads);
+            double rate =
+                rate_of((Team){run_peak_loop, &peaks->loops[kind], NULL}, limits->threads);
             limits->multiply_adds[kind] = fmax(limits->multiply_adds[kind], rate);
         }
 }
@@ -44,15 +73,15 @@ static void read_lines(const unsigned char *data, size_t bytes, size_t streams) 
         }
 }
 
-static double read_rate(const unsigned char *data, size_t streams, int threads) {
-    size_t share = SLICE_BYTES / (size_t)threads;
-    double start = seconds_now();
-#ifdef _OPENMP
-#pragma omp parallel for num_threads(threads)
-#endif
-    for (int thread = 0; thread < threads; thread++)
-        read_lines(data + (size_t)thread * share, share, streams);
-    return (double)((share - streams * AHEAD) * (size_t)threads) / (seconds_now() - start);
+typedef struct {
+    const unsigned char *data;
+    size_t share, streams;
+} Slice;
+
+static double read_share(const void *argument, size_t thread) {
+    const Slice *slice = argument;
+    read_lines(slice->data + thread * slice->share, slice->share, slice->streams);
+    return (double)(slice->share - slice->streams * AHEAD);
 }
 
 /* Each addition waits for the one before, and takes one cycle. */
@@ -74,15 +103,15 @@ static double cycle_rate(void) {
 }
 
 void raise_limits(Limits *limits, const char *tier, Guarded *memory) {
-    int threads = (int)limits->threads;
     if (!memory->start) {
         void *data = guarded_place(memory, UNCACHED_BYTES, false);
         prefer_huge_pages(data, UNCACHED_BYTES);
         memset(data, 1, UNCACHED_BYTES);
     }
     for (size_t slice = 0; slice < UNCACHED_BYTES / SLICE_BYTES; slice++) {
-        double rate =
-            read_rate(memory->start + slice * SLICE_BYTES, (size_t)2 << slice % 3, threads);
+        const Slice part = {memory->start + slice * SLICE_BYTES, SLICE_BYTES / limits->threads,
+                            (size_t)2 << slice % 3};
+        const double rate = rate_of((Team){read_share, &part, NULL}, limits->threads);
         limits->bytes = fmax(limits->bytes, rate);
     }
     limits->cycles = fmax(limits->cycles, cycle_rate());

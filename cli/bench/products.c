@@ -8,7 +8,7 @@
 
 enum { MOST_UNCACHED_ROWS = 16 }; /* such batches mostly wait for memory in a real model */
 
-#ifdef _OPENMP
+#if defined(_OPENMP) || defined(WINDOWS_POOL)
 static const bool has_threads = true;
 #else
 static const bool has_threads = false;

@@ -2,10 +2,40 @@
 #include "base/structs.h"
 #include "platform/threads.h"
 
+#ifdef WINDOWS_POOL
+/* The system's own pool needs no other library, and MinGW's OpenMP wakes its threads slowly. */
+#include <stdatomic.h>
+#include <windows.h>
+
+typedef struct {
+    atomic_size_t next;
+    size_t count;
+    lowgemm_task *task;
+    void *argument;
+} Loop;
+
+static void CALLBACK take_indexes(PTP_CALLBACK_INSTANCE instance, void *context, PTP_WORK work) {
+    (void)instance, (void)work;
+    Loop *loop = context;
+    for (size_t index; (index = loop->next++) < loop->count;) loop->task(loop->argument, index);
+}
+
+static void parallel_for(void *context, size_t count, lowgemm_task *task, void *argument) {
+    (void)context;
+    Loop loop = {0, count, task, argument};
+    PTP_WORK work = CreateThreadpoolWork(take_indexes, &loop, NULL);
+    for (size_t helper = 1; work && helper < count; helper++) SubmitThreadpoolWork(work);
+    take_indexes(NULL, &loop, NULL);
+    if (!work) return;
+    WaitForThreadpoolWorkCallbacks(work, TRUE);
+    CloseThreadpoolWork(work);
+}
+#else
+
 #ifdef _OPENMP
 #include <omp.h>
 
-#if defined(__GNUC__) && !defined(_WIN32)
+#ifdef __GNUC__
 #include <pthread.h>
 
 /* A forked child would wait for ever on the idle threads that libgomp believes it still has. */
@@ -32,11 +62,12 @@ static void parallel_for(void *context, size_t count, lowgemm_task *task, void *
     for (size_t index = 0; index < count; index++) task(argument, index);
 #endif
 }
+#endif
 
 lowgemm_status lowgemm_openmp(size_t threads, lowgemm_executor *executor) {
     TRY(lowgemm_resolve_threads(&threads));
     lowgemm_executor own = {.threads = lowgemm_team_size(threads), .parallel_for = parallel_for};
-#ifndef _OPENMP
+#if !defined(_OPENMP) && !defined(WINDOWS_POOL)
     own.threads = 1;
 #endif
     return WRITE_STRUCT("executor", executor, &own);

@@ -118,7 +118,7 @@ def test_command(line, folder, variables, wheel):
         pip = ["python", "-m", "pip", "install", "--dry-run", "--no-index", f"{wheel}{extras}"]
         printed = run(pip, folder, variables)
         assert "does not provide" not in printed
-    elif server := next((name for name in SERVERS if name in line), None):
+    elif "--compare" not in line and (server := next((s for s in SERVERS if s in line), None)):
         printed = serve(line, SERVERS[server], folder, variables)
     else:
         briefer = line.replace("lowgemm bench", "lowgemm bench --rounds 1")

@@ -85,7 +85,7 @@ def test_the_wheels_command_leaves_no_trace_of_python(with_wheel):
 
 
 def test_source_package(tmp_path):
-    check_example(install(tmp_path, only("*.tar.gz")))
+    check_example(install(tmp_path, only("lowgemm-*[0-9].[0-9].tar.gz")))
 
 
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="not a git checkout")
@@ -156,3 +156,12 @@ _core.matmul(weights, floats(127, 33 * 64), y, 33, 0, None, 0, 2)
 print(_core.isa(), *set(y))
 """
     assert emulated(with_wheel, "qemu64,-pni", code) == ["sse2", "16256.0"]
+
+
+def test_the_package_runs_as_the_command(with_wheel):
+    folder, mask = with_wheel.parents[2], ("grep", "Cpus_allowed:", "/proc/self/status")
+    module = with_wheel, "-m", "lowgemm"
+    assert run(*module, "help", cwd=folder) == run(
+        with_wheel.with_name("lowgemm"), "-h", cwd=folder
+    )
+    assert run(*module, "run", *mask, cwd=folder, OMP_PROC_BIND="true") == run(*mask, cwd=folder)

@@ -145,6 +145,27 @@ def test_a_mixture_of_experts(launcher, llama_server, tmp_path):
     assert re.search(r"took 17 tensors.* and 100% of attention$", the_line(log))
 
 
+def speak(folder):
+    speech = folder / "speech.wav"
+    run("espeak-ng", "-v", "en-us", "-s", "140", "-w", speech, "Good morning. How are you today?")
+    return speech
+
+
+def test_pywhispercpp(environment, tmp_path):
+    install(environment / "python", "pywhispercpp==1.5.1")
+    code = f"""
+import lowgemm.llama_cpp, numpy as np
+from pywhispercpp.model import Model
+print(lowgemm.llama_cpp.enable())
+samples = np.fromfile({str(speak(tmp_path))!r}, "<i2", offset=44) / 2**15
+samples = np.interp(np.arange(0, len(samples), 22050 / 16000), np.arange(len(samples)), samples)
+print(Model({str(MODELS / "whisper-tiny-q5_0.bin")!r}, n_threads=2).transcribe(samples.astype("f4")))
+"""
+    done = run(environment / "python", "-c", code, HOME=tmp_path)
+    assert re.match("True.*How are you", done.stdout, re.DOTALL)
+    assert re.fullmatch(ALL, the_line(done.stderr))
+
+
 @pytest.mark.parametrize(
     ("file_type", "line"),
     [
@@ -155,10 +176,7 @@ def test_a_mixture_of_experts(launcher, llama_server, tmp_path):
 )
 @pytest.mark.parametrize("processors", ["1", "2"])
 def test_whisper(launcher, file_type, line, processors, tmp_path):
-    speech = tmp_path / "speech.wav"
-    run(
-        "espeak-ng", *["-v", "en-us", "-s", "140", "-w"], speech, "Good morning. How are you today?"
-    )
+    speech = speak(tmp_path)
     program = PREBUILT / "whisper.cpp-1.8.3/bin/whisper-cli"
     model = MODELS / f"whisper-tiny-{file_type}.bin"
     command = [*launcher, program, "-m", model, "-t", "2", "-p", processors, speech]
@@ -283,15 +301,3 @@ for path in {[str(HOST / "libllama.so"), str(OLD / "../lib/libllama.so")]}:
 """
     log = run(*launcher, OLD / "python", "-c", code).stderr
     assert "second ggml" in the_line(log)
-
-
-def test_compare(environment):
-    command = [
-        NEW / "llama-bench",
-        "-m",
-        MODEL,
-        *["-p", "8", "-n", "2", "-r", "1", "-t", "2", "-fa", "1"],
-    ]
-    done = run(environment / "lowgemm", "bench", "--compare", "--rounds=1", "--", *command)
-    assert re.findall(r"^(\w+)(?: +[\d.]+){3}x$", done.stdout, re.MULTILINE) == ["pp8", "tg2"]
-    assert re.fullmatch(ALL, the_line(done.stderr))
