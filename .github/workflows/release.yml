@@ -31,7 +31,7 @@ jobs:
       - run: apt-get update && apt-get install --yes --no-install-recommends cmake gcc libc6-dev make
       - uses: actions/checkout@v4
       - run: make dist-linux dist-windows
-      - run: tar -xf dist/*.tar.gz && lowgemm-*/lowgemm check --quick
+      - run: mkdir unpacked && tar -xf dist/*.tar.gz -C unpacked --strip-components=1 && unpacked/lowgemm check --quick
       - uses: actions/upload-artifact@v4
         with:
           name: archives

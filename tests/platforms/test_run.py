@@ -160,7 +160,8 @@ def test_compare_blames_the_plug_in_only_if_the_program_runs_without_it(tmp_path
 
 
 def test_compare_takes_the_plug_in_out_of_a_services_variables(tmp_path):
-    script = 'echo "$LD_PRELOAD,$GGML_BACKEND_PATH" >>seen; echo "${LOWGEMM_RUN:+lowgemm: a kernels took b}" >&2'
+    script = 'echo "$LD_PRELOAD,$GGML_BACKEND_PATH" >>seen;'
+    script += 'echo "${LOWGEMM_RUN:+lowgemm: a kernels took b}" >&2'
     ours = {"LD_PRELOAD": f"libm.so.6 {PLUG_IN}", "GGML_BACKEND_PATH": str(PLUG_IN)}
     run(LOWGEMM, "bench", "--compare", "--rounds=1", "--", "sh", "-c", script, cwd=tmp_path, **ours)
     assert (tmp_path / "seen").read_text() == f"libm.so.6:{PLUG_IN},{PLUG_IN}\nlibm.so.6,\n"

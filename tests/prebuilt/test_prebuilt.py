@@ -159,7 +159,8 @@ from pywhispercpp.model import Model
 print(lowgemm.llama_cpp.enable())
 samples = np.fromfile({str(speak(tmp_path))!r}, "<i2", offset=44) / 2**15
 samples = np.interp(np.arange(0, len(samples), 22050 / 16000), np.arange(len(samples)), samples)
-print(Model({str(MODELS / "whisper-tiny-q5_0.bin")!r}, n_threads=2).transcribe(samples.astype("f4")))
+model = Model({str(MODELS / "whisper-tiny-q5_0.bin")!r}, n_threads=2)
+print(model.transcribe(samples.astype("f4")))
 """
     done = run(environment / "python", "-c", code, HOME=tmp_path)
     assert re.match("True.*How are you", done.stdout, re.DOTALL)

@@ -36,10 +36,10 @@ bool make_pages_private(char *pages, size_t bytes);
 /* Returns NULL, or why it failed. */
 const char *lock_pages(const char *start, size_t bytes);
 
-void ask_for_huge_pages(char *start, size_t bytes);
+void ask_for_huge_pages(const char *start, size_t bytes);
 
 /* Else the kernel may fill dropped pages in again, to make a huge one. */
-void refuse_huge_pages(char *start, size_t bytes);
+void refuse_huge_pages(const char *start, size_t bytes);
 
 /* Maps a file's pages now, and not at their first use. */
 void read_in(char *start, size_t bytes);

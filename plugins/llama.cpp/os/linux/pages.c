@@ -86,11 +86,11 @@ const char *lock_pages(const char *start, size_t bytes) {
     return mlock(start, bytes) ? strerror(errno) : NULL;
 }
 
-void ask_for_huge_pages(char *start, size_t bytes) {
+void ask_for_huge_pages(const char *start, size_t bytes) {
     inside(madvise, start, whole_pages(bytes), MADV_HUGEPAGE);
 }
 
-void refuse_huge_pages(char *start, size_t bytes) {
+void refuse_huge_pages(const char *start, size_t bytes) {
     inside(madvise, start, bytes, MADV_NOHUGEPAGE);
 }
 

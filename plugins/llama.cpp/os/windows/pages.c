@@ -122,11 +122,11 @@ const char *lock_pages(const char *start, size_t bytes) {
 }
 
 /* Large pages need a privilege, and can never be given back in part. */
-void ask_for_huge_pages(char *start, size_t bytes) {
+void ask_for_huge_pages(const char *start, size_t bytes) {
     (void)start, (void)bytes;
 }
 
-void refuse_huge_pages(char *start, size_t bytes) {
+void refuse_huge_pages(const char *start, size_t bytes) {
     (void)start, (void)bytes;
 }
 
