@@ -12,9 +12,10 @@ static const char *_Atomic matrix_unit;
 
 static bool user_puts_us_first(void) {
     const char *value = variable("LOWGEMM_FIRST");
-    if (*value && strcmp(value, "0") != 0 && strcmp(value, "1") != 0)
+    if (!strcmp(value, "1")) return true;
+    if (*value && strcmp(value, "0") != 0)
         say("ignoring LOWGEMM_FIRST: expected 0 or 1, got \"%s\"", value);
-    return !strcmp(value, "1");
+    return false;
 }
 
 static bool host_has_feature(const char *name) {
