@@ -31,7 +31,12 @@ def test_the_readme_lists_every_page():
 @each_page
 def test_every_block_is_in_a_language_that_is_run_or_is_text(page):
     assert 2 * len(blocks(page)) == PAGES[page].count("```")
-    assert {block.language for block in blocks(page)} <= {"sh", "python", "c", "text"}
+    assert {block.language for block in blocks(page) if not block.why_not_run} <= {
+        "sh",
+        "python",
+        "c",
+        "text",
+    }
 
 
 def test_make_targets():

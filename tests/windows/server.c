@@ -7,7 +7,7 @@
 
 int main(int count, char **arguments) {
     const int is_on = getenv("GGML_BACKEND_PATH") != NULL;
-    if (count < 5 || strcmp(arguments[1], "a \"b\" c\\") != 0) return 1;
+    if (count != 7 || !strstr("a \"b\" c\\ model.gguf", arguments[2])) return 1;
     if (is_on) fputs("lowgemm: some kernels took all\n", stderr);
     fflush(stderr);
     WSADATA started;

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 
@@ -80,8 +81,17 @@ def test_the_program_ends_with_the_command(wine):
 def test_compare_starts_and_stops_a_server(wine):
     server = wine.folder / "llama-server.exe"
     ours = {"GGML_BACKEND_PATH": "ggml-lowgemm.dll"}  # as after `setx`
-    output, errors = wine.lowgemm("bench", "--compare", "--", server, 'a "b" c\\', **ours)
+    output, errors = wine.lowgemm("bench", "--compare", "--", server, "-m", 'a "b" c\\', **ours)
     assert re.search(r"prompt of 10 +100.00 +200.00 +2.00x\n.*\nThe answers are the same", output)
     assert "Round 2 of 2, without the plug-in" in errors
     assert not running(f"{wine.folder.name}.llama-server")
     assert "on its own" in wine.lowgemm("bench", "--compare", "--", server, status=2)[1]
+
+
+def test_the_readmes_first_command(wine):
+    (folder := wine.folder / "my server").mkdir()
+    for file in wine.command, *wine.command.parent.glob("*.dll"), wine.folder / "llama-server.exe":
+        shutil.copy(file, folder)
+    line = re.findall(r"```bat\n(.*)", (ROOT / "README.md").read_text())[0]
+    (folder / "first.bat").write_text(f"@{line}\r\n")
+    assert "2.00x" in wine.run("cmd", "/c", "first.bat", cwd=folder)[0]
