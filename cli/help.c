@@ -67,7 +67,7 @@ static const char BENCH[] =
     "  --json           print JSON\n"
     "\n"
     "  --attention      measure attention instead, with these in place of --format to --k:\n"
-    "  --mode LIST      default fp32,int16\n"
+    "  --mode LIST      fp32 (default), int16\n"
     "  --cache LIST     f32, f16, bf16, f8_e4m3, Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, IQ4_NL;\n"
     "                   default f16,Q8_0,Q4_0\n"
     "  --queries LIST, --keys LIST              default 1,256 and 4096\n"

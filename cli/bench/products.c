@@ -145,7 +145,7 @@ static void set_defaults(Options *options) {
     default_to(options, &options->formats,
                quick ? "nbits4-32"
                      : "nbits2-32,nbits4-32,nbits4-128,nbits8-32,Q4_0,Q4_K,Q6_K,Q8_0");
-    default_to(options, &options->modes, options->attention ? "fp32,int16" : "int8");
+    default_to(options, &options->modes, options->attention ? "fp32" : "int8");
     default_to(options, &options->types, "f32");
     default_to(options, &options->m, quick ? "1,256" : "1,8,512");
     default_to(options, &options->n, quick ? "2048" : "4096");

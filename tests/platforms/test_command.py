@@ -161,6 +161,11 @@ def test_bench_measures_attention_and_says_what_it_skips():
     options = ["--attention", "--cache=F16,q4_0", "--threads=1", "--rounds=1", "--cached", *shape]
     rows = bench(*options)["attention"]
     assert [(row["queries"], row["cache"]) for row in rows] == [(1, "f16"), (3, "f16")]
+    words = bench(*options, "--mode=int16")["attention"]
+    assert all(
+        w["mode"] == "int16" and r["error"] < w["error"] < 1e-3
+        for r, w in zip(rows, words, strict=True)
+    )
     for row in rows:
         assert row["gops"] * row["seconds"] == pytest.approx(row["queries"] * 64e-6, 1e-4)
         assert row["gbs"] * row["seconds"] == pytest.approx(32e-6, 1e-4)
