@@ -42,6 +42,15 @@ def test_llama(wine, hosts_answer, attention):
     assert answer == hosts_answer and re.fullmatch(f"lowgemm: {ALL}\n", log)
 
 
+def test_the_models_pages_are_given_back(wine, hosts_answer):
+    process = wine.start(*llama(wine), ENABLE=plug_in(wine), HOLD="1")
+    assert process.stdout.readline() + process.stdout.readline() == f"on: 1\n{hosts_answer}"
+    mappings = Path(f"/proc/{process.pid}/smaps").read_text()
+    process.communicate("\n")
+    kilobytes = re.findall(rf"{MODEL.name}\n.*?\nRss: +(\d+)", mappings, re.DOTALL)
+    assert kilobytes and 1024 * sum(map(int, kilobytes)) < MODEL.stat().st_size / 2
+
+
 def test_the_variable_alone_turns_it_on(wine, hosts_answer):
     """As for a service."""
     shutil.copy(wine.command.with_name("ggml-lowgemm.dll"), wine.folder)

@@ -59,14 +59,17 @@ void seal(char *pages, size_t bytes) {
     VirtualProtect(pages, bytes, PAGE_READONLY, &before);
 }
 
-/* Unlocking pages that are not locked takes them out of the working set. */
+/* Unlocking a file's pages that are not locked takes them out of the working set. Wine needs a
+ * reset for that, which Windows refuses for a file. */
 void drop_pages(const char *start, size_t bytes) {
     const WIN32_MEMORY_RANGE_ENTRY range = inside(start, bytes);
     if (!range.NumberOfBytes) return;
-    if (is_mapped(start))
+    if (is_mapped(start)) {
         VirtualUnlock(range.VirtualAddress, range.NumberOfBytes);
-    else if (VirtualFree(range.VirtualAddress, range.NumberOfBytes, MEM_DECOMMIT))
+        VirtualAlloc(range.VirtualAddress, range.NumberOfBytes, MEM_RESET, PAGE_NOACCESS);
+    } else if (VirtualFree(range.VirtualAddress, range.NumberOfBytes, MEM_DECOMMIT)) {
         unseal(range.VirtualAddress, range.NumberOfBytes);
+    }
 }
 
 void fence_pages(char *start, size_t bytes) {
@@ -92,7 +95,9 @@ static char *map_again(File file, const Origin *origin, const char *from, size_t
                                (DWORD)(offset - lead), lead + bytes);
     CloseHandle(section);
     if (!view) return NULL;
-    if (!memcmp(view + lead, from, least(bytes, PAGE))) return view + lead / PAGE * PAGE;
+    const bool is_same = !memcmp(view + lead, from, least(bytes, PAGE));
+    drop_pages(from, bytes); /* the host keeps its view, and reading brought in the neighbours */
+    if (is_same) return view + lead / PAGE * PAGE;
     UnmapViewOfFile(view);
     return NULL;
 }
