@@ -380,7 +380,7 @@ typedef struct lowgemm_tensor {
     const void *data;
     size_t shape[4];        /* batches, heads, rows, columns */
     size_t byte_strides[3]; /* between batches, heads and rows */
-    lowgemm_type type;      /* F32, F16 or BF16; for attention's k and v also Q8_0 or Q4_0 */
+    lowgemm_type type;      /* F32, F16 or BF16; for attention's k and v any type of a cache */
 } lowgemm_tensor;
 
 /* out = x * w^T + bias for each batch and head, with the bits that lowgemm_borrow(w) would give. */

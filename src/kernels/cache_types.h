@@ -1,7 +1,6 @@
 /* The types of attention's cache. A quantized one has blocks of 32 codes:
  *
- *     | fp16 scale | fp16 minimum, in some | a fifth bit for each code, in some | bytes or nibbles
- * |
+ *     | fp16 scale | fp16 minimum, in some | fifth bits, in some | bytes or nibbles |
  *
  * The low nibbles hold the first 16 codes. An element is code * scale + minimum, where the product
  * is exact. A new type needs a row here, and a case in scalar/cache.h and in loops/cache_codes.h.

@@ -2,8 +2,7 @@
  * order, so each type's words lie in the order that costs it least, and the other side follows.
  *
  *     keys     [vector of words][LANES keys]
- *     values   [strip of columns][pair of keys][STRIP]      both keys' words for a column in each
- * lane
+ *     values   [strip of columns][pair of keys][STRIP]      a lane has both keys' words
  */
 #ifndef LOWGEMM_WORD_CELLS_H
 #define LOWGEMM_WORD_CELLS_H
