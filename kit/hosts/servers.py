@@ -43,6 +43,13 @@ class Server:
     def log(self) -> str:
         return self.log_file.read_text(errors="replace")
 
+    def log_with(self, text: str) -> str:
+        """Ollama copies its runner's output, so a line may reach the log after the answer."""
+        deadline = time.monotonic() + _SECONDS_TO_START
+        while text not in self.log() and time.monotonic() < deadline:
+            time.sleep(0.05)
+        return self.log()
+
     def peak_memory(self) -> int:
         return peak_bytes(self.process.pid)
 

@@ -76,4 +76,5 @@ def test_the_recipes_for_services(unpacked, own_engine, tmp_path):
     variables |= {"OLLAMA_NEW_ENGINE": own_engine, "LOWGEMM_FIRST": "1"}
     with servers.ollama([], OLLAMA, MODEL, tmp_path, **variables) as server:
         answer = servers.generate(server, "The capital of France is", num_predict=4, temperature=0)
+        server.log_with(ALL)
     assert "Paris" in answer["response"] and server.log().count(ALL) == 1

@@ -20,6 +20,7 @@ PREBUILT, MODELS = Path(os.environ["PREBUILT"]), Path(os.environ["GGUF_MODELS"])
 OLD, NEW = PREBUILT / "llama.cpp-6191/bin", PREBUILT / "llama.cpp-9222/bin"
 MODEL = MODELS / "smollm2-Q4_K_M.gguf"
 PROMPT = "The capital of France is"
+TOOK = " kernels took "
 ALL = r"\w+ kernels took \d+ tensors, [\d.]+ MiB \(100% of the weights\) and 100% of attention"
 FLOAT = r"\w+ kernels took .* \(100% of the weights\) and .*; these are floats, .*: `{} .*`"
 CLEAN = {"PATH": "/usr/bin:/bin", "LOWGEMM_FIRST": "1"}
@@ -203,6 +204,7 @@ def test_ollama(environment, own_engine, remark, tmp_path):
         launcher, program, MODEL, tmp_path, LOWGEMM_FIRST="1", **settings
     ) as server:
         answer = servers.generate(server, PROMPT, num_predict=4, temperature=0)
+        server.log_with(TOOK)
     assert "Paris" in answer["response"]
     assert re.fullmatch(f"{ALL}; {remark}", the_line(server.log()))
 
@@ -216,11 +218,11 @@ def test_ollamas_first_embedding_has_its_line_under_any_name(launcher, tmp_path)
     try:
         with servers.ollama(launcher, program, MODEL, tmp_path, **settings) as server:
             servers.generate(server, PROMPT, num_predict=1)
-            assert re.fullmatch(ALL, the_line(server.log()))
+            assert re.fullmatch(ALL, the_line(server.log_with(TOOK)))
         (tmp_path / "Modelfile").unlink()
         with servers.ollama(launcher, program, model, tmp_path, **settings) as server:
             server.ask("/api/embed", {"model": "local", "input": "text"})
-            line = the_line(server.log())
+            line = the_line(server.log_with(TOOK))
     finally:
         program.unlink()
     assert (
