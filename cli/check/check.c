@@ -308,6 +308,13 @@ static Tally check_products(Check *check) {
     return print_summary(check);
 }
 
+bool takes_tier(const Options *options, size_t index, size_t cases, Tally *tally) {
+    if (!selects(&options->tiers, index)) return false;
+    const bool runnable = lowgemm_tier_info(lowgemm_tier_at(index)).runnable;
+    tally->skipped += runnable ? 0 : cases;
+    return runnable;
+}
+
 void record_case(Tally *tally, bool passed, const char *who, const char *doing,
                  const char *failure) {
     tally->passed += passed;

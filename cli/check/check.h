@@ -10,6 +10,9 @@ typedef struct {
     size_t passed, failed, skipped;
 } Tally;
 
+/* Whether that tier is asked for and can run here. One that cannot counts as `cases` skipped. */
+bool takes_tier(const Options *options, size_t index, size_t cases, Tally *tally);
+
 /* Counts it, and prints the first few failures. */
 void record_case(Tally *tally, bool passed, const char *who, const char *doing,
                  const char *failure);

@@ -80,11 +80,7 @@ Tally check_experts(const Options *options) {
     Tally tally = {0};
     for (size_t t = 0; lowgemm_tier_at(t); t++) {
         const TierInfo info = lowgemm_tier_info(lowgemm_tier_at(t));
-        if (!selects(&options->tiers, t)) continue;
-        if (!info.runnable) {
-            tally.skipped += ACTIVATIONS;
-            continue;
-        }
+        if (!takes_tier(options, t, ACTIVATIONS, &tally)) continue;
         run(&sample, lowgemm_tier_at(t), results);
         for (int i = 0; i < ACTIVATIONS; i++) {
             const bool same = hash_bytes(HASH_START, results[i], sizeof *results) ==

@@ -110,9 +110,7 @@ static void check_case(Case *c, const Options *options, const char *doing, Tally
     float *expected[2] = {NULL, NULL};
     for (size_t i = 0; lowgemm_tier_at(i); i++) {
         const TierInfo info = lowgemm_tier_info(lowgemm_tier_at(i));
-        if (!selects(&options->tiers, i)) continue;
-        tally->skipped += !info.runnable;
-        if (!info.runnable) continue;
+        if (!takes_tier(options, i, 1, tally)) continue;
         if (!expected[info.fused]) {
             const float *y = run(c, lowgemm_reference_tier(info.fused), rows);
             expected[info.fused] = memcpy(allocate(1, bytes), y, bytes);

@@ -60,9 +60,7 @@ static void check_layer(const RecurrentLayer *layer, const Options *options, con
     uint64_t expected[2] = {0, 0};
     for (size_t i = 0; lowgemm_tier_at(i); i++) {
         const TierInfo info = lowgemm_tier_info(lowgemm_tier_at(i));
-        if (!selects(&options->tiers, i)) continue;
-        tally->skipped += !info.runnable;
-        if (!info.runnable) continue;
+        if (!takes_tier(options, i, 1, tally)) continue;
         if (!expected[info.fused]) {
             expected[info.fused] = run(layer, lowgemm_reference_tier(info.fused), 1);
             record_case(tally, layer_error(layer) <= 1e-5, "reference", doing,

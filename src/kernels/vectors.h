@@ -23,6 +23,11 @@ typedef struct {
     int rows, vectors;
 } Shape;
 
+/* Of the next tile, so that the last two are about equally tall. */
+INLINE size_t tile_height(size_t rows, size_t tallest) {
+    return rows <= tallest ? rows : smaller((rows + 1) / 2, tallest);
+}
+
 typedef vint IntTile[MAX_TILE_ROWS][MAX_TILE_VECTORS];
 typedef vfloat FloatTile[MAX_TILE_ROWS][MAX_TILE_VECTORS];
 

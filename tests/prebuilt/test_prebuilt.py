@@ -15,6 +15,7 @@ from kit import ROOT
 from kit.hosts import servers
 from kit.models.bert import write_bert
 from kit.models.llama_models import HOST, Shape, random_model, write_model
+from kit.models.speech import as_raw_floats, speak
 
 PREBUILT, MODELS = Path(os.environ["PREBUILT"]), Path(os.environ["GGUF_MODELS"])
 OLD, NEW = PREBUILT / "llama.cpp-6191/bin", PREBUILT / "llama.cpp-9222/bin"
@@ -146,22 +147,15 @@ def test_a_mixture_of_experts(launcher, llama_server, tmp_path):
     assert re.search(r"took 17 tensors.* and 100% of attention$", the_line(log))
 
 
-def speak(folder):
-    speech = folder / "speech.wav"
-    run("espeak-ng", "-v", "en-us", "-s", "140", "-w", speech, "Good morning. How are you today?")
-    return speech
-
-
 def test_pywhispercpp(environment, tmp_path):
     install(environment / "python", "pywhispercpp==1.5.1")
     code = f"""
 import lowgemm.llama_cpp, numpy as np
 from pywhispercpp.model import Model
 print(lowgemm.llama_cpp.enable())
-samples = np.fromfile({str(speak(tmp_path))!r}, "<i2", offset=44) / 2**15
-samples = np.interp(np.arange(0, len(samples), 22050 / 16000), np.arange(len(samples)), samples)
+samples = np.fromfile({str(as_raw_floats(speak(tmp_path)))!r}, "f4")
 model = Model({str(MODELS / "whisper-tiny-q5_0.bin")!r}, n_threads=2)
-print(model.transcribe(samples.astype("f4")))
+print(model.transcribe(samples))
 """
     done = run(environment / "python", "-c", code, HOME=tmp_path)
     assert re.match("True.*How are you", done.stdout, re.DOTALL)

@@ -3,13 +3,12 @@
 import os
 import re
 import shutil
-import subprocess
-import wave
 from pathlib import Path
 
 import gguf
-import numpy as np
 import pytest
+
+from kit.models.speech import as_raw_floats, speak
 
 MODELS = Path(os.environ["GGUF_MODELS"])
 MODEL = MODELS / "smollm2-Q8_0.gguf"
@@ -67,17 +66,10 @@ def test_an_unknown_host_runs_as_it_does_alone(wine, hosts_answer):
 
 @pytest.mark.parametrize("file_type", ["q5_0", "f16"])
 def test_whisper_through_the_exported_function(wine, file_type, tmp_path):
-    speech = tmp_path / "speech.wav"
-    subprocess.run(
-        ["espeak-ng", "-v", "en-us", "-s", "140", "-w", speech, "How are you today?"], check=True
-    )
-    with wave.open(str(speech)) as sound:
-        samples = np.frombuffer(sound.readframes(10**6), "<i2") / 2**15
-        times = np.arange(0, len(samples), sound.getframerate() / 16000)
-    np.interp(times, np.arange(len(samples)), samples).astype("f4").tofile(tmp_path / "floats")
+    floats = as_raw_floats(speak(tmp_path, "How are you today?"))
     [library] = wine.folder.glob("whisper/whisper-*.dll")
     model = MODELS / f"whisper-tiny-{file_type}.bin"
-    command = wine.folder / "host.exe", "whisper", model, tmp_path / "floats", library
+    command = wine.folder / "host.exe", "whisper", model, floats, library
     hosts = wine.run(*command, cwd="whisper")[0]
     ours, log = wine.run(*command, cwd="whisper", ENABLE=plug_in(wine), LOWGEMM_CACHE="packed")
     assert "How are you today" in hosts and ours == f"on: 1\n{hosts}"

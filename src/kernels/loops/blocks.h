@@ -20,8 +20,8 @@ INLINE void start_runs(Kind kind, Shape shape, const Int8Span *x, size_t sub, In
 INLINE void add_side_pair(Kind kind, Shape shape, const vint *pairs, const Int8Span *x, size_t pair,
                           IntTile sides) {
     TILE(r, v, shape)
-    sides[r][v] =
-        add_pair_products(sides[r][v], pairs[v], sub_block_sums(&x[r], kind.sub_block) + 2 * pair);
+        sides[r][v] = add_pair_products(sides[r][v], pairs[v],
+                                        sub_block_sums(&x[r], kind.sub_block) + 2 * pair);
 }
 
 /* The contract's formulas. */

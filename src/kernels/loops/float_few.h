@@ -130,8 +130,7 @@ INLINE void run_dot_tiles(Reading reading, const Task *task, size_t first, size_
                           Range spans, FloatPanel *panel) {
     const size_t end = smaller(first + width, task->columns);
     for (size_t row = 0, rows; row < task->rows; row += rows) {
-        const size_t left = task->rows - row;
-        rows = left <= DOT_ROWS ? left : smaller((left + 1) / 2, DOT_ROWS);
+        rows = tile_height(task->rows - row, DOT_ROWS);
         for (size_t column = first; column < end; column += DOT_COLUMNS) {
             const Lead lead = lead_of(reading, task, column, width, spans);
             find_columns(task, column, DOT_COLUMNS, panel);

@@ -35,8 +35,9 @@ INLINE void add_step(Source source, Shape shape, const float *const *a, const Cu
         KEEP(right[v]);
         UNROLLED(r, held_rows) totals[r][v] = add_scaled(totals[r][v], left[r], right[v]);
     }
-    if (!held_rows) TILE(r, v, shape)
-    totals[r][v] = add_scaled(totals[r][v], load_factor(a[r] + step), right[v]);
+    if (!held_rows)
+        TILE(r, v, shape)
+            totals[r][v] = add_scaled(totals[r][v], load_factor(a[r] + step), right[v]);
 }
 
 INLINE void multiply_panel_tile(Source source, Shape shape, const PanelProduct *product, size_t row,

@@ -27,9 +27,4 @@ static void find_runs(const Sheet *sheet, Runs *runs) {
     }
 }
 
-/* Of the next tile, so that the last two are about equally tall. */
-INLINE size_t tile_height(size_t rows, size_t tallest) {
-    return rows <= tallest ? rows : smaller((rows + 1) / 2, tallest);
-}
-
 #endif

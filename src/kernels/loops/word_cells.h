@@ -44,6 +44,10 @@ INLINE vint round_floats(lowgemm_type type, bool as_blocks, const uint8_t *row, 
     return as_blocks ? narrow_to_words(first - shift, second - shift) : pair_up(first, second);
 }
 
+INLINE vfloat nan_unless_finite(vfloat x) {
+    return x + x * 0;
+}
+
 static void round_queries(float *q, size_t rows, size_t size, lowgemm_type k_type, float *steps) {
     for (size_t first = 0; first < rows; first += LANES) {
         size_t offsets[LANES];
@@ -52,7 +56,7 @@ static void round_queries(float *q, size_t rows, size_t size, lowgemm_type k_typ
         const Cells cells = {(const uint8_t *)q, offsets, size, LOWGEMM_F32};
         const vfloat found = steps_of_keys(LOWGEMM_F32, &cells, q, &(Prefetch){0}, 0),
                      up = 1 / found;
-        store_float(steps + first, found + found * 0);
+        store_float(steps + first, nan_unless_finite(found));
         for (size_t r = 0; r < smaller(LANES, rows - first); r++)
             for (size_t i = 0; i < size; i += WORDS_PER_VECTOR)
                 store_int((int16_t *)q + (first + r) * query_words(size) + i,
@@ -67,7 +71,7 @@ INLINE void measure_blocks(lowgemm_type type, int cache, Rounding *rounding) {
     for (size_t key = 0; key < rounding->keys; key += LANES) {
         const vfloat steps =
             steps_of_blocks(type, cache, rounding->room, rounding->cells->size / KV_BLOCK, key);
-        rounding->steps[key / LANES] = cache == KEYS ? steps + steps * 0 : steps;
+        rounding->steps[key / LANES] = cache == KEYS ? nan_unless_finite(steps) : steps;
     }
 }
 
@@ -83,7 +87,7 @@ INLINE void measure_keys_of(lowgemm_type type, Rounding *k, size_t first) {
         const Cells cells = rows_from(&k->batch, key);
         const vfloat steps =
             steps_of_keys(type, &cells, (float *)k->room + key * size, k->ahead, k->pace);
-        k->steps[(first + key) / LANES] = steps + steps * 0;
+        k->steps[(first + key) / LANES] = nan_unless_finite(steps);
         store_float(k->inverses + first + key, 1 / steps);
     }
     if (type == LOWGEMM_F32) return;
@@ -139,7 +143,7 @@ INLINE void round_keys_of(lowgemm_type type, const Rounding *k, size_t first, vi
         vint *to = room + (key - first);
         for (size_t unit = 0; unit < units; unit++, to += (size_t)vectors * LANES)
             TILE(r, v, ((Shape){4, vectors}))
-        to[v * LANES + r] = key_words(type, k, rows.of[r], key + (size_t)r, unit, v, size);
+                to[v * LANES + r] = key_words(type, k, rows.of[r], key + (size_t)r, unit, v, size);
     }
 }
 

@@ -101,7 +101,8 @@ INLINE vfloat steps_of_keys(lowgemm_type type, const Cells *cells, float *floats
         vfloat squares[4][SUM_LANES / LANES];
         TILE(r, v, ((Shape){4, SUM_LANES / LANES})) squares[r][v] = splat(0);
         size_t i = 0;
-        do TILE(r, v, ((Shape){4, SUM_LANES / LANES})) {
+        do
+            TILE(r, v, ((Shape){4, SUM_LANES / LANES})) {
                 vfloat x = load_elements(type, rows.of[r], i + (size_t)v * LANES);
                 if (type != LOWGEMM_F32) store_float(wide[r] + i + (size_t)v * LANES, x);
                 if (has_wide_range(type)) x *= inverses[first + (size_t)r];

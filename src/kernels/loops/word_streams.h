@@ -29,7 +29,7 @@ INLINE void stream_keys(lowgemm_type type, int rows, const WordProduct *product,
         do {
             vint words[STREAM_KEYS][BLOCK_VECTORS];
             TILE(j, v, ((Shape){STREAM_KEYS, vectors}))
-            words[j][v] = key_words(type, k, keys[j], key + (size_t)j, unit, v, size);
+                words[j][v] = key_words(type, k, keys[j], key + (size_t)j, unit, v, size);
             TILE(v, r, ((Shape){vectors, rows})) {
                 vint query =
                     load_int(q[r] + (unit * (size_t)vectors + (size_t)v) * WORDS_PER_VECTOR);
@@ -63,7 +63,8 @@ INLINE void stream_values(lowgemm_type type, int rows, const WordProduct *produc
             vint pairs[2];
             value_pairs(type, v, two, key, column / KV_BLOCK, (int)(column % KV_BLOCK), 2, pairs);
             TILE(r, i, shape)
-            sums[r][i] = add_pair_products(sums[r][i], pairs[i], weights + r * WEIGHT_STRIDE + key);
+                sums[r][i] =
+                    add_pair_products(sums[r][i], pairs[i], weights + r * WEIGHT_STRIDE + key);
         }
     }
     store_word_tile(shape, product, row, column / LANES, sums);

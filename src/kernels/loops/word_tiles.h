@@ -74,7 +74,7 @@ INLINE void multiply_word_tile(Shape shape, const WordProduct *product, size_t r
                 KEEP(right[v]);
             }
             TILE(r, v, shape)
-            sums[r][v] = add_pair_products(sums[r][v], right[v], a[r] + word + 2 * pair);
+                sums[r][v] = add_pair_products(sums[r][v], right[v], a[r] + word + 2 * pair);
         }
         UNROLLED(s, strip_count) strips[s] += PAIRS_AT_ONCE * (size_t)VECTORS_PER_STRIP;
         word += 2 * (size_t)PAIRS_AT_ONCE;
