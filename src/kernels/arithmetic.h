@@ -48,6 +48,17 @@ INLINE bool has_sides(Kind kind) {
     return kind.correction == LESS_SUB_ZERO_POINT || kind.correction == LESS_SUB_MINIMUM;
 }
 
+/* Over slabs, AVX2 sums words with half the multiplies, of which older cores do only one a cycle:
+ *
+ *     x0 * w0 + x1 * w1 = (x0 + w1) * (x1 + w0) - x0 * x1 - w0 * w1
+ *
+ * A block's sum starts from the last two terms. It may wrap on the way. */
+_Static_assert(128 + 128 * 32 <= INT16_MAX, "an activation plus a sub-scaled value must fit");
+
+INLINE bool is_crossed(Kind kind) {
+    return LANES == 8 && kind.form == WORDS && kind.block != 16;
+}
+
 /* The vectors that one quad of values takes, and the quads that one of activations does. */
 INLINE int value_halves(Form form) {
     return form == WORDS ? 2 : 1;
@@ -123,13 +134,29 @@ INLINE vint add_products(Kind kind, vint sums, vint values, vint x);
 INLINE vint multiplier_of(Kind kind, vint sub_scale);
 INLINE vint add_run(Kind kind, vint dots, vint sums, vint multiplier);
 
+/* Each lane gains the products of two pairs of words. */
+INLINE vint add_word_products(vint sums, vint a, vint b);
+
 /* sums + first * x[0] + second * x[1], for factors that fit in int16. */
 INLINE vint pair_up(vint first, vint second);
 INLINE vint add_pair_products(vint sums, vint pairs, const int16_t *x);
 
-/* For sums and maxima over activations. The second gives the even or odd lanes of a, then of b. */
 INLINE vint larger_int(vint a, vint b);
+INLINE vint larger_words(vint a, vint b);
+INLINE vfloat larger_float(vfloat a, vfloat b);
+
+/* The even or odd lanes of a, then of b. */
 INLINE vint alternate_lanes(vint a, vint b, int odd);
+
+/* A piece is four lanes. In each, the first takes a half of a's and of b's in turn. The second
+ * gives lane 0 of every piece, then lane 1, and so on. */
+INLINE vint zip_lanes(vint a, vint b, int half);
+INLINE vint join_pieces(vint v);
+
+#if LANES > 4
+/* Of each run of `width` lanes in a and then in b, the first or the second half. */
+INLINE vint pick_pieces(vint a, vint b, int width, int half);
+#endif
 
 /* Gives `count` quads their last order, and returns what they add to a sum beyond their products
  * with the activations. That is 0 unless the kernel's arrange() has offset the activations. */

@@ -61,6 +61,9 @@ typedef vfloat FloatTile[MAX_TILE_ROWS][MAX_TILE_VECTORS];
 /* Or compilers keep what was just stored in registers that the next loop needs. */
 #define FORGET_MEMORY() __asm__ volatile("" ::: "memory")
 
+/* The same, for a local variable too. */
+#define KEEP_MEMORY(address) __asm__ volatile("" : : "r"(address) : "memory")
+
 INLINE vint load_int(const void *from) {
     vint v;
     memcpy(&v, from, sizeof v);

@@ -78,6 +78,10 @@ INLINE vint narrow_to_words(vint a, vint b) {
     return (vint)vqmovn_high_s32(vqmovn_s32((int32x4_t)a), (int32x4_t)b);
 }
 
+INLINE vint join_pieces(vint v) {
+    return v;
+}
+
 INLINE vint narrow_to_bytes(vint a, vint b, vint c, vint d) {
     return (vint)vqmovn_high_s16(vqmovn_s16((int16x8_t)narrow_to_words(a, b)),
                                  (int16x8_t)narrow_to_words(c, d));

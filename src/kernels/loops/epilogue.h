@@ -28,6 +28,7 @@ INLINE void store_outputs(const Epilogue *e, const lowgemm_output *y, size_t r, 
 }
 
 /* Rows of outputs are short runs far apart, which the hardware does not foresee. */
+enum { ROWS_AHEAD = 8 };
 INLINE void prefetch_outputs(const Epilogue *e, const lowgemm_output *y, size_t r) {
     const size_t size = size_of_type(y->type);
     const uint8_t *row = (const uint8_t *)output_row(y, e->first_row + r) + e->first_column * size;
@@ -35,26 +36,36 @@ INLINE void prefetch_outputs(const Epilogue *e, const lowgemm_output *y, size_t 
     for (size_t at = 0; at < bytes; at += LINE) __builtin_prefetch(row + at, 1);
 }
 
-/* Most outputs are floats that need no more than a bias. */
-static bool copy_totals(const Epilogue *e) {
+/* Most outputs are floats that need no more than a bias and their row's range. */
+INLINE void store_plain_outputs(bool ranged, const Epilogue *e) {
     const lowgemm_output *y = e->y;
-    if (e->terms != 1 || e->ranges || e->scale || e->mix || y->clamp || y->type != LOWGEMM_F32 ||
-        e->columns % LANES)
-        return false;
-    const float *bias = y->bias ? y->bias + e->first_column : NULL;
+    const float *bias = y->bias ? y->bias + e->first_column : NULL, *sums = e->column_sums;
     for (size_t r = 0, columns = e->columns; r < e->rows; r++) {
         const float *totals = e->totals + r * e->totals_stride;
         float *row = (float *)output_row(y, e->first_row + r) + e->first_column;
-        if (r + 2 < e->rows) prefetch_outputs(e, y, r + 2);
-        for (size_t c = 0; c < columns; c += LANES)
-            store_float(row + c, bias ? load_float(totals + c) + load_float(bias + c)
-                                      : load_float(totals + c));
+        const RowRange range = ranged ? e->ranges[r] : (RowRange){0};
+        if (r + ROWS_AHEAD < e->rows) prefetch_outputs(e, y, r + ROWS_AHEAD);
+        for (size_t c = 0; c < columns; c += LANES) {
+            vfloat v = load_float(totals + c);
+            if (ranged) v = (v - range.zero_point * load_float(sums + c)) * range.scale;
+            store_float(row + c, bias ? v + load_float(bias + c) : v);
+        }
     }
-    return true;
+}
+
+static bool is_plain_output(const Epilogue *e) {
+    return e->terms == 1 && !e->scale && !e->mix && !e->y->clamp && e->y->type == LOWGEMM_F32 &&
+           e->columns % LANES == 0;
 }
 
 static void run_epilogue(const Epilogue *epilogue) {
-    if (copy_totals(epilogue)) return;
+    if (is_plain_output(epilogue)) {
+        if (epilogue->ranges)
+            store_plain_outputs(true, epilogue);
+        else
+            store_plain_outputs(false, epilogue);
+        return;
+    }
     /* Copies, which the stores below cannot alias. */
     const Epilogue e = *epilogue;
     const lowgemm_output y = *e.y;
@@ -67,7 +78,7 @@ static void run_epilogue(const Epilogue *epilogue) {
     if (y.bias && rest) memcpy(last_bias, bias + whole, rest * sizeof *bias);
     for (size_t r = 0; r < e.rows; r++) {
         uint8_t *row = (uint8_t *)output_row(&y, e.first_row + r) + e.first_column * size;
-        if (r + 2 < e.rows) prefetch_outputs(&e, &y, r + 2);
+        if (r + ROWS_AHEAD < e.rows) prefetch_outputs(&e, &y, r + ROWS_AHEAD);
         for (size_t c = 0; c < whole; c += LANES)
             store_outputs(&e, &y, r, c, sums + c, bias + c, row + c * size);
         if (!rest) continue;

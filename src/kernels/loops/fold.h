@@ -3,18 +3,8 @@
 #ifndef LOWGEMM_FOLD_H
 #define LOWGEMM_FOLD_H
 
+#include "kernels/loops/groups.h"
 #include "primitives.h"
-
-typedef enum { INT_SUM, FLOAT_SUM, FLOAT_MAXIMUM, WORD_MAXIMUM } Fold;
-
-INLINE vint fold_two(Fold fold, vint a, vint b) {
-    switch (fold) {
-    case INT_SUM: return a + b;
-    case FLOAT_SUM: return (vint)((vfloat)a + (vfloat)b);
-    case FLOAT_MAXIMUM: return (vint)larger_float((vfloat)a, (vfloat)b);
-    default: return larger_words(a, b);
-    }
-}
 
 /* Lane j meets lane j + LANES / 2, and so on in halves. */
 INLINE vint fold_each(Fold fold, const vint vectors[LANES]) {
@@ -30,10 +20,7 @@ INLINE vint fold_each(Fold fold, const vint vectors[LANES]) {
 #endif
         four[i] = v[0];
     }
-    UNROLLED(i, 2)
-        four[i] =
-            fold_two(fold, zip_lanes(four[i], four[i + 2], 0), zip_lanes(four[i], four[i + 2], 1));
-    return fold_two(fold, zip_lanes(four[0], four[1], 0), zip_lanes(four[0], four[1], 1));
+    return fold_pieces(fold, four);
 }
 
 /* Begins that for a sum of 16 lanes, which then has the same order at every width. */

@@ -3,7 +3,7 @@
 #ifndef LOWGEMM_FP32_H
 #define LOWGEMM_FP32_H
 
-#include "kernels/loops/passes.h"
+#include "kernels/loops/fp32_few.h"
 
 _Static_assert(FP32_HELD_ROWS >= 2 || (int)FP32_VECTORS == MAX_TILE_VECTORS,
                "only held rows can have a wider panel than the tile's");
@@ -164,11 +164,6 @@ INLINE void multiply_floats(int vectors, Pass *pass, const ByteSlab *slab, Range
             row = run_fp32_tiles((Shape){4 >> halving, vectors}, pass, weights, k, row);
 }
 
-/* Each total is one chain of multiply-adds, so the fewest rows need the widest panel. */
-INLINE int fp32_panel_for(size_t rows) {
-    return rows <= 2 ? MAX_TILE_VECTORS : FP32_VECTORS;
-}
-
 /* One, two or four rows, whose totals stay in registers. Three read on into the padding. */
 INLINE void multiply_held_rows(Pass *pass, const ByteSlab *slab, Range k) {
     const int rows = pass->rows == 3 ? 4 : (int)pass->rows;
@@ -200,6 +195,10 @@ static void fp32_pass(Pass *pass) {
 }
 
 static void fp32_kernel(const Task *task) {
+    if (reads_in_place(task)) {
+        run_in_place(task);
+        return;
+    }
     const size_t row_bytes = outgrows_l2(task, sizeof(FloatSpan)) ? sizeof(FloatSpan) : 0;
     run_passes(task, (size_t)fp32_panel_for(task->rows), row_bytes, fp32_pass);
 }
@@ -207,8 +206,8 @@ static void fp32_kernel(const Task *task) {
 #define FP32_KERNEL(needs)                                                                         \
     {                                                                                              \
         .name = "fp32", .compute = LOWGEMM_COMPUTE_FP32, .features = needs,                        \
-        .tile_rows = FP32_ROWS, .tile_columns = FP32_VECTORS * LANES, .task_columns = 64,          \
-        .run = fp32_kernel                                                                         \
+        .tile_rows = FP32_ROWS, .tile_columns = FP32_VECTORS * LANES,                              \
+        .task_columns = LANES == 8 ? 32 : 64, .run = fp32_kernel                                   \
     }
 
 #endif

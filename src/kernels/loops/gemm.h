@@ -49,14 +49,19 @@ static Microkernel *(*const UNPACK[CLASS_COUNT])(const Pass *,
                                                  Slab *) = {FOR_EACH_CLASS(UNPACK_ENTRY)};
 
 static void gemm_pass(Pass *pass) {
-    Slab slab;
-    Microkernel *multiply = UNPACK[pass->layout->class_id](pass, &slab);
-    multiply(pass, &slab);
+    Slab slabs[MOST_SLABS];
+    Microkernel *multiply = UNPACK[pass->layout->class_id](pass, slabs);
+    if (MOST_SLABS == 2 && pass->vectors > PANEL_VECTORS) {
+        memcpy(pass->weights, pass->weights + PANEL_VECTORS, sizeof pass->weights / 2);
+        UNPACK[pass->layout->class_id](pass, &slabs[MOST_SLABS - 1]);
+    }
+    multiply(pass, slabs);
 }
 
 static void gemm_kernel(const Task *task) {
     const size_t row_bytes = outgrows_l2(task, sizeof(Int8Span)) ? sizeof(Int8Span) : 0;
-    run_passes(task, PANEL_VECTORS, row_bytes, gemm_pass);
+    const bool crossed = is_crossed(slab_kind(&CLASSES[task->layout->class_id], STORED_CONSTANT));
+    run_passes(task, crossed ? MOST_SLABS * PANEL_VECTORS : PANEL_VECTORS, row_bytes, gemm_pass);
 }
 
 #define GEMM_KERNEL(needs, arranger)                                                               \

@@ -5,6 +5,7 @@
 
 #include "kernels/kinds.h"
 #include "kernels/loops/blocks.h"
+#include "kernels/loops/groups.h"
 #include "kernels/loops/slab.h"
 
 /* Loads a vector for each column once, or compilers load it again for each row. */
@@ -18,6 +19,26 @@ INLINE void load_once(Shape shape, const vint *from, vint *to) {
 INLINE void start_from(Shape shape, const vint *starts, IntTile sums) {
     load_once(shape, starts, sums[0]);
     TILE(r, v, shape) sums[r][v] = sums[0][v];
+}
+
+/* What each 32 k of a row add to a crossed sum on their own. */
+INLINE PerGroup own_products(const SplitRow *row) {
+    enum { VECTORS = SPAN / sizeof(vint) };
+    vint quads[VECTORS];
+    UNROLLED(i, VECTORS)
+        quads[i] = add_word_products(splat_int(0), load_int(row->halves[0] + i * sizeof(vint)),
+                                     load_int(row->halves[1] + i * sizeof(vint)));
+    return fold_lanes(INT_SUM, quads, VECTORS, 3);
+}
+
+INLINE void take_own_products(Kind kind, Shape shape, const PerGroup *own, Range steps,
+                              IntTile sums) {
+    UNROLLED(r, shape.rows) {
+        uint32_t excess = own[r].ints[steps.first];
+        for (size_t i = steps.first + 1; kind.block != 32 && i < steps.end; i++)
+            excess += own[r].ints[i];
+        UNROLLED(v, shape.vectors) sums[r][v] -= excess;
+    }
 }
 
 /* Adds the `step`th step_k() of the span to `dots`. */
@@ -64,7 +85,7 @@ INLINE int lines_a_step(Shape shape) {
 INLINE void add_slab_steps(Kind kind, Shape shape, const Slab *slab, const Int8Span *x, Codes codes,
                            size_t first, size_t end, Lookahead *ahead, IntTile dots) {
     do {
-        look_ahead(ahead, shape.vectors, lines_a_step(shape));
+        look_ahead(ahead, shape.vectors * (is_crossed(kind) ? MOST_SLABS : 1), lines_a_step(shape));
         if (lines_a_step(shape) == 1 && ahead->hurried) look_ahead(ahead, shape.vectors, 2);
         add_slab_step(kind, shape, slab, x, codes, first++, dots);
     } while (kind.block != step_k(kind) && first < end);
@@ -106,39 +127,60 @@ INLINE bool holds_totals(Kind kind, Shape shape) {
     return !kind.sub_block && (tiles * shape.rows + 1) * shape.vectors + 3 <= REGISTERS;
 }
 
-INLINE void multiply_tiles(Kind kind, Shape shape, Pass *pass, const Slab *slab) {
+/* A tile's rows over one span. */
+typedef struct {
+    const Int8Span *x;
+    Codes codes;
+    const PerGroup *own; /* for a crossed kind */
+    size_t steps, block_steps;
+} TileRows;
+
+INLINE void multiply_tile(Kind kind, Shape shape, const Slab *slab, TileRows rows, float *totals,
+                          size_t stride, Lookahead *ahead) {
+    const Int8Span *x = rows.x;
+    Kind short_kind = kind;
+    short_kind.short_runs = true;
+    FloatTile held;
+    if (holds_totals(kind, shape)) load_totals(shape, shape.vectors, totals, stride, held);
+    size_t step = 0, block = 0;
+    do {
+        const size_t last = smaller(step + rows.block_steps, rows.steps);
+        IntTile dots;
+        if (has_block_starts(kind))
+            start_from(shape, slab->starts[block], dots);
+        else
+            clear_tile(shape, dots);
+        if (is_crossed(kind)) take_own_products(kind, shape, rows.own, (Range){step, last}, dots);
+        if (has_short_runs(kind, shape.rows, slab, x))
+            add_slab_steps(short_kind, shape, slab, x, rows.codes, step, last, ahead, dots);
+        else
+            add_slab_steps(kind, shape, slab, x, rows.codes, step, last, ahead, dots);
+        step = kind.block == step_k(kind) ? step + 1 : last;
+        add_slab_block(kind, shape, slab, x, block++, dots,
+                       (Totals){holds_totals(kind, shape), held, totals, stride});
+    } while (!kind.sub_block && step < rows.steps);
+    if (holds_totals(kind, shape)) store_totals(shape, shape.vectors, totals, stride, held);
+}
+
+INLINE void multiply_tiles(Kind kind, Shape shape, Pass *pass, const Slab *slabs) {
     const size_t k = kind.sub_block ? SPAN : shape_of_span(pass->layout, pass->span)->k;
     const size_t block_k = (size_t)(kind.block ? kind.block : pass->layout->encoding.block);
     const size_t steps = k / (size_t)step_k(kind), block_steps = block_k / (size_t)step_k(kind);
     const size_t stride = pass->totals_stride;
+    const size_t panels = is_crossed(kind) ? (size_t)pass->vectors / PANEL_VECTORS : 1;
     const Int8Span *x = pass->prepared, *end = x + pass->rows;
     Lookahead ahead = pass->ahead;
     ahead.hurried = pass->rows * steps * LINE < (size_t)shape.rows * pass->layout->full.bytes;
-    Kind short_kind = kind;
-    short_kind.short_runs = true;
     for (float *totals = pass->totals; x < end; x += shape.rows, totals += shape.rows * stride) {
         SplitRow split[TILE_ROWS];
-        const Codes codes = codes_of(kind.form, shape.rows, x, split);
-        FloatTile held;
+        PerGroup own[TILE_ROWS];
+        const TileRows rows = {x, codes_of(kind.form, shape.rows, x, split), own, steps,
+                               block_steps};
+        if (is_crossed(kind))
+            UNROLLED(r, shape.rows) own[r] = own_products(&split[r]);
         fetch_next_rows(pass, shape.rows);
-        if (holds_totals(kind, shape)) load_totals(shape, shape.vectors, totals, stride, held);
-        size_t step = 0, block = 0;
-        do {
-            const size_t last = smaller(step + block_steps, steps);
-            IntTile dots;
-            if (kind.form == SIGNED_BYTES && !kind.run)
-                start_from(shape, slab->starts[block], dots);
-            else
-                clear_tile(shape, dots);
-            if (has_short_runs(kind, shape.rows, slab, x))
-                add_slab_steps(short_kind, shape, slab, x, codes, step, last, &ahead, dots);
-            else
-                add_slab_steps(kind, shape, slab, x, codes, step, last, &ahead, dots);
-            step = kind.block == step_k(kind) ? step + 1 : last;
-            add_slab_block(kind, shape, slab, x, block++, dots,
-                           (Totals){holds_totals(kind, shape), held, totals, stride});
-        } while (!kind.sub_block && step < steps);
-        if (holds_totals(kind, shape)) store_totals(shape, shape.vectors, totals, stride, held);
+        ROLLED for (size_t i = 0; i < panels; i++) multiply_tile(
+            kind, shape, &slabs[i], rows, totals + i * PANEL_VECTORS * LANES, stride, &ahead);
     }
 }
 
@@ -146,7 +188,7 @@ INLINE void multiply_tiles(Kind kind, Shape shape, Pass *pass, const Slab *slab)
  * are worth holding only while a dozen sums remain to hide the instructions' latency. */
 INLINE int rows_of_tile(Kind kind) {
     const Shape lower = {RUN_TILE_ROWS, PANEL_VECTORS};
-    if (kind.run && kind.run != kind.block) return lower.rows;
+    if ((kind.run && kind.run != kind.block) || is_crossed(kind)) return lower.rows;
     const bool holds = kind.block && holds_totals(kind, lower) && lower.rows * lower.vectors >= 12;
     return holds ? lower.rows : TILE_ROWS;
 }

@@ -7,6 +7,15 @@
 
 enum { SPAN_VECTORS = SPAN / LANES, VECTORS_PER_TABLE = 16 / LANES };
 
+/* Each step of rounding a span waits for the one before. So a few spans take it together, and the
+ * CPU overlaps them. */
+enum { BATCH = 4 };
+typedef struct {
+    size_t count;
+    const float *x[BATCH];
+    void *to[BATCH];
+} Batch;
+
 static void copy_span(const RowJob *job, size_t span, float buffer[SPAN]) {
     const lowgemm_type type = job->type;
     size_t size = size_of_type(type), first = span * job->layout->full.k;
@@ -42,15 +51,28 @@ INLINE const float *span_as_floats(const RowJob *job, size_t span, float buffer[
     return buffer;
 }
 
-/* The bits of each group's largest magnitude. */
+/* The bits of each lane's largest magnitude. */
+INLINE vint largest_in_lanes(const float *x, int count) {
+    vint chains[2];
+    UNROLLED(i, count / LANES) {
+        const vint bits = load_int(x + (size_t)i * LANES) & MAGNITUDE_BITS;
+        chains[i % 2] = i < 2 ? bits : larger_int(chains[i % 2], bits);
+    }
+    return count > LANES ? larger_int(chains[0], chains[1]) : chains[0];
+}
+
 INLINE PerGroup largest_of_groups(const float *x, int group) {
     vint partial[MAX_BLOCKS];
-    UNROLLED(g, SPAN / group)
-        UNROLLED(i, group / LANES) {
-            vint bits = load_int(x + (size_t)(g * group + i * LANES)) & MAGNITUDE_BITS;
-            partial[g] = i ? larger_int(partial[g], bits) : bits;
-        }
-    return fold_lanes(true, partial, SPAN / group, __builtin_ctz(LANES));
+    UNROLLED(g, SPAN / group) partial[g] = largest_in_lanes(x + (size_t)(g * group), group);
+    return fold_lanes(INT_MAXIMUM, partial, SPAN / group, __builtin_ctz(LANES));
+}
+
+/* A lane for each of the batch's spans. */
+INLINE PerGroup largest_of_spans(const Batch *batch) {
+    vint partial[BATCH] = {0};
+    ROLLED for (size_t i = 0; i < batch->count; i++) partial[i] =
+        largest_in_lanes(batch->x[i], SPAN);
+    return fold_lanes(INT_MAXIMUM, partial, BATCH, __builtin_ctz(LANES));
 }
 
 INLINE void store_groups(float *to, const PerGroup *from, int group) {
@@ -70,44 +92,39 @@ INLINE void store_float_sums(PerGroup sums, int group, Int8Span *span) {
     store_groups(span->numbers + sum_at((size_t)group, 0), &sums, group);
 }
 
-INLINE void store_word_sums(PerGroup sums, int group, int16_t *to) {
-    int16_t words[MAX_BLOCKS];
-    UNROLLED(i, vectors_for(group)) store_u16(words + i * LANES, sums.vectors[i] & 0xffff);
-    memcpy(to, words, (size_t)(SPAN / group) * sizeof *to);
+/* It writes whole vectors, so with 16 lanes the sums of 32 must come before those of 16. */
+INLINE void store_word_sums(PerGroup sums, int group, Int8Span *span) {
+    uint8_t *to = (uint8_t *)span +
+                  (group == 16 ? offsetof(Int8Span, sums_of_16) : offsetof(Int8Span, sums_of_32));
+    UNROLLED(i, vectors_for(group))
+        store_u16(to + (size_t)i * LANES * sizeof(int16_t), sums.vectors[i] & 0xffff);
 }
 
-/* Saturates and stores a span's codes, with their sums. A NaN block's scale hides its codes. */
-INLINE void narrow_and_sum(const vint *codes, size_t block, Int8Span *span) {
+INLINE void sum_codes(size_t block, Int8Span *span) {
     vint quads[SPAN_VECTORS / 4];
-    store_bytes(span->codes, codes, SPAN_VECTORS);
     UNROLLED(i, SPAN_VECTORS / 4)
         quads[i] = sum_bytes(load_int(span->codes + (size_t)i * 4 * LANES));
-    PerGroup sums = fold_lanes(false, quads, SPAN_VECTORS / 4, 2);
+    const PerGroup of_16 = fold_lanes(INT_SUM, quads, SPAN_VECTORS / 4, 2);
     if (block == 16) {
-        store_float_sums(sums, 16, span);
+        store_float_sums(of_16, 16, span);
         return;
     }
-    if (block == SPAN) store_word_sums(sums, 16, span->sums_of_16);
-    sums = fold_lanes(false, sums.vectors, vectors_for(16), 1);
-    if (block == 32) store_float_sums(sums, 32, span);
-    if (block == SPAN) store_word_sums(sums, 32, span->sums_of_32);
-    for (size_t b = 0, g = 0; block > 32 && (b + 1) * block <= SPAN; b++) {
-        uint32_t sum = 0;
-        for (size_t i = 0; i < block / 32; i++) sum += sums.ints[g++];
-        span->numbers[sum_at(LONG_BLOCK, b)] = (float)(int32_t)sum;
+    PerGroup sums = fold_lanes(INT_SUM, quads, vectors_for(16), 1);
+    if (block == 32) {
+        store_float_sums(sums, 32, span);
+    } else if (block == SPAN) {
+        store_word_sums(sums, 32, span);
+        store_word_sums(of_16, 16, span);
+        vint total = splat_int(0);
+        UNROLLED(i, vectors_for(16)) total += of_16.vectors[i];
+        span->numbers[sum_at(SPAN, 0)] = to_float(fold_all(INT_SUM, total))[0];
+    } else {
+        for (size_t b = 0, g = 0; (b + 1) * block <= SPAN; b++) {
+            uint32_t sum = 0;
+            for (size_t i = 0; i < block / 32; i++) sum += sums.ints[g++];
+            span->numbers[sum_at(LONG_BLOCK, b)] = (float)(int32_t)sum;
+        }
     }
-}
-
-APART void narrow_and_sum_apart(const vint *codes, size_t block, Int8Span *span) {
-    narrow_and_sum(codes, block, span);
-}
-
-/* Where a span does not fit in registers, inlining saves nothing. */
-INLINE void store_codes(const vint *codes, size_t block, Int8Span *span) {
-    if (SPAN_VECTORS > 2 * REGISTERS)
-        narrow_and_sum_apart(codes, block, span);
-    else
-        narrow_and_sum(codes, block, span);
 }
 
 /* symmetric_quantizer() for every group at once, where each group is a block. */
@@ -136,49 +153,92 @@ INLINE void fit_long_blocks(const PerGroup *largest, size_t block, Int8Span *spa
     }
 }
 
-/* int16's second term: what rounding to the first left. */
-APART void quantize_remainders(const float *x, size_t block, size_t group, const float *inverses,
-                               Int8Span *spans) {
-    vint codes[SPAN_VECTORS];
-    UNROLLED(i, SPAN_VECTORS) {
-        const size_t k = (size_t)i * LANES;
-        const vfloat scaled = load_float(x + k) * inverses[group == 16 ? k / 16 : k / 32];
-        codes[i] = round_to_int((scaled - to_float(round_to_int(scaled))) * REMAINDER_GAIN);
+/* Turns the largest magnitudes in `numbers` into inverses, and stores the scales. */
+INLINE void fit_blocks(PerGroup *numbers, size_t block, int group, Int8Span *span) {
+    const PerGroup largest = *numbers;
+    PerGroup scales;
+    if (block != (size_t)group) {
+        fit_long_blocks(&largest, block, span, numbers);
+        return;
     }
-    for (size_t b = 0; (b + 1) * block <= SPAN; b++)
-        spans[1].numbers[scale_at(block, b)] =
-            spans[0].numbers[scale_at(block, b)] / REMAINDER_GAIN;
-    store_codes(codes, block, &spans[1]);
+    fit_short_blocks(&largest, group, &scales, numbers);
+    store_groups(span->numbers, &scales, group);
 }
 
-INLINE void quantize_blocks(const float *x, size_t block, int group, bool two_terms,
-                            Int8Span *spans) {
-    PerGroup largest = largest_of_groups(x, group), scales, inverses;
-    if (block == (size_t)group) {
-        fit_short_blocks(&largest, group, &scales, &inverses);
-        store_groups(spans[0].numbers, &scales, group);
+INLINE void fit_spans(const Batch *batch, PerGroup inverses[BATCH]) {
+    const PerGroup largest = largest_of_spans(batch);
+    PerGroup scales, found;
+    fit_short_blocks(&largest, SPAN / BATCH, &scales, &found);
+    for (size_t i = 0; i < batch->count; i++) {
+        ((Int8Span *)batch->to[i])->numbers[scale_at(SPAN, 0)] = scales.floats[i];
+        inverses[i].floats[0] = found.floats[i];
+    }
+}
+
+typedef enum { FIRST_TERM, REMAINDER, IN_RANGE } Term;
+
+/* Saturates. A NaN block's scale hides its codes. `inverses` has one for each `group` k. */
+INLINE void round_span(Term term, const float *x, const float *inverses, int group, vint zero,
+                       int8_t *codes) {
+    enum { STEP = 64, VECTORS = STEP / LANES, PER_LINE = LINE / sizeof(float) };
+    ROLLED for (const float *end = x + SPAN; x < end; x += STEP, codes += STEP) {
+        if (term != REMAINDER)
+            UNROLLED(line, STEP / PER_LINE) __builtin_prefetch(x + BATCH * SPAN + line * PER_LINE);
+        vint rounded[VECTORS];
+        UNROLLED(i, VECTORS) {
+            const vfloat scaled = load_float(x + i * LANES) * inverses[i * LANES / group];
+            rounded[i] = round_to_int(scaled);
+            if (term == IN_RANGE) rounded[i] += zero;
+            if (term == REMAINDER)
+                rounded[i] = round_to_int((scaled - to_float(rounded[i])) * REMAINDER_GAIN);
+        }
+        store_bytes(codes, rounded, VECTORS);
+        inverses += STEP / group;
+    }
+}
+
+INLINE void quantize_blocks(const Batch *batch, size_t block, int group, bool two_terms) {
+    PerGroup numbers[BATCH];
+    const size_t count = batch->count;
+    if (group == SPAN) {
+        fit_spans(batch, numbers);
     } else {
-        fit_long_blocks(&largest, block, &spans[0], &inverses);
+        ROLLED for (size_t i = 0; i < count; i++) numbers[i] =
+            largest_of_groups(batch->x[i], group);
+        ROLLED for (size_t i = 0; i < count; i++)
+            fit_blocks(&numbers[i], block, group, batch->to[i]);
     }
-    /* Broadcasts from memory cost no shuffles. */
-    const volatile float *inverse = inverses.floats;
-    vint codes[SPAN_VECTORS];
-    UNROLLED(i, SPAN_VECTORS)
-        codes[i] = round_to_int(load_float(x + (size_t)i * LANES) * inverse[i * LANES / group]);
-    store_codes(codes, block, &spans[0]);
-    if (two_terms) quantize_remainders(x, block, (size_t)group, inverses.floats, spans);
+    ROLLED for (size_t i = 0; i < count; i++)
+        round_span(FIRST_TERM, batch->x[i], numbers[i].floats, group, splat_int(0),
+                   ((Int8Span *)batch->to[i])->codes);
+    ROLLED for (size_t i = 0; i < count && two_terms; i++) {
+        Int8Span *terms = batch->to[i];
+        round_span(REMAINDER, batch->x[i], numbers[i].floats, group, splat_int(0), terms[1].codes);
+        for (size_t b = 0; (b + 1) * block <= SPAN; b++)
+            terms[1].numbers[scale_at(block, b)] =
+                terms[0].numbers[scale_at(block, b)] / REMAINDER_GAIN;
+    }
 }
 
-static void quantize_span(const float *x, size_t block, bool two_terms, Int8Span *spans) {
+static void quantize_batch(const Batch *batch, size_t block, bool two_terms) {
     if (block == 16)
-        quantize_blocks(x, 16, 16, two_terms, spans);
+        quantize_blocks(batch, 16, 16, two_terms);
     else if (block == 32)
-        quantize_blocks(x, 32, 32, two_terms, spans);
-    else if (block == SPAN &&
-             LANES > 4) /* narrow vectors make each copy long, and it saves little */
-        quantize_blocks(x, SPAN, 32, two_terms, spans);
+        quantize_blocks(batch, 32, 32, two_terms);
+    else if (block == SPAN)
+        quantize_blocks(batch, SPAN, SPAN, two_terms);
     else
-        quantize_blocks(x, block, 32, two_terms, spans);
+        quantize_blocks(batch, block, 32, two_terms);
+}
+
+static void sum_batch(const Batch *batch, size_t block, size_t terms) {
+    for (size_t term = 0; term < terms; term++) ROLLED for (size_t i = 0; i < batch->count; i++) {
+            Int8Span *span = (Int8Span *)batch->to[i] + term;
+            if (block == SPAN)
+                sum_codes(SPAN, span);
+            else
+                sum_codes(block, span);
+        }
 }
 
 /* Returns the row's inverse scale. As integers, floats of one sign keep their magnitudes' order. */
@@ -193,24 +253,16 @@ static float measure_row(const RowJob *job) {
             below = larger_int(below, bits ^ ~(uint32_t)MAGNITUDE_BITS);
         }
     }
-    /* Lane 0 gets the largest of the first vector, and lane 1 that of the second. */
-    PerGroup largest = fold_lanes(true, (vint[]){above, below}, 2, __builtin_ctz(LANES));
-    uint32_t high = largest.ints[0], low = largest.ints[1];
+    const uint32_t high = fold_all(INT_MAXIMUM, above)[0], low = fold_all(INT_MAXIMUM, below)[0];
     return fit_row_range(-float_from_bits(low), float_from_bits(high), high > low ? high : low,
                          job->range);
 }
 
 static void quantize_in_range(const float *x, size_t count, float inverse, float zero_point,
-                              size_t block, Int8Span *span) {
-    vint codes[SPAN_VECTORS], zero = round_to_int(splat(zero_point));
-    UNROLLED(i, SPAN_VECTORS)
-        codes[i] = round_to_int(load_float(x + (size_t)i * LANES) * inverse) + zero;
-    if (count < SPAN) memset((uint32_t *)codes + count, 0, (SPAN - count) * sizeof(uint32_t));
+                              Int8Span *span) {
+    round_span(IN_RANGE, x, &inverse, SPAN, round_to_int(splat(zero_point)), span->codes);
+    if (count < SPAN) memset(span->codes + count, 0, SPAN - count);
     UNROLLED(i, MAX_BLOCKS / LANES) store_float(span->numbers + (size_t)i * LANES, splat(1));
-    if (block == SPAN)
-        store_codes(codes, SPAN, span);
-    else
-        store_codes(codes, block, span);
 }
 
 static void build_tables(const float *x, size_t block, LutSpan *span) {
@@ -234,27 +286,32 @@ static void build_tables(const float *x, size_t block, LutSpan *span) {
 }
 
 static void prepare(const RowJob *job) {
-    size_t block = (size_t)job->layout->encoding.block;
-    bool ranged = job->compute == LOWGEMM_COMPUTE_INT8_ROW && job->type != LOWGEMM_I8;
-    float inverse = ranged ? measure_row(job) : 1, zero_point = ranged ? job->range->zero_point : 0;
-    for (size_t span = 0; span < job->layout->spans; span++) {
-        void *prepared = job->prepared + span * job->span_stride;
-        _Alignas(LINE) float buffer[SPAN];
-        const float *x = span_as_floats(job, span, buffer);
-        switch (job->compute) {
-        case LOWGEMM_COMPUTE_FP32:
-            for (size_t k = 0; k < SPAN; k += LANES)
-                store_int((float *)prepared + k, load_int(x + k));
-            break;
-        case LOWGEMM_COMPUTE_LUT: build_tables(x, lut_block_of(job->layout), prepared); break;
-        case LOWGEMM_COMPUTE_INT8_ROW:
-            quantize_in_range(x, real_k_of_span(job->layout, span), inverse, zero_point, block,
-                              prepared);
-            break;
-        default: quantize_span(x, block, job->compute == LOWGEMM_COMPUTE_INT16, prepared);
+    const lowgemm_compute compute = job->compute;
+    const size_t block = (size_t)job->layout->encoding.block, terms = terms_of(compute);
+    const bool ranged = compute == LOWGEMM_COMPUTE_INT8_ROW && job->type != LOWGEMM_I8;
+    const float inverse = ranged ? measure_row(job) : 1;
+    const float zero_point = ranged ? job->range->zero_point : 0;
+    for (size_t first = 0; first < job->layout->spans; first += BATCH) {
+        _Alignas(LINE) float buffers[BATCH][SPAN];
+        Batch batch;
+        batch.count = smaller(BATCH, job->layout->spans - first);
+        for (size_t i = 0, span = first; i < batch.count; i++, span++) {
+            const float *x = batch.x[i] = span_as_floats(job, span, buffers[i]);
+            void *to = batch.to[i] = job->prepared + span * job->span_stride;
+            if (compute == LOWGEMM_COMPUTE_FP32)
+                for (size_t k = 0; k < SPAN; k += LANES)
+                    store_int((float *)to + k, load_int(x + k));
+            if (compute == LOWGEMM_COMPUTE_LUT) build_tables(x, lut_block_of(job->layout), to);
+            if (compute == LOWGEMM_COMPUTE_INT8_ROW)
+                quantize_in_range(x, real_k_of_span(job->layout, span), inverse, zero_point, to);
         }
-        for (size_t term = 0; job->arrange && term < terms_of(job->compute); term++)
-            job->arrange((Int8Span *)prepared + term, block);
+        if (compute == LOWGEMM_COMPUTE_INT8 || compute == LOWGEMM_COMPUTE_INT16)
+            quantize_batch(&batch, block, terms == 2);
+        if (compute != LOWGEMM_COMPUTE_FP32 && compute != LOWGEMM_COMPUTE_LUT)
+            sum_batch(&batch, block, terms);
+        for (size_t term = 0; job->arrange && term < terms; term++)
+            for (size_t i = 0; i < batch.count; i++)
+                job->arrange((Int8Span *)batch.to[i] + term, block);
     }
 }
 

@@ -23,12 +23,19 @@ typedef struct {
         };
         Expanded room; /* for a kind without offsets, which spares the widest slabs' stack */
     };
-    /* Of each block's or run's sum, for SIGNED_BYTES. No tier takes both those and WORDS. */
-    vint starts[SLAB_HALVES == 1 ? MAX_BLOCKS : 1][PANEL_VECTORS];
-    size_t short_reach; /* the most that activations may reach for a run to fit in int16 */
+    vint starts[SLAB_HALVES == 1 || LANES == 8 ? MAX_BLOCKS : 1]
+               [PANEL_VECTORS]; /* of blocks or runs */
+    size_t short_reach;         /* the most that activations may reach for a run to fit in int16 */
 } Slab;
 
-/* Adds the product of a slab with all of a pass's rows to their totals. */
+INLINE bool has_block_starts(Kind kind) {
+    return (kind.form == SIGNED_BYTES && !kind.run) || is_crossed(kind);
+}
+
+/* A pass of crossed words takes two panels, so that splitting a tile's rows serves both. */
+enum { MOST_SLABS = LANES == 8 && SLAB_HALVES == 2 ? 2 : 1 };
+
+/* Adds the product of a pass's slabs with all of its rows to their totals. */
 typedef void Microkernel(Pass *pass, const Slab *slab);
 
 #endif

@@ -77,7 +77,9 @@ INLINE vint unpack_quads(const Class *c, Kind kind, const SpanInfo *info, const 
             quads[i * halves + half] = arranged;
         }
     }
-    const vint excess = finish_slab_quads(kind.form, quads, count * halves);
+    vint excess = finish_slab_quads(kind.form, quads, count * halves);
+    if (is_crossed(kind))
+        UNROLLED(i, count) excess = add_word_products(excess, quads[2 * i], quads[2 * i + 1]);
     UNROLLED(i, count * halves) to[(quad * halves + i) * PANEL_VECTORS] = quads[i];
     return excess;
 }
@@ -113,7 +115,7 @@ INLINE void unpack_vector(const Class *c, Kind kind, const SpanInfo *info, Packe
             lines += step * c->bits * STRIP / 8;
             to += step / 4 * value_halves(kind.form) * PANEL_VECTORS;
         } while (c->block != step && --steps && lines < end);
-        if (kind.form == SIGNED_BYTES && !kind.run) slab->starts[block][v] = start;
+        if (has_block_starts(kind)) slab->starts[block][v] = start;
     }
 }
 
@@ -135,7 +137,8 @@ INLINE void unpack(const Class *c, Kind kind, const Pass *pass, Slab *slab) {
     unpack_numbers(c, kind, &info, pass->weights, slab);
     if (SHORT_RUNS && kind.run) slab->short_reach = short_reach_of(c, &pass->layout->encoding);
     Expanded own_room, *room = has_offsets(kind) ? &own_room : &slab->room;
-    ROLLED for (int v = 0; v < pass->vectors; v++) {
+    const int vectors = (int)smaller((size_t)pass->vectors, PANEL_VECTORS);
+    ROLLED for (int v = 0; v < vectors; v++) {
         const Packed w = readable(c, pass->layout, pass->weights[v], v % VECTORS_PER_STRIP == 0,
                                   (Range){0, SPAN}, 0, room);
         unpack_vector(c, kind, &info, w, v, slab);

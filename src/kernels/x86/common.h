@@ -68,9 +68,10 @@ INLINE vint round_to_int(vfloat v) {
     return (vint)X86(cvtps_epi32)((Floats)v);
 }
 
-/* Saturates. Each 128 bits get four lanes of a, then of b, c and d. */
-INLINE Ints pack_to_bytes(vint a, vint b, vint c, vint d) {
-    return X86(packs_epi16)(X86(packs_epi32)((Ints)a, (Ints)b), X86(packs_epi32)((Ints)c, (Ints)d));
+/* Saturates. */
+INLINE vint narrow_to_bytes(vint a, vint b, vint c, vint d) {
+    return join_pieces((vint)X86(packs_epi16)(X86(packs_epi32)((Ints)a, (Ints)b),
+                                              X86(packs_epi32)((Ints)c, (Ints)d)));
 }
 
 /* Saturates. Each 128 bits get four lanes of a, then of b. */

@@ -22,15 +22,9 @@ INLINE Kind run_kind(const Class *c) {
     return stored_kind(c, RUNS);
 }
 
-/* From the words of each quad of a span to those of each run, in the first of `sums`. */
-INLINE void sum_runs(int run, vint *sums) {
-    UNROLLED(round, __builtin_ctz((unsigned)run / 4)) {
-        const int left = SPAN / (4 * LANES) >> round;
-        UNROLLED(i, (left + 1) / 2) {
-            const vint a = sums[2 * i], b = sums[2 * i + (left > 1)];
-            sums[i] = (vint)((vwords)alternate_lanes(a, b, 0) + (vwords)alternate_lanes(a, b, 1));
-        }
-    }
+/* From the words of each quad of a span to those of each run. */
+INLINE PerGroup sum_runs(int run, vint *sums) {
+    return fold_lanes(WORD_SUM, sums, SPAN / (4 * LANES), __builtin_ctz((unsigned)run / 4));
 }
 
 /* Each int16 of a run's start is the zero point times the activations that it will sum. */
@@ -39,8 +33,8 @@ INLINE void start_runs_of(int run, uint32_t zero_point, Int8Span *span) {
     UNROLLED(i, SPAN / (4 * LANES))
         sums[i] = (vint)multiply_bytes(splat_int(0x01010101 * zero_point),
                                        load_int(span->codes + (size_t)i * sizeof(vint)));
-    sum_runs(run, sums);
-    UNROLLED(i, (SPAN / run + LANES - 1) / LANES) store_int(span->run_starts + i * LANES, sums[i]);
+    const PerGroup runs = sum_runs(run, sums);
+    UNROLLED(i, vectors_for(run)) store_int(span->run_starts + i * LANES, runs.vectors[i]);
 }
 
 APART void start_centred_runs(void *prepared, size_t block) {
@@ -55,9 +49,11 @@ INLINE uint32_t reach_of_words(const Int8Span *span) {
         const Ints codes = (Ints)load_int(span->codes + (size_t)i * sizeof(vint));
         sums[i] = (vint)multiply_bytes((vint)X86(abs_epi8)(codes), splat_int(0x01010101));
     }
-    sum_runs(16, sums);
-    UNROLLED(i, vectors_for(16)) sums[i] = larger_int(sums[i] >> 16, sums[i] & 0xffff);
-    return fold_lanes(true, sums, vectors_for(16), __builtin_ctz(SPAN / 16)).ints[0];
+    const PerGroup runs = sum_runs(16, sums);
+    vint largest = runs.vectors[0];
+    UNROLLED(i, vectors_for(16)) largest = larger_words(largest, runs.vectors[i]);
+    const uint32_t words = fold_all(WORD_MAXIMUM, largest)[0];
+    return (uint32_t)larger(words >> 16, words & 0xffff);
 }
 
 /* Over slabs, centred runs of 16 have a zero point of 64, so that codebooks' values can use them.

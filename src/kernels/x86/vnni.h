@@ -16,7 +16,7 @@ INLINE vint add_byte_dots(vint sums, vint unsigned_bytes, vint signed_bytes);
 INLINE vint add_word_products(vint sums, vint a, vint b);
 
 INLINE uint32_t largest_of(PerGroup numbers, int group) {
-    return fold_lanes(true, numbers.vectors, vectors_for(group),
+    return fold_lanes(INT_MAXIMUM, numbers.vectors, vectors_for(group),
                       __builtin_ctz(SPAN / (unsigned)group))
         .ints[0];
 }
@@ -28,9 +28,9 @@ INLINE void measure_reach(Int8Span *span) {
         const Ints codes = (Ints)load_int(span->codes + (size_t)i * sizeof(vint));
         quads[i] = add_byte_dots(splat_int(0), (vint)X86(abs_epi8)(codes), splat_int(0x01010101));
     }
-    PerGroup sums = fold_lanes(false, quads, SPAN / sizeof(vint), 2);
+    PerGroup sums = fold_lanes(INT_SUM, quads, SPAN / sizeof(vint), 2);
     span->reach_of_16 = largest_of(sums, 16);
-    sums = fold_lanes(false, sums.vectors, vectors_for(16), 1);
+    sums = fold_lanes(INT_SUM, sums.vectors, vectors_for(16), 1);
     const vsigned signed_sums = (vsigned)(load_u16(span->sums_of_32) << 16) >> 16;
     sums.vectors[0] += (vint)X86(abs_epi32)((Ints)signed_sums);
     span->reach_of_32 = largest_of(sums, 32) / 2;

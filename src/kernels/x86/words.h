@@ -6,6 +6,15 @@
 #include "kernels/loops/broadcast_quads.h"
 #include "kernels/x86/common.h"
 
+/* As signed words. On Zen 2, shifts would share their port with the stores. */
+INLINE vint even_bytes(vint codes) {
+#ifdef __SSSE3__
+    return (vint)X86(maddubs_epi16)(X86(set1_epi16)(1), (Ints)codes);
+#else
+    return (vint)((vsigned_words)((vwords)codes << 8) >> 8);
+#endif
+}
+
 /* WORDS: the even k, then the odd. NIBBLE_RUNS: x = low + 16 * high, both within [-8, 8]. */
 INLINE Codes codes_of(Form form, int rows, const Int8Span *x, SplitRow *split) {
     if (activation_halves(form) == 1) return (Codes){x->codes, sizeof *x};
@@ -14,7 +23,7 @@ INLINE Codes codes_of(Form form, int rows, const Int8Span *x, SplitRow *split) {
         const vint codes = load_int(x[r].codes + k);
         int8_t(*halves)[SPAN] = split[r].halves;
         if (form == WORDS) {
-            store_int(halves[0] + k, (vint)((vsigned_words)((vwords)codes << 8) >> 8));
+            store_int(halves[0] + k, even_bytes(codes));
             store_int(halves[1] + k, (vint)((vsigned_words)codes >> 8));
         } else {
             /* pavgb gives (x + 128 + 8) / 2, where an addition of bytes would overflow. */

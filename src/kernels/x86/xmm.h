@@ -46,8 +46,8 @@ INLINE void store_f16(void *to, vfloat v) {
     store_u16(to, half | ((vint)v >> 16 & 0x8000));
 }
 
-INLINE vint narrow_to_bytes(vint a, vint b, vint c, vint d) {
-    return (vint)pack_to_bytes(a, b, c, d);
+INLINE vint join_pieces(vint v) {
+    return v;
 }
 
 /* Of `count` bytes that repeat, 2 * LANES as the high bytes of words in narrow_to_words()'s order.

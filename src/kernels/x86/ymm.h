@@ -38,9 +38,8 @@ INLINE void store_f16(void *to, vfloat v) {
     _mm_storeu_si128(to, _mm256_cvtps_ph((Floats)v, _MM_FROUND_TO_NEAREST_INT));
 }
 
-INLINE vint narrow_to_bytes(vint a, vint b, vint c, vint d) {
-    return (vint)_mm256_permutevar8x32_epi32(pack_to_bytes(a, b, c, d),
-                                             _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+INLINE vint join_pieces(vint v) {
+    return (vint)_mm256_permutevar8x32_epi32((Ints)v, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
 }
 
 INLINE vint spread_bytes(const uint8_t *from, int count) {
@@ -49,7 +48,6 @@ INLINE vint spread_bytes(const uint8_t *from, int count) {
     return shuffle_bytes(load_table(from), (vint)(bytes << 8 | 0x80));
 }
 
-/* Of each run of `width` lanes in a and then in b, the first or the second half. */
 INLINE vint pick_pieces(vint a, vint b, int width, int half) {
     (void)width;
     return (vint)(half ? _mm256_permute2x128_si256((Ints)a, (Ints)b, 0x31)

@@ -38,9 +38,9 @@ INLINE void store_f16(void *to, vfloat v) {
     _mm256_storeu_si256(to, _mm512_cvtps_ph((Floats)v, _MM_FROUND_TO_NEAREST_INT));
 }
 
-INLINE vint narrow_to_bytes(vint a, vint b, vint c, vint d) {
+INLINE vint join_pieces(vint v) {
     vint order = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
-    return (vint)_mm512_permutexvar_epi32((Ints)order, pack_to_bytes(a, b, c, d));
+    return (vint)_mm512_permutexvar_epi32((Ints)order, (Ints)v);
 }
 
 INLINE vint spread_bytes(const uint8_t *from, int count) {
