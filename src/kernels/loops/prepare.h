@@ -63,7 +63,11 @@ INLINE vint largest_in_lanes(const float *x, int count) {
 
 INLINE PerGroup largest_of_groups(const float *x, int group) {
     vint partial[MAX_BLOCKS];
-    UNROLLED(g, SPAN / group) partial[g] = largest_in_lanes(x + (size_t)(g * group), group);
+    if (LANES == 4) /* unrolled, it would only be long */
+        ROLLED for (int g = 0; g < SPAN / group; g++, x += group) partial[g] =
+            largest_in_lanes(x, group);
+    else
+        UNROLLED(g, SPAN / group) partial[g] = largest_in_lanes(x + (size_t)(g * group), group);
     return fold_lanes(INT_MAXIMUM, partial, SPAN / group, __builtin_ctz(LANES));
 }
 
@@ -180,7 +184,7 @@ typedef enum { FIRST_TERM, REMAINDER, IN_RANGE } Term;
 /* Saturates. A NaN block's scale hides its codes. `inverses` has one for each `group` k. */
 INLINE void round_span(Term term, const float *x, const float *inverses, int group, vint zero,
                        int8_t *codes) {
-    enum { STEP = 64, VECTORS = STEP / LANES, PER_LINE = LINE / sizeof(float) };
+    enum { STEP = LANES == 4 ? 32 : 64, VECTORS = STEP / LANES, PER_LINE = LINE / sizeof(float) };
     ROLLED for (const float *end = x + SPAN; x < end; x += STEP, codes += STEP) {
         if (term != REMAINDER)
             UNROLLED(line, STEP / PER_LINE) __builtin_prefetch(x + BATCH * SPAN + line * PER_LINE);
@@ -234,10 +238,7 @@ static void quantize_batch(const Batch *batch, size_t block, bool two_terms) {
 static void sum_batch(const Batch *batch, size_t block, size_t terms) {
     for (size_t term = 0; term < terms; term++) ROLLED for (size_t i = 0; i < batch->count; i++) {
             Int8Span *span = (Int8Span *)batch->to[i] + term;
-            if (block == SPAN)
-                sum_codes(SPAN, span);
-            else
-                sum_codes(block, span);
+            sum_codes(block, span);
         }
 }
 
