@@ -203,6 +203,8 @@ static const Shape QUICK_SHAPES[] = {
     /* The largest sums, over more than a span, in each tier's widest and tallest tiles: gemv's,
      * which take up to 24 rows, and the microkernels'. */
     {64, 260, FILL_EXTREME, 4, {1, 4, 6, 8}, 25},
+    /* More spans than are rounded together. */
+    {1, 1280, FILL_ODD, 1, {0}, 0},
 };
 
 static void check_format(Check *check, const Format *format) {
