@@ -41,6 +41,9 @@ def with_values(family, values, folder):
         ("llama", "gptq", {"format": "gptq_v2", "bits": 3, "shards": 3}),
         ("llama", "awq", {"group_size": 64}),
         ("qwen3_moe", "awq", {}),
+        ("llama", "auto-round", {"sym": True, "overrides": {".*down_proj": {"bits": 8}}}),
+        ("mixtral", "auto-round", {"format": "auto_round:auto_awq"}),
+        ("mixtral", "gptq", {"overrides": {r".*\.3\.w1": {"bits": 8}, r".*5\.w2": {"bits": 2}}}),
         ("qwen3_moe", "gptq", {"sym": True, "lm_head": True, "group_size": -1}),
         ("mixtral", "compressed-tensors", {"scale_type": torch.bfloat16, "shards": 2}),
         ("mixtral", "compressed-tensors", {"bits": 8, "sym": True, "format": "int-quantized"}),
@@ -124,6 +127,10 @@ def without(part):
     return lambda tensors: [tensors.pop(key) for key in list(tensors) if part in key]
 
 
+def with_tensor(name, tensor):
+    return lambda tensors: tensors.update({f"model.layers.0.block_sparse_moe.{name}": tensor})
+
+
 @pytest.mark.filterwarnings("ignore:this model divides")
 @pytest.mark.parametrize(
     ("edit", "message"),
@@ -131,7 +138,9 @@ def without(part):
         (without("layers.1.self_attn.v_proj"), "no tensor for model.layers.1.self_attn.v_proj"),
         (without("model.norm"), "no tensor for model.norm.weight"),
         (without("experts.3.w1"), "expert 3 is missing"),
-        (without("experts.11.w1"), r"experts have .*\(12, 128, 64\).* \(11, 128, 64\)"),
+        (without("experts.11.w1"), "expert 11 is missing"),
+        (with_tensor("experts.2.w1.bias", torch.ones(128)), "no place for its experts' biases"),
+        (with_tensor("experts.12.w1.weight", torch.ones(128, 64)), "12 experts have no free place"),
         (without(".w2."), "the model's experts have"),
         (
             lambda t: t.update({"model.layers.0.mlp.act.scales": torch.ones(8)}),

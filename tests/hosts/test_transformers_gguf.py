@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import gguf
+import numpy as np
 import pytest
 import torch
 from tiny_models import VOCABULARY, error, float_matrices, logits, tiny_model
@@ -35,6 +36,10 @@ MODELS = {
     "gpt2": ("gpt2", {"n_ctx": 64}),
     "qwen2": ("qwen2", {}),
     "qwen3-yarn": ("qwen3", rope("yarn", original_max_position_embeddings=8)),
+    "qwen2-usual-betas": (
+        "qwen2",
+        rope("yarn", original_max_position_embeddings=8, beta_fast=32.0, beta_slow=1.0),
+    ),
     "qwen3_moe": ("qwen3_moe", {}),
     "gemma3": ("gemma3_text", {}),
 }
@@ -106,6 +111,23 @@ def test_a_tied_head_shares_the_packed_embedding(converted):
 def test_what_would_run_differently_is_refused(name, converted):
     with pytest.raises(ValueError, match=REFUSED[name][2]):
         from_pretrained(converted(name))
+
+
+def test_ropes_older_key_and_a_scale_for_inputs(tmp_path, monkeypatch):
+    def logits_with(key, input_scale=False):
+        def write_header(writer, *arguments):
+            writer.add_float32(f"llama.rope.{key}", 4.0)
+            if input_scale:
+                writer.add_tensor("blk.0.ffn_up.input_scale", np.full(1, 7, np.float32))
+            write_plain_header(writer, *arguments)
+
+        monkeypatch.setattr(gguf.GGUFWriter, "write_header_to_file", write_header)
+        random_model(tmp_path / f"{key}.gguf", shape, "Q8_0")
+        return logits(from_pretrained(tmp_path / f"{key}.gguf"))
+
+    write_plain_header = gguf.GGUFWriter.write_header_to_file
+    shape = Shape(1, 256, 256, heads=2, kv_heads=2, vocabulary=400)
+    assert torch.equal(logits_with("scale_linear", True), logits_with("scaling.factor"))
 
 
 def ends_in_llama_cpp(file):

@@ -22,6 +22,7 @@ SETTINGS = {
     "falcon": _SIZES,
     "qwen3_moe": _EXPERTS | {"moe_intermediate_size": 96, "norm_topk_prob": True, "head_dim": 32},
     "mixtral": _EXPERTS,
+    "granitemoe": _EXPERTS,
     "qwen2": _LLAMA,
     "qwen3": _LLAMA | {"head_dim": 32},
     "bert": _SIZES | {"intermediate_size": 128, "is_decoder": True},

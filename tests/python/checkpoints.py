@@ -1,4 +1,4 @@
-"""Writes GPTQ, AWQ and compressed-tensors checkpoints with their makers' own packers."""
+"""Writes GPTQ, AWQ, AutoRound and compressed-tensors checkpoints with their makers' own packers."""
 
 import json
 import re

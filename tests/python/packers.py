@@ -11,6 +11,9 @@ import torch
 
 # Their __init__ would import every model and kernel, and all that those depend on.
 HOLLOW_PACKAGES = ["gptqmodel", "gptqmodel.models", "awq", "awq.models"]
+HOLLOW_PACKAGES += [
+    f"auto_round{part}" for part in ("", ".utils", ".export", ".export.export_to_awq")
+]
 imported = {"packers": {}, "packers-old": {}}
 
 
@@ -26,6 +29,7 @@ def importable(folder="packers"):
             if name.partition(".")[0] in own and name not in sys.modules:
                 sys.modules[name] = importlib.util.module_from_spec(importlib.util.find_spec(name))
                 sys.modules[name].DEBUG_ON = False  # GPTQModel's modules import this one name
+                sys.modules[name].get_packing_device = torch.device  # and AutoRound's this
         yield
     finally:
         sys.path.remove(str(path))
@@ -139,6 +143,41 @@ class Awq:
         return layer.state_dict()
 
 
+class AutoRound:
+    folder = "packers"
+
+    def config(self, options, overrides):
+        def settings(options):
+            return {key: getattr(options, key) for key in ("bits", "group_size", "sym")}
+
+        extras = {pattern: settings(each) for pattern, each in overrides.items()}
+        return settings(options) | {
+            "quant_method": "auto-round",
+            "data_type": "int",
+            "packing_format": options.format or "auto_round:auto_gptq",
+            "extra_config": extras | {"lm_head": {"bits": 16, "data_type": "float"}},
+        }
+
+    def pack(self, rounded, options):
+        from auto_round.export.export_to_awq.utils import WQLinear_GEMM
+        from auto_round_extension.torch import qlinear_torch, qlinear_torch_zp
+
+        if options.format == "auto_round:auto_awq":
+            numbers = {"scales": rounded.scales.float().T, "zeros": rounded.zeros.T}
+            layer = rounded.linear(), options.bits, options.group_size
+            return WQLinear_GEMM.from_linear(*layer, **numbers, device="cpu").state_dict()
+        n, k = rounded.values.shape
+        maker = qlinear_torch if options.format else qlinear_torch_zp
+        layer = maker.QuantLinear(options.bits, options.group_size, k, n, False)
+        layer.device = "cpu"
+        layer.pack(rounded.linear(), rounded.scales.float(), rounded.zeros.clone(), device="cpu")
+        state = {part: tensor.clone() for part, tensor in layer.state_dict().items()}
+        # It cannot store every zero point less one, so the values are those that it reads back.
+        layer.scales = layer.scales.float()
+        rounded.values = layer(torch.eye(k)).T
+        return state
+
+
 class CompressedTensors:
     folder = "packers"
 
@@ -204,6 +243,7 @@ class OldCompressedTensors(CompressedTensors):
 PACKERS = {
     "gptq": Gptq(),
     "awq": Awq(),
+    "auto-round": AutoRound(),
     "compressed-tensors": CompressedTensors(),
     "old-compressed-tensors": OldCompressedTensors(),
 }

@@ -46,6 +46,7 @@ def round_trip(folder, method, n=64, k=128, **options):
 @pytest.mark.parametrize("sym", [True, False])
 @pytest.mark.parametrize("bits", [2, 3, 4, 8])
 @cases(
+    *(("auto-round", {"format": f}) for f in (None, "auto_round", "auto_round:gptqmodel")),
     *(("gptq", {"format": f, "desc_act": d}) for f in ("gptq", "gptq_v2") for d in (False, True)),
     (CT, {}),
     (CT, {"group_size": -1}),
@@ -172,3 +173,22 @@ def test_a_whole_mixture_of_experts_in_shards(method, options, tmp_path):
     for name, weights in zip(names, packed, strict=True):
         x = np.eye(weights.shape[1], dtype=np.float32)
         assert_array_equal(lowgemm.matmul(x, weights, compute="fp32").T, expected[name])
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ({"packing_format": "auto_round:llm_compressor"}, "packing_format auto_round:llm_com"),
+        ({"data_type": "mx_fp"}, "data_type mx_fp"),
+        ({"extra_config": {"up": {"data_type": "nv_fp"}}}, "data_type nv_fp"),
+        ({"act_bits": 8}, "activations of 8 bits"),
+        ({"rotation_config": {"block_size": 32}}, "rotated weights"),
+    ],
+)
+def test_auto_rounds_other_forms_are_refused(setting, message, tmp_path):
+    round_trip(tmp_path, "auto-round")
+    config = json.loads((tmp_path / "config.json").read_text())
+    config["quantization_config"] |= setting
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    with pytest.raises(ValueError, match=message):
+        lowgemm.load(tmp_path)

@@ -1,7 +1,7 @@
 """Stands in for the modules in which transformers keeps a layer's experts as 3-D parameters."""
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import torch
@@ -16,7 +16,7 @@ from . import _operators
 from ._packed import PackedModule
 from ._route import Gating, RoutedProduct, WithGradientOf, route
 from ._stand_in import StandIn, refuse_hooks
-from ._tensors import quantize
+from ._tensors import quantize, unpack
 
 # The float parameters, and the stacks that take their places. A stack has another name, or the
 # rules that save fused experts one by one would cut it up.
@@ -42,6 +42,13 @@ def matrices_of(module: nn.Module, parameter: Tensor) -> Tensor:
     return parameter.mT if module.is_transposed else parameter
 
 
+def join(module: nn.Module, gate: Tensor, up: Tensor, axis: int) -> Tensor:
+    """In the order in which its `gate_up_proj` has them."""
+    if module.is_concatenated:
+        return torch.cat([gate, up], axis)
+    return torch.stack([gate, up], axis + 1).flatten(axis, axis + 1)
+
+
 def quantize_stack(matrices: Tensor, bits: int, block_size: int, symmetric: bool) -> Experts:
     return Experts(quantize(matrices.flatten(0, 1), bits, block_size, symmetric), len(matrices))
 
@@ -64,9 +71,7 @@ class Stack(PackedModule[Experts]):
     def forward(self, x: Tensor, ids: Tensor, mode: int) -> Tensor:
         """x is [rows, K], or [rows, used, K] with a row for each choice. Gives [rows, used, N]."""
         if self.order is not None:
-            x = (x if x.ndim == 3 else x[:, None].expand(*ids.shape, -1)).gather(
-                2, self.order[ids].long()
-            )
+            x = _row_for_each(x, ids).gather(2, self.order[ids].long())
         choices = ids if x.ndim == 2 else ids.reshape(-1, 1)
         y: Tensor = RoutedProduct.apply(
             x.reshape(-1, self.k), choices, self._key_for_graph(), self.n, self.k, mode
@@ -83,6 +88,36 @@ class Stack(PackedModule[Experts]):
         return f"{self.count} x {self.n} x {self.k}, {super().extra_repr()}"
 
 
+class Singles(nn.ModuleList):
+    """Takes a stack's place where its experts differ in kind. Each is a layer of its own."""
+
+    def __init__(self, layers: Sequence[nn.Linear]) -> None:
+        super().__init__(layers)
+        self.count, self.n, self.k = len(layers), layers[0].out_features, layers[0].in_features
+
+    def forward(self, x: Tensor, ids: Tensor, mode: int) -> Tensor:
+        """As `Stack.forward`, but each layer has its own mode."""
+        rows, y = _row_for_each(x, ids), x.new_zeros(*ids.shape, self.n)
+        for expert in torch.unique(ids).tolist():
+            y[ids == expert] = self[expert](rows[ids == expert]).to(y.dtype)
+        return y
+
+    def dequantize(self) -> Tensor:
+        layers: list[Any] = list(self)
+        return torch.stack(
+            [
+                unpack(each._weights, torch.float32)
+                if isinstance(each, PackedModule)
+                else each.weight.detach().float()
+                for each in layers
+            ]
+        )
+
+
+def _row_for_each(x: Tensor, ids: Tensor) -> Tensor:
+    return x if x.ndim == 3 else x[:, None].expand(*ids.shape, -1)
+
+
 class FusedExperts(StandIn):
     """Has the stacks `down`, and `gate_up`, `up`, or `gate` and `up`."""
 
@@ -90,11 +125,14 @@ class FusedExperts(StandIn):
 
     _float: Any  # the module that it replaced, without its matrices: it knows the activation
 
-    def __init__(self, module: nn.Module, stacks: Mapping[str, Stack], compute: str) -> None:
+    def __init__(
+        self, module: nn.Module, stacks: Mapping[str, Stack | Singles], compute: str
+    ) -> None:
         super().__init__()
         self.compute = compute
         for stack in stacks.values():  # a mode that cannot serve them is refused now
-            matmul(torch.empty(0, stack.k).numpy(), stack._weights._weights, compute=compute)
+            if isinstance(stack, Stack):
+                matmul(torch.empty(0, stack.k).numpy(), stack._weights._weights, compute=compute)
         self._parameters.update(
             {name: each for name, each in module._parameters.items() if name not in STACKS}
         )
@@ -185,17 +223,12 @@ class FusedExperts(StandIn):
         up = "gate_up_proj_bias" if self._float.has_gate else "up_proj_bias"
         return self._parameters.get(up), self._parameters.get("down_proj_bias")
 
-    def _join(self, gate: Tensor, up: Tensor, axis: int) -> Tensor:
-        if self._float.is_concatenated:
-            return torch.cat([gate, up], axis)
-        return torch.stack([gate, up], axis + 1).flatten(axis, axis + 1)
-
     def _in_steps(self, x: Tensor, ids: Tensor, mix: Tensor, mode: int) -> Tensor:
         """The products are the library's, and all between them is the model's own code."""
         rest, (up_bias, down_bias) = self._float, self._biases()
         hidden = self._up()(x, ids, mode)
         if (gate := self._modules.get("gate")) is not None:
-            hidden = self._join(gate(x, ids, mode), hidden, 2)
+            hidden = join(rest, gate(x, ids, mode), hidden, 2)
         if up_bias is not None:
             hidden = hidden + up_bias[ids]
         hidden = hidden.flatten(0, 1)
@@ -212,12 +245,12 @@ class FusedExperts(StandIn):
         values = {
             name: each.dequantize()
             for name, each in self._modules.items()
-            if isinstance(each, Stack)
+            if isinstance(each, Stack | Singles)
         }
         others = {name: each for name, each in self._modules.items() if name not in values}
         vars(module).update(_parameters=dict(self._parameters), _modules=others)
         if "gate" in values:
-            values["gate_up"] = self._join(values.pop("gate"), values.pop("up"), 1)
+            values["gate_up"] = join(module, values.pop("gate"), values.pop("up"), 1)
         for name, stack in STACKS.items():
             if stack in values:
                 matrices = matrices_of(module, values[stack]).to(dtype).contiguous()
@@ -228,12 +261,12 @@ class FusedExperts(StandIn):
         return f"compute={self.compute!r}"
 
 
-def _find_gating(module: Any, stacks: Mapping[str, Stack]) -> tuple[Any, ...] | None:
+def _find_gating(module: Any, stacks: Mapping[str, Stack | Singles]) -> tuple[Any, ...] | None:
     """None where the library's one call would not do what the module does."""
     apart = "gate" in stacks
     if getattr(module, "has_post_expert_norm", False) or (apart and module.has_bias):
         return None
-    if any(stack.order is not None for stack in stacks.values()):
+    if any(isinstance(stack, Singles) or stack.order is not None for stack in stacks.values()):
         return None
     fusion = FUSIONS["halves" if module.is_concatenated else "interleaved"]
     fusion = fusion if "gate_up" in stacks else 0

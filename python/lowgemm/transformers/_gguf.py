@@ -71,7 +71,8 @@ def read_model(path: Path) -> tuple[Any, dict[str, Tensor], dict[str, StoredLaye
         for name, tensor in tensors.items():
             layer, _, kind = name.rpartition(".")
             in_config = layer == "rope_freqs" and config.model_type == "llama"
-            if in_config or (kind == "scale" and f"{layer}.weight" in stored):
+            # A layer applies its own scale. input_scale is for 4-bit activations alone.
+            if in_config or (kind in ("scale", "input_scale") and f"{layer}.weight" in stored):
                 continue
             module, heads = _module_name(config, layer), _paired_heads(config, layer)
             if name not in stored:

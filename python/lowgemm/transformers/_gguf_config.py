@@ -73,6 +73,8 @@ def config_of(reader: Reader, tensors: _Tensors) -> Any:
         "attention.value_length": head_dim,
         "rope.dimension_count": head_dim,
         "attention.causal": True,
+        "rope.scaling.yarn_beta_fast": 32,
+        "rope.scaling.yarn_beta_slow": 1,
     }
     for key, stated in metadata.items():
         if key not in _IGNORED and stated != usual.get(key, 0):
@@ -158,10 +160,8 @@ def _experts(metadata: _Settings) -> _Settings:
 
 def _rope(metadata: _Settings) -> _Settings:
     theta = metadata.pop("rope.freq_base", 10000.0)
-    kind, factor = (
-        metadata.pop("rope.scaling.type", "linear"),
-        metadata.pop("rope.scaling.factor", 0),
-    )
+    kind = metadata.pop("rope.scaling.type", "linear")
+    factor = metadata.pop("rope.scaling.factor", metadata.pop("rope.scale_linear", 0))
     if kind == "none" or (kind == "linear" and not factor):
         return {"rope_type": "default", "rope_theta": theta}
     rope = {"rope_type": kind, "rope_theta": theta, "factor": factor}

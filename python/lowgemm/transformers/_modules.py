@@ -10,30 +10,39 @@ from torch import nn
 from .._readers.contents import blaming
 from .._weights import Weights
 from ..torch._embedding import Embedding, is_embedding
-from ..torch._experts import STACKS, FusedExperts, Stack, matrices_of
+from ..torch._experts import STACKS, FusedExperts, Singles, Stack, matrices_of
 from ..torch._linear import Linear, is_linear, matrix_of, mend_adapters
 from ..torch._packed import PackedModule
 from ..torch._stand_in import StandIn, unpack_all
 from ..torch._tensors import unpack
 
+# A list has one matrix of every expert, where they differ in kind.
+Matrices = Weights | Stack | list[Weights | torch.Tensor]
+
 
 class Packed(NamedTuple):
-    weights: Weights | Stack
+    weights: Matrices
     compute: str
 
 
 def swap_in(model: nn.Module, layers: Mapping[str, Packed]) -> None:
     """A matrix is named after its module, and a stack after its place in `FusedExperts`."""
-    experts: dict[str, dict[str, Stack]] = defaultdict(dict)
+    experts: dict[str, dict[str, Stack | Singles]] = defaultdict(dict)
     for name, (weights, compute) in layers.items():
-        if isinstance(weights, Stack):
-            owner, _, part = name.rpartition(".")
-            experts[owner][part] = weights
-            continue
+        owner, _, part = name.rpartition(".")
         with blaming(f"layer {name!r}", ValueError):
-            model.set_submodule(name, _with_weights(model.get_submodule(name), weights, compute))
+            if isinstance(weights, Weights):
+                model.set_submodule(
+                    name, _with_weights(model.get_submodule(name), weights, compute)
+                )
+            elif isinstance(weights, Stack):
+                experts[owner][part] = weights
+            else:
+                experts[owner][part] = _singles(model.get_submodule(owner), weights, compute)
     for name, stacks in experts.items():
-        module, compute = model.get_submodule(name), layers[f"{name}.{min(stacks)}"].compute
+        # Only a stack has the module's mode. Single experts have their own, or are float.
+        leader = min(stacks, key=lambda part: (isinstance(stacks[part], Singles), part))
+        module, compute = model.get_submodule(name), layers[f"{name}.{leader}"].compute
         with blaming(f"layer {name!r}", ValueError):
             _check_stacks(module, stacks)
             model.set_submodule(name, FusedExperts(module, stacks, compute))
@@ -52,7 +61,21 @@ def _with_weights(module: Any, weights: Weights, compute: str) -> Any:
     return module
 
 
-def _check_stacks(module: Any, stacks: Mapping[str, Stack]) -> None:
+def _singles(module: Any, matrices: list[Weights | torch.Tensor], compute: str) -> Singles:
+    def layer_of(matrix: Weights | torch.Tensor) -> nn.Linear:
+        n, k = matrix.shape
+        layer = nn.Linear(k, n, bias=False, device="meta", dtype=module.down_proj.dtype)
+        if isinstance(matrix, Weights):
+            return Linear._from_weights(layer, matrix, compute)
+        layer.weight = nn.Parameter(matrix.to(layer.weight.dtype), False)
+        return layer
+
+    if len(shapes := {tuple(matrix.shape) for matrix in matrices}) > 1:
+        raise ValueError(f"its experts differ in shape: {min(shapes)} and {max(shapes)}")
+    return Singles(list(map(layer_of, matrices)))
+
+
+def _check_stacks(module: Any, stacks: Mapping[str, Stack | Singles]) -> None:
     expected = {
         stack: tuple(matrices_of(module, getattr(module, name)).shape)
         for name, stack in STACKS.items()

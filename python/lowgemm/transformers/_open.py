@@ -33,7 +33,7 @@ _HUB_OPTIONS = (
 def from_pretrained(
     name: str | os.PathLike[str], *, compute: str | None = None, head: Head = "float", **kwargs: Any
 ) -> Any:
-    """A GPTQ, AWQ, compressed-tensors or GGUF model, or one saved from lowgemm, on our kernels.
+    """A quantized checkpoint, such as GPTQ's, a GGUF file or a saved lowgemm model, on our kernels.
 
     Its quantized layers are packed as they are, with no rounding and no float copy.
 

@@ -5,7 +5,6 @@ transformers loads the rest. It is kept from these layers, whose tensors it coul
 
 import copy
 import re
-from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -16,15 +15,17 @@ from torch import nn
 from transformers import core_model_loading as loading
 
 from .._readers.checkpoint.layer import CheckpointLayer
-from .._readers.checkpoint.own_format import SavedStack
+from .._readers.checkpoint.mxfp4 import Mxfp4Stack
+from .._readers.checkpoint.own_format import SavedLayer, SavedStack
 from .._readers.checkpoint.tensors import Tensor
 from .._readers.contents import blaming
 from .._weights import Weights
 from ..torch._experts import STACKS, Stack, is_fused_experts
 from ..torch._linear import is_linear, matrix_of
 from ._heap import trim_heap
+from ._modules import Matrices
 from ._origin import StoredLayer
-from ._stacking import stack_of
+from ._singles import Seat, Single, SingleExperts, seat_by_name
 
 _MOST_THREADS = 8  # each holds a layer twice
 
@@ -57,31 +58,33 @@ class Placing:
             if is_fused_experts(module):  # a saved stack is named like a layer within it
                 parts = ("gate", *STACKS.values())
                 self._parameters |= {f"{name}.{part}.weight": True for part in parts}
-        self._packers: dict[str, Callable[[], Weights | Stack]] = {}
-        self._single_experts: dict[str, dict[int, CheckpointLayer]] = defaultdict(dict)
+        self._packers: dict[str, Callable[[], Matrices]] = {}
+        self._singles: dict[str, SingleExperts] = {}
         self._shared: dict[str, str] = {}
         self.modes: dict[str, str | None] = {}
 
         taken: list[str] = []
         for name, layer in layers.items():
             with blaming(f"layer {name!r}", ValueError):
-                if self._place(name, layer, has_bias=f"{name}.bias" in tensors):
-                    taken += getattr(layer, "keys", ())
-        for place, experts in self._single_experts.items():
-            self._packers[place] = partial(_pack_single_experts, experts)
-        self._refuse_leftovers(tensors, set(tensors).difference(taken))
+                taken += self._place(name, layer, tensors.get(f"{name}.bias"))
+        rest = set(tensors).difference(taken)
+        floats = self._place_float_experts(tensors, rest)
+        self._refuse_leftovers(tensors, rest, floats)
+        self._biases = self._gather_biases(rest.difference(floats))
         self._untie(tensors)
         for place in *self._packers, *self._shared:
             self._withhold(place)
-        self._ignore(taken)
+        self._ignore(taken + floats)
 
-    def pack(self) -> dict[str, Weights | Stack]:
-        def pack(place: str) -> Weights | Stack:
+    def pack(self) -> dict[str, Matrices]:
+        def pack(place: str) -> Matrices:
             with blaming(f"layer {place!r}", ValueError, TypeError):
                 return self._packers[place]()
 
         with ThreadPoolExecutor(min(torch.get_num_threads(), _MOST_THREADS)) as pool:
             packed = dict(zip(self._packers, pool.map(pack, self._packers), strict=True))
+        for name, bias in self._biases.items():
+            self._model.get_parameter(name).data.copy_(bias)
         trim_heap()
         return packed | {target: packed[source] for target, source in self._shared.items()}
 
@@ -96,37 +99,84 @@ class Placing:
         converter = next(c for c in self._converters if pattern in c.source_patterns)
         return renamed, converter, converter.source_patterns.index(pattern)
 
-    def _place(self, name: str, layer: StoredLayer, has_bias: bool) -> bool:
-        """False for a layer that this model lacks, such as a head. transformers reports those."""
-        parameter, converter, index = self._rename(f"{name}.weight")
+    def _place(self, name: str, layer: StoredLayer, bias: Tensor | None) -> list[str]:
+        """The keys that it takes: none for a layer that this model lacks, such as a head.
+        transformers reports those."""
+        keys = list(getattr(layer, "keys", ()))
+        if isinstance(layer, CheckpointLayer | SavedLayer) and (seat := self._seat_of(name)):
+            self._seat(seat, layer, bias)
+            return [*keys, bias.name] if bias else keys
+        name = name.removesuffix("_proj") if isinstance(layer, Mxfp4Stack) else name
+        parameter, converter, _ = self._rename(f"{name}.weight")
         if parameter not in self._parameters:
-            return False
-        place, _, attribute = parameter.rpartition(".")
-        if converter is None:
-            self._packers[place] = partial(_pack, layer)
-            self.modes[place] = getattr(layer, "compute", None)
-            if has_bias:
-                _expect_bias(self._model.get_submodule(place))
-        elif (
-            isinstance(layer, CheckpointLayer)
-            and stacks_single_experts(converter)
-            and is_fused_experts(self._model.get_submodule(place))
-            and not has_bias
-        ):
-            apart = len(converter.source_patterns) == 2
-            part = ("gate", "up")[index] if apart else STACKS[attribute]
-            expert = int(re.findall(r"\.(\d+)\.", name)[-1])
-            self._single_experts[f"{place}.{part}"][expert] = layer
-        else:
+            return []
+        if converter:
             steps = " and ".join(type(operation).__name__ for operation in converter.operations)
             raise ValueError(
                 f"transformers makes {parameter} of it by {steps}, which lowgemm lacks"
             )
-        return True
+        place = parameter.removesuffix(".weight")
+        self._packers[place] = partial(_pack, layer)
+        self.modes[place] = getattr(layer, "compute", None)
+        if bias:
+            _expect_bias(self._model.get_submodule(place))
+        return keys
 
-    def _refuse_leftovers(self, tensors: Mapping[str, Tensor], keys: set[str]) -> None:
+    def _seat_of(self, name: str) -> Seat | None:
+        """By transformers' rule for single experts where it has one, or else by the name."""
+        parameter, converter, index = self._rename(f"{name}.weight")
+        if parameter in self._parameters and stacks_single_experts(converter):
+            owner, _, attribute = parameter.rpartition(".")
+            if not is_fused_experts(self._model.get_submodule(owner)):
+                return None
+            apart = len(converter.source_patterns) == 2
+            part = ("gate", "up")[index] if apart else STACKS[attribute]
+            return Seat(owner, part, int(re.findall(r"\.(\d+)\.", name)[-1]))
+        if parameter in self._parameters or not (seat := seat_by_name(name)):
+            return None
+        stack = self._rename(f"{seat.owner}.{seat.part}.weight")[0]
+        owner = stack.removesuffix(f".{seat.part}.weight")
+        fits = stack in self._parameters and is_fused_experts(self._model.get_submodule(owner))
+        return seat._replace(owner=owner) if fits else None
+
+    def _seat(self, seat: Seat, matrix: Single, bias: Tensor | None) -> None:
+        if seat.owner not in self._singles:
+            self._singles[seat.owner] = SingleExperts(self._model.get_submodule(seat.owner))
+        experts, place = self._singles[seat.owner], f"{seat.owner}.{seat.part}"
+        experts.add(seat, matrix, bias)
+        self._packers[place] = partial(experts.pack, seat.part)
+        self.modes[place] = self.modes.get(place) or getattr(matrix, "compute", None)
+
+    def _place_float_experts(self, tensors: Mapping[str, Tensor], keys: set[str]) -> list[str]:
+        """Those beside quantized ones. Returns their keys."""
+        taken, owners = [], {place.rpartition(".")[0] for place in self._packers}
+        for name in sorted(key.removesuffix(".weight") for key in keys if key.endswith(".weight")):
+            if (seat := self._seat_of(name)) and seat.owner in owners:
+                matrix, bias = tensors[f"{name}.weight"], tensors.get(f"{name}.bias")
+                with blaming(f"layer {name!r}", ValueError):
+                    self._seat(seat, matrix, bias)
+                taken += [each.name for each in (matrix, bias) if each]
+        return taken
+
+    def _gather_biases(self, keys: set[str]) -> dict[str, torch.Tensor]:
+        """By parameter. transformers makes those up, and `pack` writes over them."""
+        loaded = {self._rename(key)[0] for key in keys} if self._singles else set()
+        biases: dict[str, torch.Tensor] = {}
+        for owner, experts in self._singles.items():
+            names = self._model.get_submodule(owner)._parameters
+            with blaming(f"layer {owner!r}", ValueError):
+                found = experts.take_biases({n for n in names if f"{owner}.{n}" not in loaded})
+            biases |= {f"{owner}.{name}": bias for name, bias in found.items()}
+        expected = self._model._keys_to_ignore_on_load_missing or ()
+        self._model._keys_to_ignore_on_load_missing = {*expected, *map(re.escape, biases)}
+        return biases
+
+    def _refuse_leftovers(
+        self, tensors: Mapping[str, Tensor], keys: set[str], float_experts: Collection[str]
+    ) -> None:
         """transformers would pass over a float layer's scale, and take its codes for weights."""
         placed = {key for key in keys if self._rename(key)[0] in self._parameters}
+        placed.update(float_experts)
         matrices = {key for key in placed if len(tensors[key].shape) > 1}
         for key in sorted(matrices):
             if key.endswith(".weight") and tensors[key].type[0] in "IU":
@@ -183,9 +233,3 @@ def _pack(layer: StoredLayer) -> Weights | Stack:
         return Stack(experts, None if order is None else torch.from_numpy(order))
     packed = layer.pack()
     return packed if isinstance(packed, Weights) else Stack(packed)
-
-
-def _pack_single_experts(experts: Mapping[int, CheckpointLayer]) -> Stack:
-    if missing := set(range(max(experts))) - experts.keys():
-        raise ValueError(f"expert {min(missing)} is missing or float, and others are quantized")
-    return stack_of((experts[index].source() for index in sorted(experts)), len(experts))

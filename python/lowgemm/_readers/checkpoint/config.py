@@ -9,6 +9,7 @@ _SECTIONS = ("quantization_config", "compression_config")
 _OWN_FILES = ("quantize_config.json", "quant_config.json")
 FILES = ("config.json", *_OWN_FILES)
 _SYNONYMS = {"method": "quant_method", "w_bit": "bits", "q_group_size": "group_size"}
+_SPELLINGS = {"compressed_tensors": "compressed-tensors", "auto_round": "auto-round"}
 # Older configs name no method, but have a key that gives it away.
 _METHOD_BY_KEY = {
     "config_groups": "compressed-tensors",
@@ -68,4 +69,4 @@ def _normalized(stored: Config) -> Config:
     config = {_SYNONYMS[key]: given[key] for key in _SYNONYMS if key in given} | given
     implied = next((method for key, method in _METHOD_BY_KEY.items() if key in given), "unknown")
     method = lower(config.get("quant_method", implied))
-    return config | {"quant_method": method.replace("compressed_tensors", "compressed-tensors")}
+    return config | {"quant_method": _SPELLINGS.get(method, method)}

@@ -4,21 +4,24 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from ..contents import Contents, aliases, blaming
-from . import awq, compressed_tensors, gptq, own_format
+from . import auto_round, awq, compressed_tensors, gptq, mxfp4, own_format
 from .config import read_config
 from .layer import CheckpointLayer
+from .mxfp4 import Mxfp4Stack
 from .own_format import SavedLayer, SavedStack
 from .scheme import Config
 from .tensors import Tensor, open_tensors
 
-FoundLayer = CheckpointLayer | SavedLayer | SavedStack
+FoundLayer = CheckpointLayer | SavedLayer | SavedStack | Mxfp4Stack
 
 # By quant_method.
 _READERS: dict[str, Callable[[Config, dict[str, Tensor]], Mapping[str, FoundLayer]]] = {
+    "auto-round": auto_round.read,
     "awq": awq.read,
     "compressed-tensors": compressed_tensors.read,
     "gptq": gptq.read,
     "lowgemm": own_format.read,
+    "mxfp4": mxfp4.read,
 }
 
 
@@ -32,7 +35,7 @@ def read(folder: Path) -> Contents:
         layers = read_layers(config, tensors)
     contents = Contents(hints=_hints(tensors, layers))
     for name, layer in layers.items():
-        if isinstance(layer, SavedStack):
+        if isinstance(layer, SavedStack | Mxfp4Stack):
             contents.stacks[name] = layer
         else:
             contents.layers[name] = layer
