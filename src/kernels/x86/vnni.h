@@ -11,9 +11,8 @@
 #include "kernels/loops/groups.h"
 #include "kernels/x86/shuffles.h"
 
-/* vpdpbusd and vpdpwssd, in the tier's encoding. */
+/* vpdpbusd, in the tier's encoding. */
 INLINE vint add_byte_dots(vint sums, vint unsigned_bytes, vint signed_bytes);
-INLINE vint add_word_products(vint sums, vint a, vint b);
 
 INLINE uint32_t largest_of(PerGroup numbers, int group) {
     return fold_lanes(INT_MAXIMUM, numbers.vectors, vectors_for(group),
