@@ -56,7 +56,7 @@ INLINE bool has_sides(Kind kind) {
 _Static_assert(128 + 128 * 32 <= INT16_MAX, "an activation plus a sub-scaled value must fit");
 
 INLINE bool is_crossed(Kind kind) {
-    return LANES == 8 && kind.form == WORDS && kind.block != 16;
+    return LANES == 8 && kind.form == WORDS;
 }
 
 /* The vectors that one quad of values takes, and the quads that one of activations does. */

@@ -21,21 +21,21 @@ INLINE void start_from(Shape shape, const vint *starts, IntTile sums) {
     TILE(r, v, shape) sums[r][v] = sums[0][v];
 }
 
-/* What each 32 k of a row add to a crossed sum on their own. */
-INLINE PerGroup own_products(const SplitRow *row) {
+/* What each step of a row adds to a crossed sum on its own. */
+INLINE PerGroup own_products(Kind kind, const SplitRow *row) {
     enum { VECTORS = SPAN / sizeof(vint) };
     vint quads[VECTORS];
     UNROLLED(i, VECTORS)
         quads[i] = add_word_products(splat_int(0), load_int(row->halves[0] + i * sizeof(vint)),
                                      load_int(row->halves[1] + i * sizeof(vint)));
-    return fold_lanes(INT_SUM, quads, VECTORS, 3);
+    return fold_lanes(INT_SUM, quads, VECTORS, __builtin_ctz((unsigned)step_k(kind) / 4));
 }
 
 INLINE void take_own_products(Kind kind, Shape shape, const PerGroup *own, Range steps,
                               IntTile sums) {
     UNROLLED(r, shape.rows) {
         uint32_t excess = own[r].ints[steps.first];
-        for (size_t i = steps.first + 1; kind.block != 32 && i < steps.end; i++)
+        for (size_t i = steps.first + 1; kind.block == LONG_BLOCK && i < steps.end; i++)
             excess += own[r].ints[i];
         UNROLLED(v, shape.vectors) sums[r][v] -= excess;
     }
@@ -177,7 +177,7 @@ INLINE void multiply_tiles(Kind kind, Shape shape, Pass *pass, const Slab *slabs
         const TileRows rows = {x, codes_of(kind.form, shape.rows, x, split), own, steps,
                                block_steps};
         if (is_crossed(kind))
-            UNROLLED(r, shape.rows) own[r] = own_products(&split[r]);
+            UNROLLED(r, shape.rows) own[r] = own_products(kind, &split[r]);
         fetch_next_rows(pass, shape.rows);
         ROLLED for (size_t i = 0; i < panels; i++) multiply_tile(
             kind, shape, &slabs[i], rows, totals + i * PANEL_VECTORS * LANES, stride, &ahead);
