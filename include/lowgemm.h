@@ -159,7 +159,9 @@ typedef struct lowgemm_matrix {
     size_t data_bytes; /* at least up to the end of the last row */
     size_t stride;
     lowgemm_type type; /* F32, F16 or BF16 */
-    bool asymmetric;   /* give each block an integer zero point */
+    bool asymmetric;   /* give each block a zero point: an integer, or with `importance` an F16 */
+    /* Optional; [k], by which each input's squared errors count, such as its mean square. */
+    const float *importance;
 } lowgemm_matrix;
 
 LOWGEMM_API lowgemm_status lowgemm_from_nbits(const lowgemm_nbits *source,

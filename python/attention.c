@@ -54,11 +54,12 @@ static bool get_buffers(PyObject *const *objects, Py_buffer *views) {
 PyObject *attention_method(PyObject *Py_UNUSED(module), PyObject *args) {
     lowgemm_attention a = {.struct_size = sizeof a};
     PyObject *objects[BUFFERS];
-    int types[BUFFERS] = {0}, causal = 0, compute = 0;
+    int types[BUFFERS] = {0}, causal = 0, compute = 0, hosts_team = 0;
     Py_ssize_t threads = 0;
-    if (!PyArg_ParseTuple(args, "OiOiOiOOiOpffin", &objects[Q], &types[Q], &objects[K], &types[K],
+    if (!PyArg_ParseTuple(args, "OiOiOiOOiOpffin|p", &objects[Q], &types[Q], &objects[K], &types[K],
                           &objects[V], &types[V], &objects[OUT], &objects[MASK], &types[MASK],
-                          &objects[SINKS], &causal, &a.scale, &a.softcap, &compute, &threads))
+                          &objects[SINKS], &causal, &a.scale, &a.softcap, &compute, &threads,
+                          &hosts_team))
         return NULL;
     types[OUT] = types[Q];
     a.causal = causal;
@@ -71,8 +72,8 @@ PyObject *attention_method(PyObject *Py_UNUSED(module), PyObject *args) {
         if (!describe_all(views, types, &a))
             PyErr_SetString(PyExc_ValueError, "attention: the buffers do not fit one another");
         else
-            result = none_or_raise(
-                WATCHED(watch, (size_t)threads, false, lowgemm_attend_on(&a, &watch.executor)));
+            result = none_or_raise(WATCHED(watch, (size_t)threads, hosts_team,
+                                           lowgemm_attend_on(&a, &watch.executor)));
     }
     for (int i = 0; i < BUFFERS; i++) PyBuffer_Release(&views[i]);
     return result;

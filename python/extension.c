@@ -22,17 +22,23 @@ static PyObject *pack(lowgemm_source source, size_t threads) {
 
 static PyObject *quantize(PyObject *Py_UNUSED(module), PyObject *args) {
     lowgemm_matrix source = {.struct_size = sizeof source};
-    Py_buffer data;
+    Py_buffer data, importance = {0};
     int symmetric = 0;
     size_t threads = 1;
-    if (!PyArg_ParseTuple(args, "y*O&O&O&O&O&p|O&", &data, as_type, &source.type, as_size,
+    if (!PyArg_ParseTuple(args, "y*O&O&O&O&O&p|O&z*", &data, as_type, &source.type, as_size,
                           &source.n, as_size, &source.k, as_size, &source.bits, as_size,
-                          &source.block_size, &symmetric, as_size, &threads))
+                          &source.block_size, &symmetric, as_size, &threads, &importance))
         return NULL;
     source.data = data.buf;
     source.data_bytes = (size_t)data.len;
     source.asymmetric = !symmetric;
-    PyObject *result = pack((lowgemm_source){.matrix = &source}, threads);
+    source.importance = importance.buf;
+    PyObject *result = NULL;
+    if (importance.obj && (size_t)importance.len / sizeof(float) != source.k)
+        PyErr_SetString(PyExc_ValueError, "importance: expected a float for each input");
+    else
+        result = pack((lowgemm_source){.matrix = &source}, threads);
+    PyBuffer_Release(&importance);
     PyBuffer_Release(&data);
     return result;
 }

@@ -17,6 +17,7 @@ def quantize(
     block_size: int,
     symmetric: bool,
     threads: int = 1,
+    importance: _Array | None = None,
     /,
 ) -> Handle: ...
 def from_nbits(
@@ -136,6 +137,7 @@ def attention(
     softcap: float,
     compute: int,
     threads: int,
+    hosts_team: bool = False,
     /,
 ) -> None: ...
 def recur(

@@ -21,7 +21,12 @@ from ._weights import Weights
 
 
 def quantize(
-    matrix: npt.ArrayLike, bits: int = 4, block_size: int = 32, symmetric: bool = True
+    matrix: npt.ArrayLike,
+    bits: int = 4,
+    block_size: int = 32,
+    symmetric: bool = True,
+    *,
+    importance: npt.ArrayLike | None = None,
 ) -> Weights:
     """Quantize a finite float matrix [N, K], the layout of `torch.nn.Linear.weight`.
 
@@ -29,6 +34,8 @@ def quantize(
         bits: 2, 4 or 8.
         block_size: 16, 32, 64, 128 or 256 consecutive k share a scale.
         symmetric: False gives each block a zero point too.
+        importance: [K], by which each input's squared errors count, such as its mean square. Zero
+            points are then float16.
     """
     values = floats("matrix", matrix)
     if values.ndim != 2 or values.size == 0:
@@ -37,7 +44,8 @@ def quantize(
             f"matrix: expected shape (N, K), both at least 1, got {values.shape}{hint}"
         )
     n, k = values.shape
-    return quantize_buffer(values, type_code(values.dtype), n, k, bits, block_size, symmetric)
+    source = values, type_code(values.dtype), n, k
+    return quantize_buffer(*source, bits, block_size, symmetric, importance=importance)
 
 
 def quantize_buffer(
@@ -49,12 +57,18 @@ def quantize_buffer(
     block_size: int,
     symmetric: bool,
     threads: int = 1,
+    importance: npt.ArrayLike | None = None,
 ) -> Weights:
     if symmetric not in (True, False):
         raise TypeError(f"symmetric: expected True or False, got {brief(symmetric)}")
     bits, block_size = count("bits", bits), count("block_size", block_size)
+    shares = None
+    if importance is not None:
+        shares = floats("importance", importance).astype(np.float32, copy=False)
+        if shares.shape != (k,):
+            raise ValueError(f"importance: expected shape ({k},), got {shares.shape}")
     try:
-        handle = _core.quantize(data, type, n, k, bits, block_size, symmetric, threads)
+        handle = _core.quantize(data, type, n, k, bits, block_size, symmetric, threads, shares)
     except ValueError as error:
         raise renamed(error, {"data[": "matrix["}) from None
     return Weights(handle)

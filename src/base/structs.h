@@ -31,9 +31,10 @@ static const Field NBITS_FIELDS[] = {
     FIELD(lowgemm_nbits, zero_point_type),   END_OF_FIELDS};
 static const Field XNNPACK_FIELDS[] = {FIELD(lowgemm_xnnpack, scales_bytes),
                                        FIELD(lowgemm_xnnpack, scale_type), END_OF_FIELDS};
-static const Field MATRIX_FIELDS[] = {FIELD(lowgemm_matrix, data_bytes),
-                                      FIELD(lowgemm_matrix, stride), FIELD(lowgemm_matrix, type),
-                                      FIELD(lowgemm_matrix, asymmetric), END_OF_FIELDS};
+static const Field MATRIX_FIELDS[] = {
+    FIELD(lowgemm_matrix, data_bytes), FIELD(lowgemm_matrix, stride),
+    FIELD(lowgemm_matrix, type),       FIELD(lowgemm_matrix, asymmetric),
+    FIELD(lowgemm_matrix, importance), END_OF_FIELDS};
 static const Field GGML_FIELDS[] = {FIELD(lowgemm_ggml, data_bytes), END_OF_FIELDS};
 static const Field GROUPS_FIELDS[] = {FIELD(lowgemm_groups, is_signed), END_OF_FIELDS};
 static const Field EXECUTOR_FIELDS[] = {FIELD(lowgemm_executor, context), END_OF_FIELDS};

@@ -1,80 +1,15 @@
-/* Quantizes a float matrix to the MatMulNBits form.
- *
- * Each block tries a few grids and keeps the one with the least squared error. The first is the
- * plain round-to-nearest grid, so the result is never worse than that. */
+/* Quantizes a float matrix to the MatMulNBits form. */
 #include "base/structs.h"
+#include "formats/grids.h"
 #include "formats/source.h"
 
 #include <float.h>
-#include <math.h>
 
-enum { WAYS = 16 }; /* partial sums, which let the compiler vectorize in a fixed order */
+/* An input that was silent when it was measured may not always be. */
+#define LEAST_IMPORTANCE 0x1p-20f
 
-/* A grid covers these shares of the block's range: a finer one that clips the ends can win. */
-static const float COVERAGES[] = {1.0f, 1.05f, 0.93f, 0.8f};
-
-/* weight = level * scale, for whole levels from lowest to highest; the zero point is -lowest. */
-typedef struct {
-    float scale, lowest, highest;
-} Grid;
-
-typedef struct {
-    float error, best_scale; /* the least-squares scale for the levels that the grid chose */
-} Fit;
-
-INLINE float level_of(float weight, float inverse, Grid grid) {
-    float level = weight * inverse;
-    level = level > grid.lowest ? level : grid.lowest;
-    return round_to_whole(level < grid.highest ? level : grid.highest);
-}
-
-static Fit fit_grid(const float *weights, size_t count, Grid grid) {
-    float inverse = 1 / grid.scale, errors[WAYS] = {0}, products[WAYS] = {0}, squares[WAYS] = {0};
-    for (size_t k = 0; k < count; k += WAYS)
-        for (size_t i = 0; i < WAYS; i++) {
-            float level = level_of(weights[k + i], inverse, grid);
-            float miss = weights[k + i] - level * grid.scale;
-            errors[i] += miss * miss;
-            products[i] += miss * level;
-            squares[i] += level * level;
-        }
-    for (size_t half = WAYS / 2; half; half /= 2)
-        for (size_t i = 0; i < half; i++) {
-            errors[i] += errors[half + i];
-            products[i] += products[half + i];
-            squares[i] += squares[half + i];
-        }
-    float step = squares[0] > 0 ? products[0] / squares[0] : 0;
-    return (Fit){errors[0] - step * products[0], grid.scale + step};
-}
-
-static Grid plain_grid(float low, float high, int bits, bool asymmetric) {
-    float top = (float)((1 << bits) - 1), zero_point = (float)(1 << (bits - 1));
-    /* The lowest code reaches one step further than the highest, so it takes the largest weight. */
-    float scale = (high > -low ? high : low) / -zero_point;
-    if (asymmetric) {
-        scale = (high - low) / top;
-        zero_point = round_to_whole(-low / scale);
-    }
-    return (Grid){scale, -zero_point, top - zero_point};
-}
-
-/* `weights` has a largest magnitude near 1, so nothing here overflows or underflows. */
-static Grid best_grid(const float *weights, size_t count, Grid plain) {
-    Grid best = plain;
-    float least = INFINITY;
-    for (size_t i = 0; i < sizeof COVERAGES / sizeof *COVERAGES; i++) {
-        Grid grid = {plain.scale * COVERAGES[i], plain.lowest, plain.highest};
-        Fit fit = fit_grid(weights, count, grid);
-        if (fit.error < least) {
-            least = fit.error;
-            best.scale = fit.best_scale;
-        }
-    }
-    return best;
-}
-
-static void quantize_block(float *weights, const Encoding *encoding, size_t b, Decoded *span) {
+static void quantize_block(float *weights, const float *importance, const Encoding *encoding,
+                           size_t b, Decoded *span) {
     size_t count = (size_t)encoding->block;
     /* As integers, positive floats keep their order, and so do the magnitudes of negative ones. */
     int32_t high_bits = 0, low_bits = 0;
@@ -85,8 +20,10 @@ static void quantize_block(float *weights, const Encoding *encoding, size_t b, D
     }
     uint8_t *codes = span->codes + b * count;
     span->scales[b] = 0;
-    span->offsets[b] = (uint32_t)encoding->constant_offset;
-    memset(codes, encoding->constant_offset, count);
+    const bool has_float_zero = encoding->offsets == STORED_F16;
+    const int middle = encoding->constant_offset;
+    span->offsets[b] = has_float_zero ? f16_from_float((float)middle) : (uint32_t)middle;
+    memset(codes, middle, count);
     if (high_bits == 0 && low_bits == 0) return;
 
     /* A power of two, so that scaling by it and back is exact. */
@@ -94,22 +31,40 @@ static void quantize_block(float *weights, const Encoding *encoding, size_t b, D
     float unit = float_from_bits((uint32_t)smaller(larger(exponent, 1), 253) << 23);
     float to_unit = 1 / unit;
     for (size_t k = 0; k < count; k++) weights[k] *= to_unit;
-    Grid grid = best_grid(weights, count,
+    Grid grid = best_grid(&(Block){weights, importance, count, has_float_zero},
                           plain_grid(-float_from_bits((uint32_t)low_bits) * to_unit,
                                      float_from_bits((uint32_t)high_bits) * to_unit, encoding->bits,
-                                     encoding->offsets == STORED_PACKED));
+                                     encoding->offsets != STORED_CONSTANT));
 
-    /* Keep the outermost level finite, and choose levels for the scale as it is stored. */
-    float limit =
-        FLT_MAX * (1 - FLT_EPSILON) / (-grid.lowest > grid.highest ? -grid.lowest : grid.highest);
+    /* Keep the outermost level finite, and choose levels for the numbers as they are stored. */
+    const uint32_t offset =
+        has_float_zero ? f16_from_float(zero_point_of(grid)) : (uint32_t)-grid.lowest;
+    const float zero_point = has_float_zero ? float_from_f16(offset) : (float)offset;
+    const float above = grid.highest - grid.lowest - zero_point;
+    const float limit = FLT_MAX * (1 - FLT_EPSILON) / (zero_point > above ? zero_point : above);
     float scale = grid.scale * unit;
     scale = scale > limit ? limit : scale < -limit ? -limit : scale;
     if (scale == 0) return;
-    float inverse = 1 / (scale * to_unit);
+    const float inverse = 1 / (scale * to_unit);
+    grid.shift = (-grid.lowest - zero_point) * (scale * to_unit);
     for (size_t k = 0; k < count; k++)
         codes[k] = (uint8_t)(level_of(weights[k], inverse, grid) - grid.lowest);
     span->scales[b] = bits_of_float(scale);
-    span->offsets[b] = (uint32_t)-grid.lowest;
+    span->offsets[b] = offset;
+}
+
+/* Within each block, the most important input gets 1. The padding gets 0. */
+static void scale_importance(const float *given, size_t count, size_t block, float scaled[SPAN]) {
+    memset(scaled, 0, SPAN * sizeof *scaled);
+    for (size_t first = 0; first < count; first += block) {
+        const size_t end = smaller(first + block, count);
+        float most = 0;
+        for (size_t k = first; k < end; k++) most = given[k] > most ? given[k] : most;
+        for (size_t k = first; k < end; k++) {
+            const float share = most > 0 ? given[k] / most : 1;
+            scaled[k] = share > LEAST_IMPORTANCE ? share : LEAST_IMPORTANCE;
+        }
+    }
 }
 
 static const void *row_of(const lowgemm_matrix *matrix, size_t row) {
@@ -119,19 +74,28 @@ static const void *row_of(const lowgemm_matrix *matrix, size_t row) {
 static void decode(const Source *source, Piece piece, Decoded *decoded) {
     const Encoding *encoding = &source->contents.encoding;
     const size_t block = (size_t)encoding->block;
+    const float *given = source->matrix.importance;
+    float importance[SPAN];
+    if (given) scale_importance(given + piece.first, piece.count, block, importance);
     for (size_t i = 0; i < piece.columns; i++) {
         const void *row = row_of(&source->matrix, piece.first_column + i);
         float weights[SPAN] = {0};
         for (size_t k = 0; k < piece.count; k++)
             weights[k] = load_number(row, piece.first + k, source->matrix.type);
         for (size_t b = 0; b * block < piece.count; b++)
-            quantize_block(weights + b * block, encoding, b, &decoded[i]);
+            quantize_block(weights + b * block, given ? importance + b * block : NULL, encoding, b,
+                           &decoded[i]);
     }
 }
 
 /* By their bits, which leaves the floating-point state alone. */
 static lowgemm_status check_finite(const Source *source, size_t first, size_t end) {
     const lowgemm_matrix *matrix = &source->matrix;
+    for (size_t k = 0; matrix->importance && first == 0 && k < matrix->k; k++) {
+        const uint32_t bits = load_raw(matrix->importance, k, sizeof(float));
+        if (bits >= INFINITY_BITS && bits << 1)
+            return FAIL(LOWGEMM_INVALID, "importance[%zu]: expected a finite number, 0 or more", k);
+    }
     size_t size = size_of_type(matrix->type);
     uint32_t exponent = matrix->type == LOWGEMM_F32   ? INFINITY_BITS
                         : matrix->type == LOWGEMM_F16 ? 0x7c00
@@ -163,7 +127,7 @@ lowgemm_status lowgemm_read_matrix(const lowgemm_matrix *given, bool tensors, So
     TRY(lowgemm_check_shape(matrix->n, matrix->k));
     TRY(lowgemm_nbits_encoding(matrix->bits, matrix->block_size, &encoding));
     TRY(lowgemm_check_float_type("type", matrix->type));
-    if (matrix->asymmetric) encoding.offsets = STORED_PACKED;
+    if (matrix->asymmetric) encoding.offsets = matrix->importance ? STORED_F16 : STORED_PACKED;
     source->contents = (Contents){.encoding = encoding, .n = matrix->n, .k = matrix->k};
     source->check = check_finite;
     source->decode = decode;

@@ -26,9 +26,10 @@ lowgemm_status lowgemm_borrow(const lowgemm_matrix *source, lowgemm_weights **we
     const Tier *tier;
     TRY(check_pointer("weights", weights));
     TRY(READ_STRUCT("source", source, &matrix));
-    if (matrix.bits || matrix.block_size || matrix.asymmetric)
-        return FAIL(LOWGEMM_INVALID,
-                    "bits, block_size, asymmetric: expected 0, since nothing is quantized");
+    if (matrix.bits || matrix.block_size || matrix.asymmetric || matrix.importance)
+        return FAIL(
+            LOWGEMM_INVALID,
+            "bits, block_size, asymmetric, importance: expected 0, since nothing is quantized");
     TRY(lowgemm_check_shape(matrix.n, matrix.k));
     TRY(lowgemm_check_float_type("type", matrix.type));
     TRY(lowgemm_check_matrix_data(&matrix));

@@ -22,7 +22,8 @@ static const Fields NBITS = {{FIELD(scales_bytes), FIELD(zero_points), FIELD(zer
 static const Fields XNNPACK = {{FIELD(scales_bytes), FIELD(scale_type)}};
 #undef STRUCT
 #define STRUCT lowgemm_matrix
-static const Fields MATRIX = {{FIELD(data_bytes), FIELD(stride), FIELD(type), FIELD(asymmetric)}};
+static const Fields MATRIX = {
+    {FIELD(data_bytes), FIELD(stride), FIELD(type), FIELD(asymmetric), FIELD(importance)}};
 #undef STRUCT
 #define STRUCT lowgemm_input
 static const Fields INPUT = {{FIELD(data), FIELD(stride), FIELD(row_list), FIELD(row_scales),

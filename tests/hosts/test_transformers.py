@@ -44,7 +44,7 @@ STAYING_FLOAT = {
 
 
 def load(folder, dtype="auto", **options):
-    config = LowgemmConfig(**{"head": 8} | options)
+    config = LowgemmConfig(**{"head": 8, "calibration": False} | options)
     return AutoModelForCausalLM.from_pretrained(folder, dtype=dtype, quantization_config=config)
 
 

@@ -29,6 +29,7 @@ SETTINGS = {
     "falcon_mamba": _SIZES,
     "phi3": _LLAMA | {"pad_token_id": 0},
     "gemma3_text": _LLAMA | _GEMMA3,
+    "gemma2": _LLAMA | {"head_dim": 16, "sliding_window": 8, "attn_logit_softcapping": 0.5},
     "gpt_oss": _EXPERTS | {"head_dim": 16, "sliding_window": 8},
 }
 FAMILIES = ["llama", "gpt2", "falcon", "qwen3_moe", "mixtral"]

@@ -34,7 +34,9 @@ def unpack(weights: Weights, dtype: torch.dtype) -> Tensor:
     return torch.from_numpy(weights.dequantize()).to(dtype)
 
 
-def quantize(matrix: Tensor, bits: int, block_size: int, symmetric: bool) -> Weights:
+def quantize(
+    matrix: Tensor, bits: int, block_size: int, symmetric: bool, importance: Array | None = None
+) -> Weights:
     """`lowgemm.quantize` on PyTorch's threads. A dense matrix is read in place."""
     if matrix.device.type != "cpu":
         raise ValueError(f"expected weights on the CPU, got {matrix.device}")
@@ -49,4 +51,4 @@ def quantize(matrix: Tensor, bits: int, block_size: int, symmetric: bool) -> Wei
     )
     (n, k), threads = dense.shape, torch.get_num_threads()
     source = memory(dense), TYPES[dense.dtype], n, k
-    return quantize_buffer(*source, bits, block_size, symmetric, threads)
+    return quantize_buffer(*source, bits, block_size, symmetric, threads, importance)

@@ -32,21 +32,29 @@ def in_place_of(model: nn.Module, head: nn.Module, packed: nn.Module) -> Iterato
         replace(model, packed, head)
 
 
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    training = [module for module in model.modules() if module.training]
+    model.eval()
+    try:
+        yield
+    finally:
+        for module in training:
+            module.training = True
+
+
 def divergence_of(model: Any, head: nn.Module, packed: nn.Module) -> float | str:
     """Or why it is unknown. Outliers magnify the rounding of weights, and only running the model
     shows them."""
     if model.main_input_name != "input_ids" or model.config.is_encoder_decoder:
         return "it cannot try this kind of model on tokens alone"
-    training = [module for module in model.modules() if module.training]
     try:
-        exact = _predict(model.eval())
-        with in_place_of(model, head, packed):
-            rounded = _predict(model)
+        with evaluating(model):
+            exact = _predict(model)
+            with in_place_of(model, head, packed):
+                rounded = _predict(model)
     except Exception as error:  # the model's own code, given input that it may not expect
         return f"a trial failed with {error!r}"
-    finally:
-        for module in training:
-            module.training = True
     return float((exact.exp() * (exact - rounded)).nansum(-1).mean())
 
 

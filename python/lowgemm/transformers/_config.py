@@ -28,6 +28,8 @@ class LowgemmConfig(QuantizationConfigMixin):
         symmetric: False gives each block a zero point, which is the default below 8 bits.
         head: the output head's width, or "float". "auto" is 8 bits if a short trial shows that
             the model's predictions stay the same, and otherwise float.
+        calibration: texts, on which the model runs to see which inputs matter most to each layer.
+            True takes random tokens, and is the default below 8 bits. False skips that.
         experts: False leaves fused experts float.
         modules_to_not_convert: names of further modules to leave float, as transformers matches
             them: a name's ending, or a regular expression for its start.
@@ -43,6 +45,7 @@ class LowgemmConfig(QuantizationConfigMixin):
         *,
         symmetric: bool | None = None,
         head: Head = "auto",
+        calibration: Iterable[str] | bool | None = None,
         experts: bool = True,
         modules_to_not_convert: Iterable[str] | None = None,
     ) -> None:
@@ -60,6 +63,7 @@ class LowgemmConfig(QuantizationConfigMixin):
         self.bits, self.block_size, self.compute = int(bits), int(block_size), compute
         self.symmetric, self.head, self.experts = bool(symmetric), head, bool(experts)
         self.modules_to_not_convert = _names(modules_to_not_convert)
+        self._calibration = _texts(calibration, self.bits)  # private, so that no text is saved
         self._layers: list[dict[str, Any]] = []  # see own_format.py
         self._origin: Origin | None = None
 
@@ -87,8 +91,19 @@ class LowgemmConfig(QuantizationConfigMixin):
 
     def _with_layers(self, layers: list[dict[str, Any]]) -> Self:
         config = copy.copy(self)
-        config._layers, config._origin = layers, None
+        config._layers, config._origin, config._calibration = layers, None, False
         return config
+
+
+def _texts(given: Iterable[str] | bool | None, bits: int) -> list[str] | bool:
+    if given is None or isinstance(given, bool):
+        return bits < 8 if given is None else given
+    texts = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if not all(isinstance(text, str) for text in texts):
+        raise TypeError(f"calibration: expected texts, True or False, got {brief(given)}")
+    if not any(texts):
+        raise ValueError("calibration: expected some text; False skips it")
+    return texts
 
 
 def _names(given: Iterable[str] | None) -> list[str] | None:

@@ -19,6 +19,8 @@ from .._readers.checkpoint.tensors import open_file
 from ..torch._linear import head_mode
 from ..torch._packed import PackedModule
 from ..torch._swap import warn_of_float_weights
+from ._attention import keep_attention, replace_eager_attention, restore_eager_attention
+from ._calibration import Floats, calibrate, find_floats
 from ._config import METHOD, LowgemmConfig
 from ._head import quantize_head
 from ._modules import Packed, declare_footprint, follow_embeddings, swap_in, swap_out
@@ -37,8 +39,10 @@ class LowgemmQuantizer(HfQuantizer):
         super().__init__(quantization_config, **kwargs)
         # These last only while the model loads.
         self._files: list[str] = []
+        self._floats: Floats = {}
         self._rounding: Rounding | None = None
         self._placing: Placing | None = None
+        self._names_attention = False
 
     def validate_environment(self, *_: Any, device_map: Any = None, **__: Any) -> None:
         _check_version()
@@ -48,6 +52,11 @@ class LowgemmQuantizer(HfQuantizer):
 
     def update_device_map(self, device_map: Any) -> None:
         """No map means the CPU. "auto" would count packed layers as float, or choose a GPU."""
+
+    def update_attn_implementation(self, config: Any) -> Any:
+        """Later, the user's choice would look like the default."""
+        self._names_attention = config._attn_implementation is not None
+        return config
 
     def _process_model_before_weight_loading(self, model: Any, **kwargs: Any) -> None:
         self._files = kwargs.get("checkpoint_files") or []
@@ -63,6 +72,8 @@ class LowgemmQuantizer(HfQuantizer):
     def update_weight_conversions(self, weight_conversions: list[Any], model: Any) -> list[Any]:
         """Only here does a quantizer learn how the files' names become the model's."""
         if self._rounding:
+            if self.quantization_config._calibration:
+                self._floats = find_floats(model, self._files, weight_conversions)
             stack_while_reading(weight_conversions)
             return weight_conversions
         config, origin = self.quantization_config, self.quantization_config._origin
@@ -79,9 +90,14 @@ class LowgemmQuantizer(HfQuantizer):
 
     def _process_model_after_weight_loading(self, model: Any, **_: Any) -> None:
         config, rounding, placing = self.quantization_config, self._rounding, self._placing
-        self._files, self._rounding, self._placing = [], None, None
+        floats = self._floats
+        self._files, self._floats, self._rounding, self._placing = [], {}, None, None
+        (keep_attention if self._names_attention else replace_eager_attention)(model)
         if rounding:
             swap_in(model, rounding.packed)
+            rounding.packed.clear()  # or calibrating would keep each layer twice
+            if config._calibration:
+                calibrate(model, config, floats)
             quantize_head(model, config, config.compute)
             warn_of_float_weights(model, rounding.spared, stacklevel=1)
         elif placing:
@@ -115,6 +131,7 @@ class LowgemmQuantizer(HfQuantizer):
                 if parameter.is_floating_point():
                     parameter.data = parameter.data.to(dtype)
         swap_out(model, dtype or model.dtype)
+        restore_eager_attention(model)
         for module in model.modules():
             if isinstance(vars(module).get("hf_quantizer"), LowgemmQuantizer):
                 self.remove_quantization_config(module)  # type: ignore[no-untyped-call]
@@ -151,6 +168,7 @@ def _equip(model: nn.Module, quantizer: LowgemmQuantizer) -> None:
 
 def attach(model: nn.Module, *settings: Any, **options: Any) -> None:
     """For a model that `quantize_` has changed."""
+    replace_eager_attention(model)
     _equip(model, LowgemmQuantizer(LowgemmConfig(*settings, **options)))
 
 
