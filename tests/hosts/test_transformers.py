@@ -180,7 +180,8 @@ def test_a_bad_option_is_refused_at_once(options, message):
 
 def test_runs_on_the_cpu_alone(saved):
     def on(device_map):
-        options = {"quantization_config": LowgemmConfig(head=8), "device_map": device_map}
+        config = LowgemmConfig(head=8, calibration=False)
+        options = {"quantization_config": config, "device_map": device_map}
         return AutoModelForCausalLM.from_pretrained(saved("llama"), **options)
 
     for device_map in "auto", "cpu":
