@@ -63,12 +63,14 @@ def _attend(
     softcap: float,
 ) -> Tensor:
     out = _empty(q, k, v)
+    added, added_type = (None, 0) if mask is None else _array(_added(mask))
     _core.attention(
         *_array(q),
         *_array(k),
         *_array(v),
         _array(out.transpose(1, 2))[0],
-        *((None, 0) if mask is None else _array(_added(mask))),
+        added,
+        added_type,
         None if sinks is None else sinks.float().contiguous().numpy(force=True),
         causal,
         scale,

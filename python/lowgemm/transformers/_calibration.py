@@ -3,7 +3,6 @@
 The floats are read from the files once more, a layer at a time.
 """
 
-import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -12,7 +11,6 @@ import torch
 from safetensors import safe_open
 from torch import Tensor, nn
 from transformers import AutoTokenizer
-from transformers import core_model_loading as loading
 from transformers.utils import logging
 
 from ..torch._linear import Linear
@@ -20,6 +18,7 @@ from ..torch._tensors import quantize
 from ..torch._trial import evaluating
 from ._config import LowgemmConfig
 from ._heap import trim_heap
+from ._renaming import Renaming
 
 _logger = logging.get_logger("transformers.quantizers.lowgemm")
 
@@ -31,19 +30,12 @@ _WINDOW = 512  # the most tokens at once
 
 def find_floats(model: Any, files: Sequence[str], conversions: Any) -> Floats:
     """By parameter: the tensors that transformers takes as they are, but for their names."""
-    conversions, found = copy.deepcopy(conversions), {}
-    kinds = loading.WeightRenaming, loading.WeightConverter
-    rules = [[each for each in conversions if isinstance(each, kind)] for kind in kinds]
-    parameters = dict.fromkeys(model.state_dict(), True)
+    rename, found = Renaming(model, conversions), {}
     for file in filter(lambda name: name.endswith(".safetensors"), files):
         opened: Any = safe_open(file, "pt", backend="pread")  # mapped pages would stay
         for key in opened.keys():  # noqa: SIM118
-            name, pattern = loading.rename_source_key(
-                key, *rules, model.base_model_prefix, parameters
-            )
-            if name not in parameters and key in parameters:
-                name, pattern = key, None
-            if pattern is None:
+            name, converter, _ = rename(key)
+            if converter is None:
                 found[name] = partial(opened.get_tensor, key)
     return found
 
@@ -86,7 +78,7 @@ def _inputs(model: Any, texts: Sequence[str] | bool) -> Iterator[dict[str, Tenso
         revision = getattr(model.config, "_commit_hash", None)
         tokenizer: Any = AutoTokenizer.from_pretrained(model.name_or_path, revision=revision)
         sequences = [torch.tensor(tokenizer.encode(text, verbose=False)) for text in texts]
-    for ids in (part for each in sequences if len(each) for part in each.split(window)):
+    for ids in (part for each in sequences if len(each) for part in torch.split(each, window)):
         targets = {"decoder_input_ids": ids[None]} if model.config.is_encoder_decoder else {}
         yield {"input_ids": ids[None], **targets}
 

@@ -3,7 +3,6 @@
 transformers loads the rest. It is kept from these layers, whose tensors it could not use.
 """
 
-import copy
 import re
 from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -25,6 +24,7 @@ from ..torch._linear import is_linear, matrix_of
 from ._heap import trim_heap
 from ._modules import Matrices
 from ._origin import StoredLayer
+from ._renaming import Renaming
 from ._singles import Seat, Single, SingleExperts, seat_by_name
 
 _MOST_THREADS = 8  # each holds a layer twice
@@ -50,10 +50,8 @@ class Placing:
         conversions: Any,
     ) -> None:
         """`tensors` are all of those in the files."""
-        self._model, conversions = model, copy.deepcopy(conversions)
-        self._renamings = [c for c in conversions if isinstance(c, loading.WeightRenaming)]
-        self._converters = [c for c in conversions if isinstance(c, loading.WeightConverter)]
-        self._parameters = dict.fromkeys(model.state_dict(), True)
+        self._model, self._rename = model, Renaming(model, conversions)
+        self._parameters = self._rename.parameters
         for name, module in model.named_modules():
             if is_fused_experts(module):  # a saved stack is named like a layer within it
                 parts = ("gate", *STACKS.values())
@@ -87,17 +85,6 @@ class Placing:
             self._model.get_parameter(name).data.copy_(bias)
         trim_heap()
         return packed | {target: packed[source] for target, source in self._shared.items()}
-
-    def _rename(self, key: str) -> tuple[str, Any, int]:
-        """As transformers does. Also the conversion that would apply, and which of its inputs."""
-        model = self._model.base_model_prefix, self._parameters
-        renamed, pattern = loading.rename_source_key(key, self._renamings, self._converters, *model)
-        if renamed not in self._parameters and key in self._parameters:
-            return key, None, 0
-        if pattern is None:
-            return renamed, None, 0
-        converter = next(c for c in self._converters if pattern in c.source_patterns)
-        return renamed, converter, converter.source_patterns.index(pattern)
 
     def _place(self, name: str, layer: StoredLayer, bias: Tensor | None) -> list[str]:
         """The keys that it takes: none for a layer that this model lacks, such as a head.
@@ -214,8 +201,7 @@ class Placing:
     def _ignore(self, keys: Collection[str]) -> None:
         """One pattern for the keys that differ only in their numbers, or there would be 100,000."""
         samples = {re.sub(r"\.\d+\.", ".0.", key): key for key in keys}
-        rules = self._renamings, self._converters
-        renamed = (re.escape(loading.rename_source_key(key, *rules)[0]) for key in samples.values())
+        renamed = (re.escape(self._rename.as_reported(key)) for key in samples.values())
         patterns = {"^" + re.sub(r"\d+", r"\\d+", key) + "$" for key in renamed}
         patterns.update(self._model._keys_to_ignore_on_load_unexpected or ())
         self._model._keys_to_ignore_on_load_unexpected = patterns
