@@ -18,7 +18,7 @@ _Q8_0, _Q4_0, _F8 = _Type("Q8_0", 5, 34), _Type("Q4_0", 6, 18), _Type("F8_E4M3",
 _TOLD_BY_LENGTH = (_Q8_0, _Q4_0, _Type("Q4_1", 7, 20), _Type("Q5_0", 8, 22), _Type("Q5_1", 9, 24))
 _IQ4_NL = _Type("IQ4_NL", 10, 18)
 _TYPES = (*_TOLD_BY_LENGTH, _IQ4_NL, _F8)
-_LONGEST_HEAD = 1024
+LONGEST_HEAD = 1024
 
 
 class Cache(NamedTuple):
@@ -56,7 +56,7 @@ def _told_by_length(name: str, length: int, d: int, k_code: int | None) -> _Type
     fits = {
         t: length // t.unit_bytes * t.unit for t in _TOLD_BY_LENGTH if length % t.unit_bytes == 0
     }
-    fits = {t: size for t, size in fits.items() if size <= _LONGEST_HEAD} or fits
+    fits = {t: size for t, size in fits.items() if size <= LONGEST_HEAD} or fits
     usual = [t for t in fits if t in (_Q8_0, _Q4_0)]
     likely = usual or list(fits)
     for kind, size in fits.items():

@@ -8,10 +8,9 @@ from torch._C import _are_functorch_transforms_active
 from torch.autograd import forward_ad
 
 from .. import _core
+from .._cache_types import LONGEST_HEAD
 from ._operators import is_unobserved
 from ._tensors import TYPES
-
-_LONGEST_HEAD = 1024
 
 
 def can_attend(q: Tensor, k: Tensor, v: Tensor, *others: Tensor | None) -> bool:
@@ -26,7 +25,7 @@ def can_attend(q: Tensor, k: Tensor, v: Tensor, *others: Tensor | None) -> bool:
         and all(each.ndim == 4 and each.dtype in TYPES and each.numel() > 0 for each in (q, k, v))
         and q.shape[0] == k.shape[0]
         and k.shape[:3] == v.shape[:3]
-        and max(q.shape[3], v.shape[3]) <= _LONGEST_HEAD
+        and max(q.shape[3], v.shape[3]) <= LONGEST_HEAD
     )
 
 

@@ -99,7 +99,8 @@ class Singles(nn.ModuleList):
         """As `Stack.forward`, but each layer has its own mode."""
         rows, y = _row_for_each(x, ids), x.new_zeros(*ids.shape, self.n)
         for expert in torch.unique(ids).tolist():
-            y[ids == expert] = self[expert](rows[ids == expert]).to(y.dtype)
+            chosen = ids == expert
+            y[chosen] = self[expert](rows[chosen]).to(y.dtype)
         return y
 
     def dequantize(self) -> Tensor:

@@ -78,12 +78,15 @@ class Linear(PackedMatrix, nn.Linear):  # type: ignore[override]
         numbers = self.out_features, self.in_features, mode
         return _operators.linear(input, self._key_for_graph(), bias, self._tied_to(), *numbers)
 
+    def _was_transposed(self) -> bool:
+        return self._float_class.__name__ == "Conv1D"
+
     def _float_shapes(self) -> dict[str, tuple[int, ...]]:
         shape = self.out_features, self.in_features
-        return {"weight": shape[::-1] if self._float_class.__name__ == "Conv1D" else shape}
+        return {"weight": shape[::-1] if self._was_transposed() else shape}
 
     def _dequantized(self, dtype: torch.dtype) -> nn.Module:
-        (n, k), transposed = self._weights.shape, self._float_class.__name__ == "Conv1D"
+        (n, k), transposed = self._weights.shape, self._was_transposed()
         with torch.device("meta"):
             layer = self._float_class(n, k) if transposed else self._float_class(k, n)
         if (tied := self._tied_to()) is None:

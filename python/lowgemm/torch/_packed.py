@@ -103,6 +103,10 @@ class PackedModule(nn.Module, Generic[_Packed]):
         )
 
 
+def has_packed(module: nn.Module) -> bool:
+    return any(isinstance(each, PackedModule) for each in module.modules())
+
+
 class PackedMatrix(PackedModule[Weights], StandIn):
     """A module whose `weight` is packed."""
 

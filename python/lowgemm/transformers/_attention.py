@@ -14,15 +14,11 @@ from transformers.masking_utils import eager_mask
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
 from ..torch._attention import attend, can_attend
-from ..torch._packed import PackedModule
+from ..torch._packed import has_packed
 
 _NAME, _KEPT = "lowgemm", "_keeps_its_attention"
 _UNUSED_TENSORS = ("position_ids", "cache_position")
 _plain_sdpa = ALL_ATTENTION_FUNCTIONS["sdpa"]
-
-
-def _has_packed(module: nn.Module) -> bool:
-    return any(isinstance(each, PackedModule) for each in module.modules())
 
 
 def _is_ours(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, options: dict[str, Any]) -> bool:
@@ -44,7 +40,7 @@ def _as_sdpa(
 ) -> Any:
     if (
         getattr(module, _KEPT, False)
-        or not _has_packed(module)
+        or not has_packed(module)
         or others
         or any(options.get(name) is not None for name in ("position_bias", "softcap"))
         or not _is_ours(query, key, value, attention_mask, options)
@@ -72,7 +68,7 @@ def _as_eager(
 ) -> Any:
     tensors = {name for name, each in options.items() if isinstance(each, Tensor)}
     if (
-        not _has_packed(module)
+        not has_packed(module)
         or tensors - {"s_aux", *_UNUSED_TENSORS}
         or not _is_ours(query, key, value, attention_mask, options)
     ):

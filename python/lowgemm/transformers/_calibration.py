@@ -58,7 +58,7 @@ def calibrate(model: Any, config: LowgemmConfig, floats: Floats) -> None:
         return
     for layer in logging.tqdm(list(importance), desc="Calibrating"):
         matrix = layers[layer]()
-        matrix = matrix.T if layer._float_class.__name__ == "Conv1D" else matrix
+        matrix = matrix.T if layer._was_transposed() else matrix
         form = config.bits, config.block_size, config.symmetric
         layer._adopt(quantize(matrix, *form, importance[layer].numpy()))
         del matrix

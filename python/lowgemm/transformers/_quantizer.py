@@ -17,7 +17,7 @@ from .._readers.checkpoint.model import read_layers
 from .._readers.checkpoint.own_format import read as read_own_layers
 from .._readers.checkpoint.tensors import open_file
 from ..torch._linear import head_mode
-from ..torch._packed import PackedModule
+from ..torch._packed import has_packed
 from ..torch._swap import warn_of_float_weights
 from ._attention import keep_attention, replace_eager_attention, restore_eager_attention
 from ._calibration import Floats, calibrate, find_floats
@@ -160,8 +160,7 @@ def _equip(model: nn.Module, quantizer: LowgemmQuantizer) -> None:
     """Any model within may be dequantized alone."""
     declare_footprint(model)
     for module in model.modules():
-        has_packed = (isinstance(each, PackedModule) for each in module.modules())
-        if isinstance(module, transformers.PreTrainedModel) and any(has_packed):
+        if isinstance(module, transformers.PreTrainedModel) and has_packed(module):
             vars(module).setdefault("hf_quantizer", quantizer)
             module.config._is_quantized = True  # some models then take another path
 

@@ -1,8 +1,7 @@
 /* fp32 for a few rows and plain codes of 4 or 8 bits, which are read in place. One mask turns a
  * code into a float, in which its lowest bit counts 1:
  *
- *     | 1111 1111 1111 1111 | two bytes of codes |  &  | exponent | the code's bits |  =  2^e +
- * code
+ *     | sixteen ones | two bytes of codes |  &  | exponent | the code's bits |  =  2^e + code
  *
  * Taking 2^e + the zero point from that is exact, so the weights are those of dequantize(). */
 #ifndef LOWGEMM_FP32_FEW_H
