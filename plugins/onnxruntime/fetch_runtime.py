@@ -1,6 +1,7 @@
 """Installs conda-forge's ONNX Runtime for C into a folder: `fetch_runtime.py FOLDER [PLATFORM]`."""
 
 import asyncio
+import os
 import sys
 
 import rattler
@@ -21,3 +22,4 @@ async def fetch(folder: str, platform: str = NATIVE) -> None:
 
 if __name__ == "__main__":
     asyncio.run(fetch(*sys.argv[1:]))
+    os._exit(0)  # rattler's threads can crash while the interpreter shuts down
