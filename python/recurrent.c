@@ -43,11 +43,11 @@ PyObject *recur_method(PyObject *Py_UNUSED(module), PyObject *args) {
     enum { Q = FIRST_INPUT, K, V, BETA, G, RATES };
     lowgemm_recurrence r = {.struct_size = sizeof r};
     PyObject *o[MOST_BUFFERS] = {0}, *result = NULL;
-    int softplus = 0;
+    int softplus = 0, hosts_team = 0;
     size_t threads = 0;
-    if (!PyArg_ParseTuple(args, "OOOO&O&OOOOOOfp", &o[INITIAL], &o[FINAL], &o[OUT], as_size,
+    if (!PyArg_ParseTuple(args, "OOOO&O&OOOOOOfp|p", &o[INITIAL], &o[FINAL], &o[OUT], as_size,
                           &r.states.snapshots, as_size, &threads, &o[Q], &o[K], &o[V], &o[BETA],
-                          &o[G], &o[RATES], &r.scale, &softplus))
+                          &o[G], &o[RATES], &r.scale, &softplus, &hosts_team))
         return NULL;
     Py_buffer views[MOST_BUFFERS] = {0};
     if (!get_buffers(o, views)) return release_buffers(views, NULL);
@@ -64,7 +64,7 @@ PyObject *recur_method(PyObject *Py_UNUSED(module), PyObject *args) {
     if (fit && holds(&views[RATES], r.v.shape[1]) &&
         describe_outputs(views, &r.v, floats, &r.out, r.out_byte_strides, &r.states))
         result =
-            none_or_raise(WATCHED(watch, threads, false, lowgemm_recur_on(&r, &watch.executor)));
+            none_or_raise(WATCHED(watch, threads, hosts_team, lowgemm_recur_on(&r, &watch.executor)));
     return release_buffers(views, result);
 }
 
@@ -72,11 +72,11 @@ PyObject *convolve_method(PyObject *Py_UNUSED(module), PyObject *args) {
     enum { X = FIRST_INPUT, WEIGHTS, BIAS };
     lowgemm_convolution c = {.struct_size = sizeof c};
     PyObject *o[MOST_BUFFERS] = {0}, *result = NULL;
-    int activation = 0;
+    int activation = 0, hosts_team = 0;
     size_t threads = 0;
-    if (!PyArg_ParseTuple(args, "OOOO&O&OOOO&i", &o[INITIAL], &o[FINAL], &o[OUT], as_size,
+    if (!PyArg_ParseTuple(args, "OOOO&O&OOOO&i|p", &o[INITIAL], &o[FINAL], &o[OUT], as_size,
                           &c.states.snapshots, as_size, &threads, &o[X], &o[WEIGHTS], &o[BIAS],
-                          as_size, &c.taps, &activation))
+                          as_size, &c.taps, &activation, &hosts_team))
         return NULL;
     Py_buffer views[MOST_BUFFERS] = {0};
     if (!get_buffers(o, views) || !describe_tensor(&views[X], LOWGEMM_F32, &c.x))
@@ -90,6 +90,6 @@ PyObject *convolve_method(PyObject *Py_UNUSED(module), PyObject *args) {
         describe_outputs(views, &c.x, channels * (c.taps - 1), &c.out, c.out_byte_strides,
                          &c.states))
         result =
-            none_or_raise(WATCHED(watch, threads, false, lowgemm_convolve_on(&c, &watch.executor)));
+            none_or_raise(WATCHED(watch, threads, hosts_team, lowgemm_convolve_on(&c, &watch.executor)));
     return release_buffers(views, result);
 }

@@ -154,6 +154,7 @@ def recur(
     rates: _Array | None,
     scale: float,
     softplus: bool,
+    hosts_team: bool = False,
     /,
 ) -> None:
     """With `g` the delta rule, whose states have the keys first. With `rates` the scan."""
@@ -169,6 +170,7 @@ def convolve(
     bias: _Array | None,
     taps: int,
     activation: int,
+    hosts_team: bool = False,
     /,
 ) -> None: ...
 def set_main_thread(ident: int | None, /) -> None: ...

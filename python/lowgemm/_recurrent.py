@@ -24,7 +24,7 @@ from ._arguments import (
 
 _ACTIVATIONS = {"silu": 1, "swish": 1}
 _FLOAT32 = np.dtype(np.float32)
-_WIDEST = 16
+MOST_TAPS, LONGEST_RECURRENT_HEAD = 16, 1024
 
 
 def _float32(name: str, value: npt.ArrayLike, *forms: dict[str, int | None]) -> Array:
@@ -266,8 +266,8 @@ def causal_conv1d(
     each: dict[str, int | None] = {"channels": channels}
     taps = _float32("weight", weight, each | {"width": None}, each | {"inputs": 1, "width": None})
     width = taps.shape[-1]
-    if not 1 <= width <= _WIDEST:
-        raise ValueError(f"weight: expected a width of 1 to {_WIDEST}, got {width}")
+    if not 1 <= width <= MOST_TAPS:
+        raise ValueError(f"weight: expected a width of 1 to {MOST_TAPS}, got {width}")
     added = None if bias is None else np.ascontiguousarray(_float32("bias", bias, each))
     code = 0 if activation is None else named("activation", activation, _ACTIVATIONS)
     if isinstance(final_states_out, np.ndarray):

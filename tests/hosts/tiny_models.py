@@ -16,7 +16,16 @@ _SIZES |= {"bos_token_id": 1, "eos_token_id": 2}
 _LLAMA = _SIZES | {"intermediate_size": 128, "num_key_value_heads": 2}
 _EXPERTS = _LLAMA | {"num_local_experts": 12, "num_experts_per_tok": 2}
 _GEMMA3 = {"num_hidden_layers": 6, "sliding_window": 8, "head_dim": 32, "query_pre_attn_scalar": 32}
+_HYBRID = _LLAMA | {"layer_types": ["linear_attention", "full_attention"], "pad_token_id": 0}
+_DELTA = {"linear_key_head_dim": 16, "linear_value_head_dim": 24, "linear_num_key_heads": 2}
+_KIMI = {"linear_head_dim": 16, "linear_num_heads": 4, "mlp_layer_types": ["dense"] * 2}
+_MAMBA = {"ssm_state_size": 24, "mamba_num_heads": 8, "mamba_head_dim": 16, "n_groups": 2}
 SETTINGS = {
+    "qwen3_5_text": _HYBRID | _DELTA | {"linear_num_value_heads": 4, "head_dim": 32},
+    "olmo_hybrid": _HYBRID | _DELTA | {"linear_num_value_heads": 2},
+    "kimi_linear": _HYBRID | _KIMI | {"num_key_value_heads": 4, "kv_lora_rank": 32},
+    "nemotron_h": _LLAMA | _MAMBA | {"layers_block_type": ["mamba", "attention"], "head_dim": 16},
+    "lfm2": _LLAMA | {"layer_types": ["conv", "full_attention"]},
     "llama": _LLAMA | {"tie_word_embeddings": True},
     "gpt2": _SIZES,
     "falcon": _SIZES,

@@ -4,38 +4,22 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import _are_functorch_transforms_active
-from torch.autograd import forward_ad
 
 from .. import _core
 from .._cache_types import LONGEST_HEAD
-from ._operators import is_unobserved
-from ._tensors import TYPES
+from ._operators import is_unobserved, needs_only_values
+from ._tensors import TYPES, view_of_rows
 
 
 def can_attend(q: Tensor, k: Tensor, v: Tensor, *others: Tensor | None) -> bool:
     """Whether `attend` takes these, and nobody needs their derivatives."""
-    tensors = [each for each in (q, k, v, *others) if each is not None]
-    if forward_ad._current_level >= 0 or _are_functorch_transforms_active():
-        return False
-    if torch.is_grad_enabled() and any(each.requires_grad for each in tensors):
-        return False
     return (
-        all(each.device.type == "cpu" and not each.is_nested for each in tensors)
+        needs_only_values(q, k, v, *others)
         and all(each.ndim == 4 and each.dtype in TYPES and each.numel() > 0 for each in (q, k, v))
         and q.shape[0] == k.shape[0]
         and k.shape[:3] == v.shape[:3]
         and max(q.shape[3], v.shape[3]) <= LONGEST_HEAD
     )
-
-
-def _array(tensor: Tensor) -> tuple[Any, int]:
-    """A view and its type. The library steps along rows, and never in place."""
-    steps = zip(tensor.shape, tensor.stride(), strict=True)
-    if tensor.stride(3) != 1 or any(size > 1 and not stride for size, stride in steps):
-        tensor = tensor.contiguous()
-    raw = tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor
-    return raw.numpy(force=True), TYPES[tensor.dtype]
 
 
 def _added(mask: Tensor) -> Tensor:
@@ -62,12 +46,12 @@ def _attend(
     softcap: float,
 ) -> Tensor:
     out = _empty(q, k, v)
-    added, added_type = (None, 0) if mask is None else _array(_added(mask))
+    added, added_type = (None, 0) if mask is None else view_of_rows(_added(mask))
     _core.attention(
-        *_array(q),
-        *_array(k),
-        *_array(v),
-        _array(out.transpose(1, 2))[0],
+        *view_of_rows(q),
+        *view_of_rows(k),
+        *view_of_rows(v),
+        view_of_rows(out.transpose(1, 2))[0],
         added,
         added_type,
         None if sinks is None else sinks.float().contiguous().numpy(force=True),

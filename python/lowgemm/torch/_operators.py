@@ -132,6 +132,16 @@ def linear(
     return y
 
 
+def needs_only_values(*given: Tensor | None) -> bool:
+    """Whether these are plain tensors on the CPU, whose derivatives nobody wants."""
+    tensors = [each for each in given if each is not None]
+    if forward_ad._current_level >= 0 or _are_functorch_transforms_active():
+        return False
+    if torch.is_grad_enabled() and any(each.requires_grad for each in tensors):
+        return False
+    return all(each.device.type == "cpu" and not each.is_nested for each in tensors)
+
+
 def is_unobserved(x: Tensor, bias: Tensor | None) -> bool:
     """Whether nothing records this call, so that it may spare the dispatcher's microseconds."""
     return not (

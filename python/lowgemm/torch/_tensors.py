@@ -19,6 +19,15 @@ def memory(tensor: Tensor) -> Any:
     return (ctypes.c_char * tensor.nbytes).from_address(tensor.data_ptr())
 
 
+def view_of_rows(tensor: Tensor) -> tuple[Array, int]:
+    """Of four axes, with its type. The library steps along rows, and never in place."""
+    steps = zip(tensor.shape, tensor.stride(), strict=True)
+    if tensor.stride(3) != 1 or any(size > 1 and not stride for size, stride in steps):
+        tensor = tensor.contiguous()
+    raw = tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor
+    return raw.numpy(force=True), TYPES[tensor.dtype]
+
+
 def to_array(tensor: Tensor) -> Array:
     """NumPy has no bfloat16 of its own, and float32 holds each of its values."""
     return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)

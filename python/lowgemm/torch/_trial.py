@@ -46,7 +46,7 @@ def evaluating(model: nn.Module) -> Iterator[None]:
 def divergence_of(model: Any, head: nn.Module, packed: nn.Module) -> float | str:
     """Or why it is unknown. Outliers magnify the rounding of weights, and only running the model
     shows them."""
-    if model.main_input_name != "input_ids" or model.config.is_encoder_decoder:
+    if model.main_input_name != "input_ids" and not model.config.is_encoder_decoder:
         return "it cannot try this kind of model on tokens alone"
     try:
         with evaluating(model):
@@ -58,11 +58,24 @@ def divergence_of(model: Any, head: nn.Module, packed: nn.Module) -> float | str
     return float((exact.exp() * (exact - rounded)).nansum(-1).mean())
 
 
+def _inputs(model: Any, ids: Tensor) -> dict[str, Any]:
+    if not model.config.is_encoder_decoder:
+        return {"input_ids": ids}
+    if model.main_input_name == "input_ids":
+        return {"input_ids": ids, "decoder_input_ids": ids}
+    # An encoder of sound or images ends in a norm, so noise can stand for its output.
+    from transformers.modeling_outputs import BaseModelOutput
+
+    shape = *ids.shape, model.get_encoder().config.hidden_size
+    noise: Any = torch.randn(shape, generator=torch.Generator().manual_seed(0), device="cpu")
+    return {"encoder_outputs": BaseModelOutput(noise.to(model.dtype)), "decoder_input_ids": ids}
+
+
 @torch.no_grad()
 def _predict(model: Any) -> Tensor:
     positions = getattr(model.config, "max_position_embeddings", None) or _TRIAL_TOKENS
     vocabulary = model.get_input_embeddings().weight.shape[0]
     # Most vocabularies begin with their commonest tokens.
     ids = torch.arange(min(_TRIAL_TOKENS, positions), device="cpu") * 151 % min(vocabulary, 4999)
-    logits: Tensor = model(input_ids=ids[None], return_dict=True).logits
+    logits: Tensor = model(**_inputs(model, ids[None]), return_dict=True).logits
     return logits.float().log_softmax(-1)

@@ -44,7 +44,9 @@ def calibrate(model: Any, config: LowgemmConfig, floats: Floats) -> None:
     layers = {
         layer: floats[f"{name}.weight"]
         for name, layer in model.named_modules()
-        if isinstance(layer, Linear) and f"{name}.weight" in floats
+        if isinstance(layer, Linear)
+        and layer._form.bits == config.bits
+        and f"{name}.weight" in floats
     }
     try:
         if not floats:

@@ -16,6 +16,8 @@ _logger = logging.get_logger("transformers.quantizers.lowgemm")
 
 # In nats a token, which is about the share by which perplexity rises.
 _MOST_DIVERGENCE = 0.002
+# A decoder that attends to noise overstates it: flan-t5-small's eight times.
+_MOST_AFTER_AN_ENCODER = 0.005
 
 
 def quantize_head(model: Any, config: LowgemmConfig, compute: str) -> None:
@@ -43,6 +45,6 @@ def _try_out(model: Any, head: nn.Module, packed: Linear) -> str | None:
         return "this kind of model could no longer tie it"
     if isinstance(divergence := divergence_of(model, head, packed), str):
         return divergence
-    if divergence <= _MOST_DIVERGENCE:
+    if divergence <= (_MOST_AFTER_AN_ENCODER if model.config.is_encoder_decoder else _MOST_DIVERGENCE):
         return None
     return f"at 8 bits its predictions would diverge by {divergence:.1%}"

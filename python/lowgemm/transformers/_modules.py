@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import nn
+from transformers.quantizers.quantizers_utils import should_convert_module
 
 from .._readers.contents import blaming
 from .._weights import Weights
@@ -32,9 +33,7 @@ def swap_in(model: nn.Module, layers: Mapping[str, Packed]) -> None:
         owner, _, part = name.rpartition(".")
         with blaming(f"layer {name!r}", ValueError):
             if isinstance(weights, Weights):
-                model.set_submodule(
-                    name, _with_weights(model.get_submodule(name), weights, compute)
-                )
+                model.set_submodule(name, _with_weights(_as_loaded(model, name), weights, compute))
             elif isinstance(weights, Stack):
                 experts[owner][part] = weights
             else:
@@ -46,6 +45,14 @@ def swap_in(model: nn.Module, layers: Mapping[str, Packed]) -> None:
         with blaming(f"layer {name!r}", ValueError):
             _check_stacks(module, stacks)
             model.set_submodule(name, FusedExperts(module, stacks, compute))
+
+
+def _as_loaded(model: Any, name: str) -> Any:
+    """In the type that transformers would have given it. In fp16, T5 would overflow without."""
+    module = model.get_submodule(name)
+    if not should_convert_module(name, list(model._get_dtype_plan(module.weight.dtype))):
+        vars(module)["weight"] = module.weight.float()
+    return module
 
 
 def _with_weights(module: Any, weights: Weights, compute: str) -> Any:

@@ -25,6 +25,7 @@ from ._config import METHOD, LowgemmConfig
 from ._head import quantize_head
 from ._modules import Packed, declare_footprint, follow_embeddings, swap_in, swap_out
 from ._placing import Placing
+from ._recurrent import mark_recurrent_layers, unmark_recurrent_layers
 from ._rounding import Rounding, stack_while_reading
 from ._saving import describe_layers, tensors_to_save
 
@@ -95,6 +96,7 @@ class LowgemmQuantizer(HfQuantizer):
         (keep_attention if self._names_attention else replace_eager_attention)(model)
         if rounding:
             swap_in(model, rounding.packed)
+            mark_recurrent_layers(model)
             rounding.packed.clear()  # or calibrating would keep each layer twice
             if config._calibration:
                 calibrate(model, config, floats)
@@ -103,6 +105,7 @@ class LowgemmQuantizer(HfQuantizer):
         elif placing:
             layers = self._with_modes(model, placing)
             swap_in(model, layers)
+            mark_recurrent_layers(model)
             follow_embeddings(model)
             if config._origin:
                 quantize_head(model, config, config._origin.compute or config.compute)
@@ -132,6 +135,7 @@ class LowgemmQuantizer(HfQuantizer):
                     parameter.data = parameter.data.to(dtype)
         swap_out(model, dtype or model.dtype)
         restore_eager_attention(model)
+        unmark_recurrent_layers(model)
         for module in model.modules():
             if isinstance(vars(module).get("hf_quantizer"), LowgemmQuantizer):
                 self.remove_quantization_config(module)  # type: ignore[no-untyped-call]
@@ -168,6 +172,7 @@ def _equip(model: nn.Module, quantizer: LowgemmQuantizer) -> None:
 def attach(model: nn.Module, *settings: Any, **options: Any) -> None:
     """For a model that `quantize_` has changed."""
     replace_eager_attention(model)
+    mark_recurrent_layers(model)
     _equip(model, LowgemmQuantizer(LowgemmConfig(*settings, **options)))
 
 

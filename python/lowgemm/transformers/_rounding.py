@@ -20,6 +20,9 @@ from ._modules import Packed
 from ._placing import stacks_single_experts
 from ._stacking import stack_of
 
+# T5 keeps this layer in fp32 for the range of its values, which 8 bits lose nothing of.
+_T5_OUTPUT = "wo"
+
 
 class Rounding(ConversionOps):
     """Keeps what it packs, and hands transformers nothing in return: a float layer stays on the
@@ -37,6 +40,7 @@ class Rounding(ConversionOps):
                 is_linear(module) if key == "weight" else key in STACKS and is_fused_experts(module)
             )
         }
+        self._at_8_bits = _matching(model, {_T5_OUTPUT} & _kept_in_fp32(model))
         self.packed: dict[str, Packed] = {}
 
     def wants(self, parameter: str) -> bool:
@@ -47,7 +51,12 @@ class Rounding(ConversionOps):
             module, value = self._wanted[parameter], input_dict.pop(parameter)
             tensor = value[0] if isinstance(value, list) else value
             if is_linear(module):
-                weights = self._quantize(tensor.T if is_transposed(module) else tensor)
+                matrix = tensor.T if is_transposed(module) else tensor
+                if module in self._at_8_bits:
+                    weights = quantize(matrix, 8, self._config.block_size, True)
+                else:
+                    weights = self._quantize(matrix)
+                del matrix
                 self.packed[parameter.removesuffix(".weight")] = Packed(
                     weights, self._config.compute
                 )
@@ -99,6 +108,15 @@ def stack_while_reading(conversions: list[Any]) -> None:
         conversion.__class__ = _Stacking
 
 
+def _kept_in_fp32(model: Any) -> set[str]:
+    return {*(model._keep_in_fp32_modules or ()), *(model._keep_in_fp32_modules_strict or ())}
+
+
+def _matching(model: nn.Module, patterns: Iterable[str]) -> set[nn.Module]:
+    modules = model.named_modules(remove_duplicate=False)
+    return {each for name, each in modules if not should_convert_module(name, list(patterns))}
+
+
 def _spared(model: Any, config: LowgemmConfig) -> set[nn.Module]:
     """The layers that stay float on purpose, and the output head, which is dealt with last."""
     modules = dict(model.named_modules(remove_duplicate=False))
@@ -112,10 +130,7 @@ def _spared(model: Any, config: LowgemmConfig) -> set[nn.Module]:
             spared.update(filter(is_linear, module.children()))
         if is_fused_experts(module) and not config.experts:
             spared.add(module)
-    sensitive = [*(model._keep_in_fp32_modules or ()), *(model._keep_in_fp32_modules_strict or ())]
-    spared.update(
-        each for name, each in modules.items() if not should_convert_module(name, sensitive)
-    )
+    spared |= _matching(model, _kept_in_fp32(model) - {_T5_OUTPUT})
     return (spared | _named_by_user(model, config)) - {None}
 
 
@@ -123,9 +138,7 @@ def _named_by_user(model: nn.Module, config: LowgemmConfig) -> set[nn.Module]:
     """The modules that `modules_to_not_convert` names, and all within them."""
     named: set[nn.Module] = set()
     for pattern in config.modules_to_not_convert or ():
-        modules = model.named_modules(remove_duplicate=False)
-        found = [each for name, each in modules if not should_convert_module(name, [pattern])]
-        if not found:
+        if not (found := _matching(model, [pattern])):
             warnings.warn(f"modules_to_not_convert: no module matches {pattern!r}", stacklevel=1)
         named.update(inner for each in found for inner in each.modules())
     return named

@@ -1,0 +1,137 @@
+"""A model on lowgemm runs its recurrent layers there too, beside the same model on PyTorch's."""
+
+import copy
+import pickle
+import subprocess
+import sys
+
+import pytest
+import torch
+from tiny_models import IDS, error, logits, tiny_model
+from transformers import AutoModelForCausalLM
+
+import lowgemm.torch
+from lowgemm import _core
+from lowgemm.transformers import LowgemmConfig
+from lowgemm.transformers._recurrent import unmark_recurrent_layers
+
+BOTH = ["convolve", "recur"]
+CALLS = dict.fromkeys(["qwen3_5_text", "olmo_hybrid", "kimi_linear", "nemotron_h"], BOTH)
+CALLS |= {"lfm2": ["convolve"]}
+LEFT_PADDED = (torch.arange(12) >= torch.tensor([[0], [5]])).long()
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    made = []
+    for name in BOTH:
+        run = getattr(_core, name)
+        monkeypatch.setattr(_core, name, lambda *a, n=name, run=run: made.append(run(*a) or n))
+    return made
+
+
+def load(folder, **options):
+    config = LowgemmConfig(bits=8, compute="fp32")
+    return AutoModelForCausalLM.from_pretrained(folder, quantization_config=config, **options)
+
+
+def on_pytorch(folder):
+    unmark_recurrent_layers(model := load(folder))
+    return model
+
+
+@pytest.mark.parametrize("family", CALLS)
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"attention_mask": LEFT_PADDED}, {"num_beams": 3}, {"cache_implementation": "static"}],
+    ids=lambda options: "-".join(options),
+)
+def test_generates_the_same(family, options, saved, calls):
+    def scores(model):
+        steps = {"max_new_tokens": 6, "min_new_tokens": 6, "pad_token_id": 0}
+        result = model.generate(
+            IDS, output_logits=True, return_dict_in_generate=True, **steps, **options
+        )
+        return torch.stack(result.logits)
+
+    ours, theirs = load(saved(family)), on_pytorch(saved(family))
+    calls.clear()
+    expected = scores(theirs)
+    assert not calls
+    assert error(scores(ours), expected) < 1e-5
+    assert calls == 6 * CALLS[family]
+
+
+@pytest.mark.parametrize("family", CALLS)
+@torch.no_grad()
+def test_a_prompt_in_pieces(family, saved):
+    """The first is shorter than the convolution."""
+    model, cache, pieces = load(saved(family)), None, []
+    for piece in IDS.split([2, 1, 6, 3], dim=1):
+        result = model(piece, cache=cache, use_cache=True)
+        cache = result.cache
+        pieces.append(result.logits)
+    assert error(torch.cat(pieces, 1), logits(on_pytorch(saved(family)))) < 1e-5
+
+
+@pytest.mark.parametrize("family", ["qwen3_5_text", "nemotron_h"])
+def test_a_rejected_draft_is_rolled_back(family, saved):
+    model, prompt = load(saved(family)), IDS[:1].repeat(1, 2)
+    steps = {"max_new_tokens": 40, "pad_token_id": 0}
+    expected = on_pytorch(saved(family)).generate(prompt, **steps)
+    assert torch.equal(model.generate(prompt, prompt_lookup_num_tokens=3, **steps), expected)
+
+
+@pytest.mark.parametrize("family", ["qwen3_5_text", "nemotron_h"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_compiled_copied_and_pickled(family, dtype, saved, calls):
+    model = load(saved(family), dtype=dtype)
+    expected = logits(model)
+    assert error(expected, logits(on_pytorch(saved(family)))) < 0.1
+    torch.compiler.reset()
+    compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
+    for twin in compiled, copy.deepcopy(model), pickle.loads(pickle.dumps(model)):
+        calls.clear()
+        assert error(logits(twin), expected) < 1e-6 and calls == BOTH
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "model = torch.load('model.pt', weights_only=False)",
+        # Then the functions that we wrap are plain ones.
+        "os.environ['USE_HUB_KERNELS'] = '0'; import lowgemm.transformers as t, pickle; "
+        "model = pickle.loads(pickle.dumps(t.from_pretrained('saved')))",
+    ],
+    ids=["unpickled", "without-kernels"],
+)
+def test_runs_there_in_a_new_process(start, saved, tmp_path):
+    torch.save(model := load(saved("qwen3_5_text")), tmp_path / "model.pt")
+    model.save_pretrained(tmp_path / "saved")
+    program = f"""
+import os, torch
+{start}
+with torch.no_grad(), torch.profiler.profile() as profile:
+    model(torch.tensor([[3, 4]]))
+names = [event.name for event in profile.events()]
+assert "lowgemm::recur" in names and "lowgemm::convolve" in names
+"""
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
+
+
+@pytest.mark.parametrize("family", ["qwen3_5_text", "nemotron_h"])
+def test_gradients_and_float_models_are_pytorchs(family, saved, calls):
+    def gradient(model):
+        embedded = model.get_input_embeddings()(IDS).detach().requires_grad_()
+        model(inputs_embeds=embedded, use_cache=False).logits.square().sum().backward()
+        return embedded.grad
+
+    ours, theirs = load(saved(family)), on_pytorch(saved(family))
+    plain = [pickle.loads(pickle.dumps(tiny_model(family))), load(saved(family)).dequantize()]
+    calls.clear()
+    assert torch.equal(gradient(ours), gradient(theirs))
+    for model in plain:
+        logits(model)
+    assert not calls
+    logits(lowgemm.torch.quantize_(plain[0], bits=8))
+    assert calls == BOTH
