@@ -59,7 +59,7 @@ def _parser(sections: list[str]) -> argparse.ArgumentParser:
     add("--rounds", type=_count, default=ROUNDS, help=f"with under {ROUNDS}, nothing is stored")
     add("--ring-mb", type=_count, default=RING_BYTES >> 20, help="with less, nothing is stored")
     add("--results", type=Path, default=ROOT / "build/bench", help="the results' folder")
-    add("--page", type=Path, default=report.DOCS / "performance.md")
+    add("--page", type=Path, default=report.PERFORMANCE)
     return parser
 
 

@@ -14,7 +14,7 @@ import lowgemm
 
 from . import report
 
-MODES = ["int8", "int8_row", "lut", "int16", "fp32"]
+MODES = ["int8", "int8_row", "int16", "fp32"]
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TEXT = """\
 The harbour town woke late on winter mornings. Fishing boats came in around seven, and by eight the
@@ -60,25 +60,8 @@ def mode_errors(x: Array, matrix: Array, bits: int, block_size: int) -> dict[str
     """Against float64 on the same quantized weights. "weights" is the error of quantizing them."""
     weights = lowgemm.quantize(matrix, bits, block_size)
     exact = product(x, weights.dequantize())
-    modes = [mode for mode in MODES if mode != "lut" or bits == 2]
-    errors = {mode: row_error(lowgemm.matmul(x, weights, compute=mode), exact) for mode in modes}
+    errors = {mode: row_error(lowgemm.matmul(x, weights, compute=mode), exact) for mode in MODES}
     return errors | {"weights": row_error(exact, product(x, matrix))}
-
-
-def error_table(columns: dict[str, dict[str, float]]) -> str:
-    labels = {mode: f"`{mode}`" for mode in MODES} | {"weights": "Quantizing the weights"}
-    rows = [
-        [label, *(percent(errors[key]) if key in errors else "" for errors in columns.values())]
-        for key, label in labels.items()
-    ]
-    return report.table(["", *columns], rows)
-
-
-def gaussian_table() -> str:
-    rng = np.random.default_rng(0)
-    x, matrix = (rng.standard_normal((rows, 4096), np.float32) for rows in (256, 1024))
-    settings = [(2, 32), (2, 128), (4, 32), (4, 256), (8, 32)]
-    return error_table({f"{b} bits, block {s}": mode_errors(x, matrix, b, s) for b, s in settings})
 
 
 class Model:
@@ -105,14 +88,11 @@ class Model:
             return torch.log_softmax(self._model(self.tokens).logits[0].double(), dim=-1)
 
 
-def layer_table(model: Model, inputs: dict[str, Array]) -> str:
-    columns: dict[str, dict[str, float]] = {}
-    for bits in (2, 4, 8):
-        layers = [mode_errors(x, model.matrices[name], bits, 32) for name, x in inputs.items()]
-        each = {key: [errors[key] for errors in layers] for key in layers[0]}
-        columns[f"{bits} bits, median"] = {key: float(np.median(v)) for key, v in each.items()}
-        columns[f"{bits} bits, worst"] = {key: max(v) for key, v in each.items()}
-    return error_table(columns)
+def layer_errors(model: Model, inputs: dict[str, Array], bits: int) -> dict[str, list[str]]:
+    """Each mode's, in the median layer and in the worst."""
+    layers = [mode_errors(x, model.matrices[name], bits, 32) for name, x in inputs.items()]
+    each = {key: [errors[key] for errors in layers] for key in layers[0]}
+    return {key: [percent(float(np.median(v))), percent(max(v))] for key, v in each.items()}
 
 
 def divergences(model: Model, reference: torch.Tensor, bits: int) -> dict[str, str]:
@@ -122,16 +102,10 @@ def divergences(model: Model, reference: torch.Tensor, bits: int) -> dict[str, s
         ours = model.log_probabilities(lambda name, x: lowgemm.matmul(x, weights[name], None, mode))
         return f"{(reference.exp() * (reference - ours)).sum(dim=-1).mean():.4f}"
 
-    return {f"`{mode}`": divergence(mode) for mode in MODES if mode != "lut"}
+    return {mode: divergence(mode) for mode in MODES}
 
 
 def main() -> None:
-    def publish(name: str, text: str) -> None:
-        print(text, end="\n\n", flush=True)
-        report.replace_section(report.DOCS / "accuracy.md", name, text)
-
-    publish("gaussian", gaussian_table())
-
     model, inputs = Model(), dict[str, Array]()
 
     def record(name: str, x: Array) -> Array:
@@ -139,16 +113,16 @@ def main() -> None:
         return product(x, model.matrices[name]).astype(np.float32)
 
     reference = model.log_probabilities(record)
-    publish("layers", layer_table(model, inputs))
+    errors = layer_errors(model, inputs, 4)
     four, eight = (divergences(model, reference, bits) for bits in (4, 8))
-    rows = [[mode, four[mode], eight[mode]] for mode in four]
-    publish("model", report.table(["", "4 bits", "8 bits"], rows))
-    publish(
-        "setting",
-        f"Measured by `make bench-accuracy` on {report.hardware()}, tier `{lowgemm.isa()}`.\n"
-        f"The model is {MODEL}: {len(inputs)} layers, on {model.tokens.shape[1]} tokens of prose, "
-        "code and arithmetic.",
+    rows = [[f"`{mode}`", *errors[mode], four[mode], eight[mode]] for mode in MODES]
+    rows.append(["Rounding the weights to 4 bits", *errors["weights"], "", ""])
+    header = ["", "Median layer", "Worst layer", "Divergence, 4 bits", "Divergence, 8 bits"]
+    caption = (
+        f"`make bench-accuracy` on {report.hardware()}; {MODEL}, on {model.tokens.shape[1]} tokens "
+        "of prose, code and arithmetic."
     )
+    report.publish(report.ACCURACY, "modes", f"{caption}\n\n{report.table(header, rows)}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Attention beside ggml's and PyTorch's. Fills in docs/attention.md."""
+"""Attention beside ggml's and PyTorch's."""
 
 import functools
 import itertools
@@ -18,7 +18,6 @@ from bench.timing import Contender, race
 from kit.measures.exact_attention import exact_attention
 from kit.peers import Floats, Product, aligned, ggml, ggml_attention
 
-PAGE = report.DOCS / "attention.md"
 HEADS, KV_HEADS, SIZE, KEYS, PROMPT = 32, 8, 128, 4096, 256
 CACHES = ("f16", "Q8_0", "Q4_0")
 MODES = ("fp32", "int16")
@@ -137,20 +136,20 @@ def measure_rows(
 
 
 def main() -> None:
-    rows = []
-    for queries in (PROMPT, 1):
-        for threads in (1, 2)[: len(os.sched_getaffinity(0))]:
-            peak = run.limits(ROUNDS, threads)["float_gops"] or math.nan
-            for row in measure_rows(queries, KEYS, threads, ROUNDS, measure.RING_BYTES, peak):
-                print(*row, sep=" | ", flush=True)
-                rows.append(row)
+    threads = min(2, len(os.sched_getaffinity(0)))
+    peak = run.limits(ROUNDS, threads)["float_gops"] or math.nan
+    rows = [
+        row
+        for queries in (PROMPT, 1)
+        for row in measure_rows(queries, KEYS, threads, ROUNDS, measure.RING_BYTES, peak)
+    ]
     header = ["Queries", "Threads", "Cache", "Mode", "ms", "Speed", "Of the limit"]
     header += [*(f"Over {peer}" for peer in PEERS), "Errors", "Spread"]
     setting = (
         f"`make bench-attention` on {report.hardware()}; tier `{lowgemm.isa()}`, "
         f"ggml {ggml.version()}, PyTorch {torch.__version__}."
     )
-    report.replace_section(PAGE, "speed", f"{setting}\n\n{report.table(header, rows)}")
+    report.publish(report.MEASUREMENTS, "attention", f"{setting}\n\n{report.table(header, rows)}")
 
 
 if __name__ == "__main__":

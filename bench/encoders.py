@@ -1,4 +1,4 @@
-"""Real float models in hosts that are built natively. Fills in docs/floats.md."""
+"""Real float models in hosts that are built natively."""
 
 import argparse
 import functools
@@ -8,12 +8,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-from bench import llama_cpp, llama_settings, report
+from bench import gains, llama_cpp, llama_settings
 from bench.llama_settings import Setting
 from kit.hosts.llama_programs import THREADS
 from kit.models.llama_models import PLUGIN
-
-PAGE = report.DOCS / "floats.md"
 
 
 def embed(model: Path, tokens: int, setting: Setting) -> float:
@@ -46,22 +44,20 @@ def main() -> None:
     command = [args.programs / "whisper-cli", "-m", whisper, "-t", THREADS, "-nt", args.speech]
     transcripts: set[str] = set()
     tests = {
-        "whisper-tiny, 11 s of speech; runs/s": functools.partial(
+        "whisper-tiny in F16, 11 s of speech": functools.partial(
             transcribe, list(map(str, command)), transcripts
         ),
-        "all-MiniLM-L6-v2, 32 tokens; tokens/s": functools.partial(embed, minilm, 32),
-        "all-MiniLM-L6-v2, 512 tokens; tokens/s": functools.partial(embed, minilm, 512),
+        "MiniLM embeddings in F16, 32 tokens": functools.partial(embed, minilm, 32),
+        "MiniLM embeddings in F16, 512 tokens": functools.partial(embed, minilm, 512),
     }
-    rows = [
-        [name, *llama_cpp.cells(*llama_settings.race(measure, (), args.rounds), digits=2)]
+    speeds = {
+        name: (llama_cpp.pair(name, *llama_settings.race(measure, (), args.rounds)), None)
         for name, measure in tests.items()
-    ]
-    rows[0] = [cell.replace(f" {llama_settings.NO_REPACK}", "") for cell in rows[0]]
+    }
     if len(transcripts) != 1:
         sys.exit(f"the transcripts differ: {transcripts}")
-    print(table := report.table(["In F16", "Host", "Plug-in", *llama_cpp.CELL_TITLES[2:]], rows))
-    setting = llama_cpp.describe(args.folder / "smollm2-Q8_0.gguf", args.rounds)
-    report.replace_section(PAGE, "encoders", f"`make bench-encoders` on {setting}\n\n{table}")
+    caption = llama_cpp.describe("bench-encoders", args.folder / "smollm2-Q8_0.gguf", args.rounds)
+    gains.publish("encoders", caption, speeds)
 
 
 if __name__ == "__main__":

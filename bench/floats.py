@@ -1,4 +1,4 @@
-"""Float weights beside ggml, OpenBLAS and oneDNN, on one core. Fills in docs/floats.md."""
+"""Float weights beside ggml, OpenBLAS and oneDNN, on one core."""
 
 import functools
 import math
@@ -15,7 +15,6 @@ from bench import measure, report, run
 from bench.timing import Contender, race
 from kit.peers import Floats, aligned, ggml
 
-PAGE = report.DOCS / "floats.md"
 TYPES = {"F32": np.float32, "F16": np.float16, "BF16": ml_dtypes.bfloat16}
 PEERS = ["ggml", "OpenBLAS", "oneDNN"]
 ROUNDS = 31
@@ -91,12 +90,12 @@ def main() -> None:
     peak = run.limits(ROUNDS, 1)["float_gops"] or math.nan
     header = ["Weights, M, N and K", "lowgemm", *(f"Over {who}" for who in PEERS)]
     rows = [measure_row(case, ROUNDS, peak) for case in CASES]
-    print(table := report.table([*header, "Error", "ggml's", "Spread"], rows))
+    table = report.table([*header, "Error", "ggml's", "Spread"], rows)
     setting = (
         f"`make bench-floats` on {report.hardware()}; tier `{lowgemm.isa()}`, one thread, "
         f"ggml {ggml.version()}, NumPy {np.__version__}, PyTorch {torch.__version__}."
     )
-    report.replace_section(PAGE, "speed", f"{setting}\n\n{table}")
+    report.publish(report.MEASUREMENTS, "floats", f"{setting}\n\n{table}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Runs one llama.cpp with and without the plug-in, and writes the tables in docs/llama-cpp.md."""
+"""Runs one llama.cpp with and without the plug-in, for the docs' speeds and perplexities."""
 
 import argparse
 import functools
@@ -11,23 +11,17 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from bench import llama_settings, report
+from bench import gains, llama_settings, report
 from bench.llama_settings import NO_REPACK, Setting, Winner
-from bench.report import times
-from kit.hosts.llama_programs import THREADS, Figures, loading, run
+from kit.hosts.llama_programs import THREADS, run
 from kit.models.families import FAMILIES, write_family
 from kit.models.llama_models import LLAMA_1B, random_model
 
-PAGE = report.DOCS / "llama-cpp.md"
 FILE_TYPES = ["Q4_0", "Q4_K_M", "Q8_0", "IQ3_XXS", "IQ2_M"]
 # SmolLM2's Q4_K_M holds few K-quants, since its width is no multiple of 256. GPT-2's is.
-REAL_MODELS = [
-    *("smollm2-Q4_0", "smollm2-Q4_K_M", "smollm2-Q8_0"),
-    *("gpt2-Q4_K_M", "gpt2-IQ3_XXS", "gpt2-IQ2_M"),
-]
-FLOAT_MODEL = "gpt2-F16"
+REAL_MODELS = ["smollm2-Q4_0", "gpt2-Q4_K_M", "gpt2-IQ2_M", "gpt2-F16"]
 ATTEMPTS = 5
-SECTIONS = ["families", "speed", "loading", "perplexity"]
+SECTIONS = ["families", "perplexity"]
 
 
 def one_sequence(workload: str, model: Path, setting: Setting) -> float:
@@ -69,89 +63,40 @@ SPEED_TESTS = {
 }
 
 
-def perplexity(model: Path, text: Path, cache: str, plugin: bool) -> float:
-    options = f"-f {shlex.quote(str(text))} -c 512 -b 512 --no-warmup"
-    options += f" -fa on -ctk {cache} -ctv {cache}"
+def perplexity(model: Path, text: Path, plugin: bool) -> float:
+    options = f"-f {shlex.quote(str(text))} -c 512 -b 512 --no-warmup -fa on"
     result = run("llama-perplexity", model, options, plugin)
     return float(re.findall(r"Final estimate: PPL = ([\d.]+)", result.stdout + result.stderr)[0])
 
 
-def alternate(
-    measure: Callable[[Path, bool], Figures], model: Path, rounds: int
-) -> dict[str, tuple[list[float], list[float]]]:
-    """Each figure's samples without and with the plug-in. The sides take turns at going first."""
-    samples: dict[str, tuple[list[float], list[float]]] = {}
-    for turn in range(rounds):
-        for plugin in (True, False) if turn % 2 else (False, True):
-            figures = measure(model, plugin)
-            shown = ", ".join(f"{name} {value:.2f}" for name, value in figures.items())
-            print(f"{model.stem}, {'plug-in' if plugin else 'host'}: {shown}", flush=True)
-            for name, value in figures.items():
-                samples.setdefault(name, ([], []))[plugin].append(value)
-    return samples
+def pair(name: str, host: Winner, ours: Winner) -> gains.Pair:
+    """It prints each side's best settings, which the docs leave out."""
+    sides = (f"{side.best:.2f} with {' '.join(side.options)}" for side in (host, ours))
+    gain = report.times(ours.best / host.best)
+    print(f"{name}: {gain}; the host {next(sides)}, the plug-in {next(sides)}", flush=True)
+    return gains.Pair(host.best, ours.best, max(host.spread, ours.spread))
 
 
-CELL_TITLES = [
-    *("Host, tokens/s", "Plug-in, tokens/s", "Gain", "Spread"),
-    *("Host's best", "Plug-in's best"),
-]
-
-
-def cells(host: Winner, ours: Winner, digits: int = 1) -> list[str]:
-    figures = [f"{host.best:.{digits}f}", f"{ours.best:.{digits}f}", times(ours.best / host.best)]
-    settings = [f"`{' '.join(winner.options)}`" for winner in (host, ours)]
-    return [*figures, f"{max(host.spread, ours.spread):.0%}", *settings]
-
-
-def describe(model: Path, rounds: int) -> str:
+def describe(target: str, model: Path, rounds: int) -> str:
     """The line above a table of speeds."""
     if len(os.sched_getaffinity(0)) < THREADS:
         sys.exit(f"This process may use fewer than {THREADS} CPUs. Is OMP_PROC_BIND set?")
     log = run("llama-bench", model, "-p 1 -n 0 -r 1", plugin=True).stderr
     tier = re.findall(r"lowgemm: (\w+) kernels", log)[0]
-    return f"{report.hardware()}; tier `{tier}`, {THREADS} threads, best of {rounds} rounds."
+    return f"`make {target}` on {report.hardware()}; tier `{tier}`, best of {rounds} rounds."
 
 
-def speed_row(test: SpeedTest, name: str, model: Path, rounds: int) -> list[str]:
-    def measure(setting: Setting) -> float:
-        speed, side = test.measure(model, setting), "plug-in" if setting.plugin else "host"
-        print(f"{name}, {test.title}, {side} {' '.join(setting.options)}: {speed:.1f}", flush=True)
-        return speed
-
-    return [test.title, name, *cells(*llama_settings.race(measure, test.extras, rounds))]
-
-
-def speed_table(models: dict[str, Path], tests: list[str], rounds: int) -> str:
-    rows = [
-        speed_row(SPEED_TESTS[test], name, model, rounds)
-        for test in tests
-        for name, model in models.items()
-    ]
-    return report.table(["Test", "File", *CELL_TITLES], rows)
-
-
-def loading_table(models: dict[str, Path], rounds: int) -> str:
-    rows = []
-    for name, model in models.items():
-        samples = alternate(loading, model, rounds)
-        gigabytes = model.stat().st_size / 1e9
-        host, ours = (min(side) for side in samples["seconds"])
-        figures = [f"{value:.2f}" for value in (gigabytes, host, ours)]
-        memory = [times(max(side)) for side in samples["memory"]]
-        rows.append([name, *figures, f"{(ours - host) / gigabytes:+.2f}", *memory])
-    header = ["File", "GB", "Host, s", "Plug-in, s", "s per GB", "Host memory", "Plug-in memory"]
-    return report.table(header, rows)
+def race(test: SpeedTest, name: str, model: Path, rounds: int) -> gains.Pair:
+    winners = llama_settings.race(functools.partial(test.measure, model), test.extras, rounds)
+    return pair(f"{name}, {test.title}", *winners)
 
 
 def perplexity_table(folder: Path, text: Path) -> str:
     rows = []
-    plain = [(name, "f16") for name in (*REAL_MODELS, FLOAT_MODEL)]
-    for name, cache in [*plain, (FLOAT_MODEL, "q8_0")]:
-        model = folder / f"{name}.gguf"
-        host, ours = (perplexity(model, text, cache, plugin) for plugin in (False, True))
-        rows.append([name, cache, f"{host:.3f}", f"{ours:.3f}", f"{ours / host - 1:+.2%}"])
-        print(*rows[-1], flush=True)
-    return report.table(["Model", "Cache", "Host", "Plug-in", "Change"], rows)
+    for name in REAL_MODELS:
+        host, ours = (perplexity(folder / f"{name}.gguf", text, plugin) for plugin in (False, True))
+        rows.append([name, f"{host:.3f}", f"{ours:.3f}", f"{ours / host - 1:+.2%}"])
+    return report.table(["Model", "Host", "Plug-in", "Change"], rows)
 
 
 def random_models(folder: Path, file_types: list[str]) -> dict[str, Path]:
@@ -179,8 +124,8 @@ def main() -> None:
     parser.add_argument("text", type=Path, nargs="?", help="the text for perplexity")
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--only", nargs="+", choices=SECTIONS, help="write only these tables")
-    part = parser.add_argument_group("part of a table of speeds, which is printed only")
-    part.add_argument("--types", nargs="+", choices=FILE_TYPES)
+    part = parser.add_argument_group("speeds that are only printed")
+    part.add_argument("--types", nargs="+", choices=FILE_TYPES, help="of Llama-3.2-1B")
     part.add_argument("--families", nargs="+", choices=list(FAMILIES))
     part.add_argument("--tests", nargs="+", choices=list(SPEED_TESTS))
     args = parser.parse_args()
@@ -190,26 +135,24 @@ def main() -> None:
     if args.rounds < 1:
         parser.error("--rounds must be at least 1")
 
-    def speeds(models: dict[str, Path], tests: list[str]) -> str:
-        setting = describe(next(iter(models.values())), args.rounds)
-        return f"{setting}\n\n{speed_table(models, args.tests or tests, args.rounds)}"
-
-    def llamas() -> dict[str, Path]:
-        return random_models(args.folder, args.types or FILE_TYPES)
-
-    tables: dict[str, Callable[[], str]] = {
-        "families": lambda: speeds(
-            family_models(args.folder, args.families or list(FAMILIES)), ["prompt", "generation"]
-        ),
-        "speed": lambda: speeds(llamas(), list(SPEED_TESTS)),
-        "loading": lambda: loading_table(llamas(), args.rounds),
-        "perplexity": lambda: perplexity_table(args.folder, args.text),
-    }
-    parts = ["families"] * bool(args.families) + ["speed"] * bool(args.types or not args.families)
-    for name in parts if partial else args.only or SECTIONS:
-        print(f"\n{(text := tables[name]())}")
-        if not partial:
-            report.replace_section(PAGE, name, text)
+    if partial:
+        models = family_models(args.folder, args.families or [])
+        models |= random_models(args.folder, args.types or ([] if models else FILE_TYPES))
+        for test in args.tests or SPEED_TESTS:
+            for name, model in models.items():
+                race(SPEED_TESTS[test], name, model, args.rounds)
+        return
+    if "families" in (args.only or SECTIONS):
+        models = family_models(args.folder, list(FAMILIES))
+        caption = describe("bench-llama", next(iter(models.values())), args.rounds)
+        prompt, generation = SPEED_TESTS["prompt"], SPEED_TESTS["generation"]
+        speeds = {
+            name: (race(prompt, name, file, args.rounds), race(generation, name, file, args.rounds))
+            for name, file in models.items()
+        }
+        gains.publish("families", caption, speeds)
+    if "perplexity" in (args.only or SECTIONS):
+        report.publish(report.ACCURACY, "perplexity", perplexity_table(args.folder, args.text))
 
 
 if __name__ == "__main__":

@@ -1,34 +1,32 @@
-"""llama.cpp at long context, with and without the plug-in. Fills in docs/llama-cpp.md."""
+"""llama.cpp at long context, with and without the plug-in."""
 
 import argparse
 import json
 from collections import Counter, defaultdict
 from pathlib import Path
 
-from bench import llama_cpp, llama_settings, report
+from bench import gains, llama_cpp, llama_settings
 from bench.llama_settings import Setting
 from kit.hosts import llama_programs
 from kit.models.llama_models import Shape, random_model
 
 # Two of Llama-3.2-3B's 28 layers, and as large a share of its output head.
 SHAPE = Shape(layers=2, width=3072, hidden=8192, heads=24, kv_heads=8, vocabulary=9216)
+DEPTH = 16384
 TESTS = ("prompt (pp512)", "generation (tg64)")
 
 
 def both_speeds(model: Path, depth: int, setting: Setting) -> list[float]:
     options = " ".join([f"-d {depth} -p 512 -n 64 -r 2 -o json", *setting.options])
     tests = json.loads(llama_programs.run("llama-bench", model, options, setting.plugin).stdout)
-    speeds = [max(test["samples_ts"]) for test in tests]
-    side = "plug-in" if setting.plugin else "host"
-    print(f"depth {depth}, {side} {' '.join(setting.options)}: {speeds}", flush=True)
-    return speeds
+    return [max(test["samples_ts"]) for test in tests]
 
 
-def rows_at(model: Path, depth: int, rounds: int) -> list[list[str]]:
+def race_at(model: Path, depth: int, rounds: int) -> tuple[gains.Pair, gains.Pair]:
     """Filling the cache takes most of a run's time, so each run serves both tests' races."""
     runs: dict[Setting, list[list[float]]] = defaultdict(list)
 
-    def row(test: int) -> list[str]:
+    def race(test: int) -> gains.Pair:
         used: Counter[Setting] = Counter()
 
         def measure(setting: Setting) -> float:
@@ -37,13 +35,10 @@ def rows_at(model: Path, depth: int, rounds: int) -> list[list[str]]:
                 runs[setting].append(both_speeds(model, depth, setting))
             return runs[setting][used[setting] - 1][test]
 
-        return [
-            TESTS[test],
-            str(depth),
-            *llama_cpp.cells(*llama_settings.race(measure, (), rounds)),
-        ]
+        winners = llama_settings.race(measure, (), rounds)
+        return llama_cpp.pair(f"{TESTS[test]} at depth {depth}", *winners)
 
-    return [row(test) for test in range(len(TESTS))]
+    return race(0), race(1)
 
 
 def main() -> None:
@@ -57,17 +52,13 @@ def main() -> None:
     model = args.folder / "random-3b-two-layers-Q4_K_M.gguf"
     if not model.exists():
         random_model(model, SHAPE, "Q4_K_M")
-    setting = llama_cpp.describe(model, args.rounds)
-    rows = [
-        row
-        for depth in args.depths or (0, 4096, 16384)
-        for row in rows_at(model, depth, args.rounds)
-    ]
-    rows.sort(key=lambda row: TESTS.index(row[0]))
-    text = f"{setting}\n\n{report.table(['Test', 'Depth', *llama_cpp.CELL_TITLES], rows)}"
-    print(f"\n{text}")
+    caption = llama_cpp.describe("bench-llama-depth", model, args.rounds)
+    speeds = {
+        f"Llama-3.2-3B after {depth:,} tokens": race_at(model, depth, args.rounds)
+        for depth in args.depths or [DEPTH]
+    }
     if not args.depths:
-        report.replace_section(llama_cpp.PAGE, "depth", text)
+        gains.publish("depth", caption, speeds)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The cache, a model larger than memory, and RPC workers. Fills in docs/large-models.md."""
+"""The cache, a model larger than memory, and RPC workers."""
 
 import argparse
 import json
@@ -6,20 +6,22 @@ import re
 import sys
 import tempfile
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from functools import partial
 from operator import truediv
 from pathlib import Path
 
-from bench import llama_cpp, llama_experts, report
+from bench import llama_cpp, report
 from bench.llama_settings import NO_REPACK
 from bench.report import times
 from kit.hosts import llama_programs, servers
 from kit.hosts.llama_programs import Figures
 from kit.measures import memory_limit
-from kit.models.llama_models import HOST, PLUGIN, random_model
+from kit.models.llama_models import HOST, PLUGIN, Shape, random_model
 
-PAGE = report.DOCS / "large-models.md"
+# Six of Qwen3-30B-A3B's layers of experts.
+EXPERTS = Shape(
+    layers=6, width=2048, hidden=768, heads=16, kv_heads=4, vocabulary=6400, experts=128, used=8
+)
 ONE_TOKEN = "-p 1 -n 0 -r 1 --no-warmup"
 WORKLOAD = "-p 512 -n 64 -r 1 -o json"
 SPEEDS = {"prompt": "Prompt (pp512), tokens/s", "generation": "Generation (tg64), tokens/s"}
@@ -74,13 +76,12 @@ def limit_table(model: Path, cache: Path, rounds: int) -> str:
     def measure(options: str, plugin: bool, folder: Path | None = None) -> Figures:
         memory_limit.evict(model, *cache.iterdir())
         with memory_limit.on_all_memory(model.stat().st_size // 2) as before:
-            bench = partial(llama_programs.run, "llama-bench", model, f"{WORKLOAD} {options}")
-            if plugin and not folder:  # it takes no weights, and so cannot say that it took any
-                result = bench(plugin=False, before=[*before, "env", f"LD_PRELOAD={PLUGIN}"])
-                if "stay in the model's file" not in result.stderr:
-                    sys.exit("the plug-in did not leave the weights in their file")
-                return speeds(result)
-            return speeds(bench(plugin=plugin, cache=folder, before=before))
+            result = llama_programs.run(
+                "llama-bench", model, f"{WORKLOAD} {options}", plugin, cache=folder, before=before
+            )
+        if plugin and not folder and "stay in the model's file" not in result.stderr:
+            sys.exit("the plug-in did not leave the weights in their file")
+        return speeds(result)
 
     sides = {
         "llama.cpp, mapped (`--no-repack`)": partial(measure, NO_REPACK, False),
@@ -131,13 +132,13 @@ def main() -> None:
     [dense] = llama_cpp.random_models(args.folder, ["Q4_0"]).values()
     experts = args.folder / "random-experts-six-layers-Q4_K_M.gguf"
     if not experts.exists():
-        random_model(experts, replace(llama_experts.SHAPE, layers=6), "Q4_K_M")
+        random_model(experts, EXPERTS, "Q4_K_M")
     tables = {
         "cache": partial(cache_table, dense),
         "limit": partial(limit_table, experts),
         "workers": partial(workers_table, dense),
     }
-    setting = llama_cpp.describe(dense, args.rounds)
+    setting = llama_cpp.describe("bench-llama-large", dense, args.rounds)
     for name in args.tables or tables:
         with tempfile.TemporaryDirectory(dir=args.folder) as folder:
             try:
@@ -145,8 +146,7 @@ def main() -> None:
             except PermissionError as error:
                 print(f"The table `{name}` stays as it is, since it needs a control group: {error}")
                 continue
-        print(f"\n{text}")
-        report.replace_section(PAGE, name, text)
+        report.publish(report.MEASUREMENTS, name, text)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""A QMoE layer in ONNX Runtime, with and without the plug-in. Fills in docs/qmoe.md."""
+"""A QMoE layer in ONNX Runtime, with and without the plug-in."""
 
 import os
 import tempfile
@@ -24,9 +24,8 @@ from kit.peers import ort
 
 Feed: TypeAlias = dict[str, NDArray[Any]]
 
-PAGE = report.DOCS / "qmoe.md"
 EXPERTS, USED, HIDDEN, INTER = 128, 8, 2048, 768  # Qwen3-30B-A3B
-ROWS = (1, 32, 512)
+ROWS = (1, 512)
 ROUNDS, CHECKED_ROWS = 11, 4
 
 
@@ -237,8 +236,7 @@ def write_page(rows: Sequence[Sequence[str]]) -> None:
     )
     header = ["Weights", "Rows", "Runtime's best", "built-in", "lowgemm", "Speed-up"]
     table = report.table([*header, "Errors", "Outputs differ by"], rows)
-    report.replace_section(PAGE, "speed", f"{caption}\n\n{table}")
-    print(f"Wrote {PAGE}")
+    report.publish(report.MEASUREMENTS, "qmoe", f"{caption}\n\n{table}")
 
 
 if __name__ == "__main__":

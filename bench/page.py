@@ -1,4 +1,4 @@
-"""Rewrites one tier's parts of docs/performance.md from the stored results."""
+"""Rewrites the products' parts of docs/performance.md from the stored results."""
 
 from itertools import chain
 from pathlib import Path
@@ -24,13 +24,11 @@ def _whole_sections(folder: Path) -> dict[str, Results]:
 
 
 def write(folder: Path, page: Path) -> None:
-    """Prints the parts too, since the page has them for some tiers only."""
     stored = _whole_sections(folder)
     if missing := [name for name in plan.KERNELS if name not in stored]:
         print(f"{page} stays as it is: this machine has no whole results of {', '.join(missing)}")
         return
-    tier = stored["prefill"].about["tier"]
-    chart = f"charts/{tier}.svg"
+    chart = "charts/products.svg"
     speed = Results.joined(stored[name] for name in ("small", "decode", "prefill"))
     costs = tables.costs(stored["modes"], stored["lut"], stored["packing"])
     parts = {"formats": f"{tables.formats(speed)}\n\n{costs}"}
@@ -38,14 +36,9 @@ def write(folder: Path, page: Path) -> None:
         # Where sections share a case, the later one's figures for it and its peers count.
         everything = Results.joined(stored[name] for name in ("sweep", *plan.BESIDE_PEERS))
         summary = tables.sweep(stored["sweep"], chart)
-        parts["slower"] = f"With `{tier}`, {summary}\n\n{tables.slower(everything)}"
-    print(*parts.values(), sep="\n\n")
-    if f"<!-- begin {tier} formats -->" not in page.read_text(encoding="utf-8"):
-        print(f"\n{page} stays as it is, since it has no part for the tier {tier}")
-        return
+        parts["slower"] = f"{summary}\n\n{tables.slower(everything)}"
     for name, text in parts.items():
-        report.replace_section(page, f"{tier} {name}", text)
+        report.publish(page, name, text)
     if "sweep" in stored:
         (page.parent / chart).parent.mkdir(exist_ok=True)
         heat_map.draw(stored["sweep"]).save(page.parent / chart)
-    print(f"\nWrote {page}")

@@ -1,4 +1,4 @@
-"""Recurrent layers beside ggml's, on a prompt. Fills in docs/recurrent.md."""
+"""Recurrent layers beside ggml's, on a prompt."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -10,7 +10,6 @@ from bench import measure, report
 from bench.timing import Contender, race
 from kit.peers import Floats, Product, ggml, ggml_recurrent
 
-PAGE = report.DOCS / "recurrent.md"
 TOKENS, ROUNDS = 512, 15
 
 
@@ -102,8 +101,8 @@ def main() -> None:
         f"`make bench-recurrent` on {report.hardware()}; tier `{lowgemm.isa()}`, "
         f"ggml {ggml.version()}, {TOKENS} tokens."
     )
-    print(table := report.table(header, rows))
-    report.replace_section(PAGE, "speed", f"{setting}\n\n{table}")
+    table = report.table(header, rows)
+    report.publish(report.MEASUREMENTS, "recurrent", f"{setting}\n\n{table}")
 
 
 if __name__ == "__main__":

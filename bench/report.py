@@ -9,6 +9,8 @@ from pathlib import Path
 from kit import ROOT
 
 DOCS = ROOT / "docs"
+PERFORMANCE, ACCURACY = DOCS / "performance.md", DOCS / "accuracy.md"
+MEASUREMENTS = DOCS / "internals/measurements.md"
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -30,11 +32,21 @@ def hardware() -> str:
     return f"{name}, {len(os.sched_getaffinity(0))} CPUs, {platform.system()}"
 
 
-def replace_section(page: Path, name: str, text: str) -> None:
-    """Puts `text` between the lines `<!-- begin NAME -->` and `<!-- end NAME -->` of `page`."""
+def _cut(page: Path, name: str) -> tuple[str, str, str]:
     begin, end = f"<!-- begin {name} -->", f"<!-- end {name} -->"
     before, _, rest = page.read_text(encoding="utf-8").partition(begin)
-    _, found, after = rest.partition(end)
+    text, found, after = rest.partition(end)
     if not found:
         raise ValueError(f"{page} has no section between {begin} and {end}")
-    page.write_text(f"{before}{begin}\n{text.strip()}\n{end}{after}", encoding="utf-8")
+    return before + begin, text, end + after
+
+
+def section(page: Path, name: str) -> str:
+    return _cut(page, name)[1]
+
+
+def publish(page: Path, name: str, text: str) -> None:
+    """Prints `text`, and puts it between `<!-- begin NAME -->` and `<!-- end NAME -->`."""
+    print(f"\n{text}\n", flush=True)
+    before, _, after = _cut(page, name)
+    page.write_text(f"{before}\n{text.strip()}\n{after}", encoding="utf-8")

@@ -11,8 +11,8 @@ from .results import Case, Results
 
 # Those that people download most. The benchmark prints the others.
 FORMATS = (
-    *("Q4_0", "Q5_0", "Q8_0", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_XS", "MXFP4"),
-    *("IQ1_S", "IQ2_XXS", "IQ3_S", "nbits2-32", "nbits4-32", "nbits4-128", "nbits8-32"),
+    *("Q4_0", "Q8_0", "Q3_K", "Q4_K", "Q6_K", "IQ4_XS", "MXFP4", "IQ2_XXS"),
+    *("nbits2-32", "nbits4-32", "nbits8-32"),
 )
 MOST_SLOWER_ROWS = 9
 
@@ -33,10 +33,12 @@ def formats(results: Results) -> str:
         row = [name, peers[0] if len(set(peers)) == 1 else ", ".join(peers)]
         for case in cases:
             ours, theirs = map(results.gops, (case, results.fastest_peer(case)))
-            row += [f"{ours:.0f} / {theirs:.0f}", times(results.speedup(case))]
+            row += [f"{ours:.0f}/{theirs:.0f}", times(results.speedup(case))]
         rows.append(row)
     titles = (title for m in plan.TABLE_ROWS for title in (f"M={m}", "Gain"))
-    about = "{hardware}; {peers}.".format(**results.about)
+    about = "`make bench-kernels bench-sweep` on {hardware}; tier `{tier}`, {peers}.".format(
+        **results.about
+    )
     return f"{about}\n\n{table(['Weights', 'Fastest peer', *titles], rows)}"
 
 
@@ -84,7 +86,7 @@ def slower(results: Results) -> str:
 def sweep(results: Results, chart: str) -> str:
     gains = [results.speedup(case) for case in results.compared()]
     return (
-        f"of [{len(gains)} products of real and awkward shapes]({chart}), "
+        f"Of [{len(gains)} products of real and awkward shapes]({chart}), "
         f"{sum(gain < 1 for gain in gains)} are slower than a peer, "
         f"and the median gain is {times(statistics.median(gains))}."
     )

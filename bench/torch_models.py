@@ -1,7 +1,6 @@
-"""Language models from transformers: float, on torchao and on lowgemm. Fills in their pages."""
+"""Language models from transformers: float, on torchao and on lowgemm."""
 
 import tempfile
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,161 +9,136 @@ import torch
 import torchao
 import transformers
 from torchao.prototype.quantization.int4.inference_workflow import PrototypeInt4WeightOnlyConfig
-from torchao.quantization import Int8DynamicActivationInt8WeightConfig
 
 import lowgemm
-import lowgemm.torch
-from bench import report
+from bench import gains, report
 from bench.timing import Contender, race
 from kit.measures import torch_accuracy, torch_memory
 from kit.measures.process import in_new_process
 from kit.models.host_models import LLAMA_1B, THREADS
 from lowgemm.transformers import LowgemmConfig
 
-PAGE, LAYER_PAGE = report.DOCS / "transformers.md", report.DOCS / "pytorch.md"
-NEW_TOKENS, PROMPT_TOKENS, ROUNDS = 16, 512, 5
-FLOATS = ("fp32", "bf16")
-# Two layers of Qwen3-30B-A3B, since all sides are in memory at once.
-QWEN3_MOE = {
-    "num_hidden_layers": 2,
-    "hidden_size": 2048,
-    "moe_intermediate_size": 768,
-    "num_local_experts": 128,
-    "num_experts_per_tok": 8,
-    "num_attention_heads": 32,
-    "num_key_value_heads": 4,
-    "head_dim": 128,
-    "vocab_size": 151936,
+PROMPT_TOKENS, NEW_TOKENS, ROUNDS = 2048, 16, 5
+# Emulated bf16 would take minutes a prompt, so a side this far behind on a short one is left out.
+TRIAL_TOKENS, HOPELESS = 128, 2
+DTYPES = ("float32", "bfloat16")
+# A few layers of each, with as large a share of its output head, since all sides are in memory.
+MODELS: dict[str, tuple[str, dict[str, Any]]] = {
+    "Llama-3.2-1B": (
+        "llama",
+        LLAMA_1B | {"num_hidden_layers": 4, "vocab_size": 32064, "tie_word_embeddings": True},
+    ),
+    "Qwen3.5 4B": (
+        "qwen3_5_text",
+        {
+            "num_hidden_layers": 4,
+            "hidden_size": 2560,
+            "intermediate_size": 9216,
+            "vocab_size": 31040,
+            "tie_word_embeddings": True,
+        },
+    ),
+    "Qwen3 30B-A3B": (
+        "qwen3_moe",
+        {
+            "num_hidden_layers": 2,
+            "hidden_size": 2048,
+            "moe_intermediate_size": 768,
+            "num_local_experts": 128,
+            "num_experts_per_tok": 8,
+            "num_attention_heads": 32,
+            "num_key_value_heads": 4,
+            "head_dim": 128,
+            "vocab_size": 6336,
+        },
+    ),
 }
 
-
-def load(folder: Path, dtype: str, config: LowgemmConfig | None = None) -> Any:
-    model_class = transformers.AutoModelForCausalLM
-    return model_class.from_pretrained(folder, dtype=dtype, quantization_config=config)
+Sides = dict[tuple[str, str], Any]  # by whose they are, and their type
 
 
-def on_torchao(folder: Path, config: Any) -> Any:
-    """Its head too, which is its fastest."""
-    model = load(folder, "bfloat16")
-    model.lm_head.weight = torch.nn.Parameter(model.lm_head.weight.clone())
-    torchao.quantize_(model, config)
-    return model
+def load_sides(folder: Path, with_torchao: bool) -> Sides:
+    load = partial(transformers.AutoModelForCausalLM.from_pretrained, folder)
+    sides: Sides = {("float", dtype): load(dtype=dtype) for dtype in DTYPES}
+    sides |= {("ours", t): load(dtype=t, quantization_config=LowgemmConfig()) for t in DTYPES}
+    if with_torchao:  # its head too, which is its fastest
+        model = sides["torchao", "bfloat16"] = load(dtype="bfloat16")
+        model.lm_head.weight = torch.nn.Parameter(model.lm_head.weight.clone())
+        torchao.quantize_(model, PrototypeInt4WeightOnlyConfig(32, set_inductor_config=False))
+    return sides
 
 
-def llama_sides(folder: Path) -> dict[str, Any]:
-    plain = {"set_inductor_config": False}
+def read_prompt(model: Any, tokens: int = PROMPT_TOKENS) -> Any:
+    return model(torch.arange(tokens)[None], logits_to_keep=1).cache
+
+
+def generate(model: Any, cache: Any) -> None:
+    token = torch.ones((1, 1), dtype=torch.int64)
+    for _ in range(NEW_TOKENS):
+        token = model(token, cache=cache).logits.argmax(-1)
+
+
+def pairs(contenders: list[Contender], tokens: int) -> dict[Any, gains.Pair]:
+    """For each peer. A side's faster type counts."""
+    leaders = race(contenders, ROUNDS)
+    for each in contenders:
+        print(f"{each.case} in {each.path}: {tokens / each.best:.1f} tokens/s", flush=True)
+    ours = leaders.pop("ours")
     return {
-        **float_sides(folder),
-        "torchao, 4 bits": on_torchao(folder, PrototypeInt4WeightOnlyConfig(32, **plain)),
-        "torchao, 8 bits dynamic": on_torchao(
-            folder, Int8DynamicActivationInt8WeightConfig(**plain)
-        ),
-        **our_sides(folder),
+        who: gains.Pair(tokens / peer.best, tokens / ours.best, max(peer.spread, ours.spread))
+        for who, peer in leaders.items()
     }
-
-
-def experts_sides(folder: Path) -> dict[str, Any]:
-    return {**float_sides(folder), **our_sides(folder)}
-
-
-def float_sides(folder: Path) -> dict[str, Any]:
-    """Which is faster depends on the task, and on whether the CPU has bf16 arithmetic."""
-    return {"fp32": load(folder, "float32"), "bf16": load(folder, "bfloat16")}
-
-
-def our_sides(folder: Path) -> dict[str, Any]:
-    return {
-        "lowgemm, 4 bits, bf16": load(folder, "bfloat16", LowgemmConfig(bits=4)),
-        "lowgemm, 4 bits, fp32": load(folder, "float32", LowgemmConfig(bits=4)),
-    }
-
-
-def generate(model: Any) -> None:
-    ids = torch.ones((1, 1), dtype=torch.int64)
-    model.generate(ids, min_new_tokens=NEW_TOKENS, max_new_tokens=NEW_TOKENS, do_sample=False)
-
-
-def read_prompt(model: Any) -> None:
-    model(torch.arange(PROMPT_TOKENS)[None], logits_to_keep=1)
 
 
 @torch.no_grad()
-def speed_table(models: dict[str, Any]) -> str:
-    tasks: dict[Callable[[Any], None], int] = {generate: NEW_TOKENS, read_prompt: PROMPT_TOKENS}
-    rows = {side: [side] for side in models}
-    for task, tokens in tasks.items():
-        best = race(
-            [Contender(side, side, [partial(task, m)]) for side, m in models.items()], ROUNDS
-        )
-        baseline = min(best[side].best for side in FLOATS)
-        for side, row in rows.items():
-            row += [
-                f"{tokens / best[side].best:.1f} (+{best[side].spread:.0%})",
-                f"{baseline / best[side].best:.2f}x",
-            ]
-            print(*row, sep=" | ", flush=True)
-    header = ["", "Generation", "Gain", f"Prompt of {PROMPT_TOKENS}", "Gain"]
-    return report.table(header, rows.values())
-
-
-def load_and_time(sides: Callable[[Path], dict[str, Any]], folder: Path) -> str:
+def speeds(folder: Path, with_torchao: bool) -> dict[str, tuple[gains.Pair, gains.Pair]]:
     """For a process of its own, since one that has held the models keeps much of their memory."""
     torch.set_num_threads(THREADS)
-    return speed_table(sides(folder))
-
-
-def memory_rows(name: str, folder: Path) -> list[list[str]]:
-    rows = []
-    for dtype in "bfloat16", "float32":
-        used = torch_memory.measure(folder, dtype)
-        sizes = used.quantized, used.largest_float, used.peak
-        rows.append([name, dtype, *(f"{size / 2**20:.0f}" for size in sizes)])
-        print(*rows[-1], sep=" | ", flush=True)
-    return rows
-
-
-@torch.no_grad()
-def call_times() -> str:
-    plain, x = torch.nn.Linear(32, 32), torch.ones(1, 32)
-    layers = {"`nn.Linear`": plain, "ours": lowgemm.torch.Linear(plain)}
-    best = race([Contender(side, side, [partial(f, x)]) for side, f in layers.items()], 50)
-    theirs, ours = (1e6 * best[side].best for side in layers)
-    return f"A call of a 32 by 32 layer takes {ours:.1f} µs, and of `nn.Linear` {theirs:.1f} µs."
+    sides = load_sides(folder, with_torchao)
+    trials = [Contender(*k, [partial(read_prompt, m, TRIAL_TOKENS)]) for k, m in sides.items()]
+    leaders = race(trials, 2)
+    readers = [
+        Contender(*key, [partial(read_prompt, sides[key])])
+        for key, trial in zip(sides, trials, strict=True)
+        if trial.best < HOPELESS * leaders[trial.case].best
+    ]
+    prompts = pairs(readers, PROMPT_TOKENS)
+    # A cache has the same form whoever fills it.
+    writers = [
+        Contender(who, dtype, [partial(generate, model, read_prompt(sides["ours", dtype]))])
+        for (who, dtype), model in sides.items()
+    ]
+    return {who: (prompts[who], pair) for who, pair in pairs(writers, NEW_TOKENS).items()}
 
 
 def accuracy_table() -> str:
-    rows = []
-    for name in torch_accuracy.REAL_MODELS:
-        exact, *others = torch_accuracy.scores(name)
-        changes = (f"{p:.2f} ({p / exact.perplexity - 1:+.2%})" for p, _ in others)
-        rows.append([name, "Perplexity", f"{exact.perplexity:.2f}", *changes])
-        rows.append(["", "Divergence", "", *(f"{each.divergence:.4f}" for each in others)])
-        print(*rows[-2:], sep="\n", flush=True)
-    return report.table(["Model", "", "fp32", *torch_accuracy.QUANTIZED], rows)
+    rows = [
+        [name, *(f"{each.divergence:.4f}" for each in torch_accuracy.scores(name)[1:])]
+        for name in torch_accuracy.REAL_MODELS
+    ]
+    return report.table(["Model", *torch_accuracy.QUANTIZED], rows)
 
 
 def main() -> None:
     torch.set_num_threads(THREADS)
-    caption = (
-        f"`make bench-torch` on {report.hardware()}; tier `{lowgemm.isa()}`, {THREADS} threads, "
-        f"PyTorch {torch.__version__}, transformers {transformers.__version__}"
-    )
-    report.replace_section(LAYER_PAGE, "speed", f"{call_times()}\n{caption}.")
-    report.replace_section(PAGE, "caption", f"{caption}, torchao {torchao.__version__}.")
-    memory = []
-    for name, model_type, settings, sides in (
-        ("Llama-3.2-1B", "llama", LLAMA_1B | {"tie_word_embeddings": True}, llama_sides),
-        ("Qwen3-30B-A3B, 2 layers", "qwen3_moe", QWEN3_MOE, experts_sides),
-    ):
+    rows, memory = {}, []
+    for name, (model_type, settings) in MODELS.items():
         with tempfile.TemporaryDirectory() as temporary:
             folder = Path(temporary)
             torch_memory.save_random(model_type, folder, pad_token_id=0, **settings)
-            memory += memory_rows(name, folder)
-            report.replace_section(PAGE, model_type, in_new_process(load_and_time, sides, folder))
-    header = ["Shapes", "`dtype`", "Loaded model", "Largest float tensor", "Peak"]
-    report.replace_section(PAGE, "memory", report.table(header, memory))
-    report.replace_section(PAGE, "accuracy", accuracy_table())
-    print(f"Wrote {PAGE} and {LAYER_PAGE}")
+            used = torch_memory.measure(folder, "bfloat16")
+            memory.append([name, *(f"{size / 2**20:.0f}" for size in used)])
+            for who, both in in_new_process(speeds, folder, model_type == "llama").items():
+                rows[name if who == "float" else f"{name}, over torchao's 4 bits"] = both
+    caption = (
+        f"`make bench-torch` on {report.hardware()}; tier `{lowgemm.isa()}`, PyTorch "
+        f"{torch.__version__}, transformers {transformers.__version__}, torchao "
+        f"{torchao.__version__}."
+    )
+    gains.publish("transformers", caption, rows)
+    table = report.table(["Model", "Peak", "Loaded model", "Largest float tensor"], memory)
+    report.publish(report.MEASUREMENTS, "transformers", f"{caption}\n\n{table}")
+    report.publish(report.ACCURACY, "transformers", accuracy_table())
 
 
 if __name__ == "__main__":

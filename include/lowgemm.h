@@ -439,9 +439,9 @@ typedef enum lowgemm_fusion {
  *     down(activation(up(x)))                     without a gate
  *     down(activation(gate(x)) * (up(x) + beta))  with one
  *
- * or without `down`, what that would be given. Without `mix`, y has a row for each choice,
- * [rows][used][n]. With it, y is [rows][n], and has the weighted sum in the order of the experts'
- * indexes; that of a gate or an activation needs `down`. y takes no bias. */
+ * or, without `down`, its argument. Without `mix`, y is [rows][used][n]. With it, y is [rows][n],
+ * the weighted sum by rising index, and a layer with a gate or an activation needs `down`. The
+ * stacks have the biases, and y takes none. */
 typedef struct lowgemm_experts { /* NOLINT(clang-analyzer-optin.performance.Padding): the ABI */
     size_t struct_size;
     size_t count;

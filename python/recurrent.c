@@ -63,8 +63,8 @@ PyObject *recur_method(PyObject *Py_UNUSED(module), PyObject *args) {
     Watch watch;
     if (fit && holds(&views[RATES], r.v.shape[1]) &&
         describe_outputs(views, &r.v, floats, &r.out, r.out_byte_strides, &r.states))
-        result =
-            none_or_raise(WATCHED(watch, threads, hosts_team, lowgemm_recur_on(&r, &watch.executor)));
+        result = none_or_raise(
+            WATCHED(watch, threads, hosts_team, lowgemm_recur_on(&r, &watch.executor)));
     return release_buffers(views, result);
 }
 
@@ -89,7 +89,7 @@ PyObject *convolve_method(PyObject *Py_UNUSED(module), PyObject *args) {
     if (holds(&views[WEIGHTS], channels * c.taps) && holds(&views[BIAS], channels) &&
         describe_outputs(views, &c.x, channels * (c.taps - 1), &c.out, c.out_byte_strides,
                          &c.states))
-        result =
-            none_or_raise(WATCHED(watch, threads, hosts_team, lowgemm_convolve_on(&c, &watch.executor)));
+        result = none_or_raise(
+            WATCHED(watch, threads, hosts_team, lowgemm_convolve_on(&c, &watch.executor)));
     return release_buffers(views, result);
 }

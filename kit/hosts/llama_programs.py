@@ -61,7 +61,7 @@ def run(
     return result
 
 
-def loading(model: Path, plugin: bool) -> Figures:
-    """The whole life of a process that loads the model and reads one token."""
-    result = run("llama-bench", model, "-p 1 -n 0 -r 1 --no-warmup", plugin, watch_memory=True)
-    return {"seconds": result.seconds, "memory": result.anonymous_bytes / model.stat().st_size}
+def loading_memory(model: Path) -> float:
+    """The peak of a process that reads one token with the plug-in, over the model's size."""
+    result = run("llama-bench", model, "-p 1 -n 0 -r 1 --no-warmup", True, watch_memory=True)
+    return result.anonymous_bytes / model.stat().st_size

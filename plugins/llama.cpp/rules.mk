@@ -10,9 +10,9 @@ LLAMA_BUILD = $(LLAMA_PACKAGE)-build-$(LLAMA_CPU)
 
 PACKAGES += g++ python3-venv
 TESTS += test-llama
-BENCHES += bench-encoders bench-llama bench-llama-depth bench-llama-experts bench-llama-large
+BENCHES += bench-encoders bench-llama bench-llama-depth bench-llama-large
 .PHONY: llama-source llama-host gguf-models llama-plugin llama-test-programs test-llama tidy-llama
-.PHONY: whisper-host bench-encoders bench-llama bench-llama-depth bench-llama-experts bench-llama-large
+.PHONY: whisper-host bench-encoders bench-llama bench-llama-depth bench-llama-large
 
 BUILD_HOST = mkdir -p $(CACHE) && flock $(LLAMA_PACKAGE).lock plugins/llama.cpp/build-host \
     $(LLAMA_PACKAGE_VERSION) $(LLAMA_PACKAGE_SHA256) $(LLAMA_PACKAGE)
@@ -72,9 +72,6 @@ bench-llama: llama-plugin gguf-models
 
 bench-llama-depth: llama-plugin gguf-models
 	$(PYTHON) -m bench.llama_depth $(GGUF_MODELS) $(LLAMA_BENCH)
-
-bench-llama-experts: llama-plugin gguf-models
-	$(PYTHON) -m bench.llama_experts $(GGUF_MODELS) $(LLAMA_BENCH)
 
 bench-llama-large: llama-plugin gguf-models
 	$(PYTHON) -m bench.llama_large $(GGUF_MODELS) $(LLAMA_BENCH)

@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from bench import page, plan, report, run, tables, timing
+from bench import gains, page, plan, report, run, tables, timing
 from bench.measure import measure
 from bench.results import Case, Result, Results
 from kit import ROOT
@@ -61,27 +61,25 @@ PARTS = re.compile(r"<!-- begin (.+?) -->(.*?)<!-- end", re.DOTALL)
 
 @pytest.fixture
 def copied_page(tmp_path):
-    return Path(shutil.copy(report.DOCS / "performance.md", tmp_path))
+    return Path(shutil.copy(report.PERFORMANCE, tmp_path))
 
 
-def test_a_run_rewrites_the_parts_of_its_own_tier(folder, copied_page):
+def test_a_run_rewrites_its_own_parts(folder, copied_page):
     before = dict(PARTS.findall(copied_page.read_text()))
     page.write(folder, copied_page)
     after = dict(PARTS.findall(copied_page.read_text()))
     changed = {name: text for name, text in after.items() if text != before[name]}
-    assert list(changed) == ["avx2 formats", "avx2 slower"]
+    assert list(changed) == ["formats", "slower"]
     assert not any("nan" in text for text in changed.values())
-    assert "(charts/avx2.svg)" in changed["avx2 slower"]
-    assert len(ElementTree.parse(copied_page.with_name("charts") / "avx2.svg").getroot()) > 50
+    assert "(charts/products.svg)" in changed["slower"]
+    assert len(ElementTree.parse(copied_page.with_name("charts") / "products.svg").getroot()) > 50
 
 
-@pytest.mark.parametrize("fault", ["a missing case", "another machine", "a tier without a part"])
+@pytest.mark.parametrize("fault", ["a missing case", "another machine"])
 def test_other_results_leave_the_page_alone(folder, copied_page, tmp_path, fault, capsys):
     for path in folder.iterdir():
         results = Results.load(path)
-        if fault == "a tier without a part":
-            results.about["tier"] = "neon"
-        elif path.stem == "decode" and fault == "another machine":
+        if path.stem == "decode" and fault == "another machine":
             results.about["hardware"] = "another"
         elif path.stem == "decode":
             results.cases.popitem()
@@ -184,5 +182,11 @@ def test_missing_marker_leaves_the_page_alone(tmp_path):
     path = tmp_path / "page.md"
     path.write_text("<!-- begin a -->\ntext\n")
     with pytest.raises(ValueError, match="no section"):
-        report.replace_section(path, "a", "new")
+        report.publish(path, "a", "new")
     assert path.read_text() == "<!-- begin a -->\ntext\n"
+
+
+def test_the_picture_shows_the_pages_figures(tmp_path):
+    gains.draw().save(tmp_path / "gains.svg")
+    assert (tmp_path / "gains.svg").read_text() == gains.PICTURE.read_text()
+    assert gains.PICTURE.read_text().count("\N{MULTIPLICATION SIGN}") > 20

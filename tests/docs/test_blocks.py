@@ -18,6 +18,9 @@ COMMANDS = sorted(
         for line in code.splitlines()
     }
 )
+# It serves what its page's Python has saved.
+[SERVE] = [line for line in COMMANDS if "transformers serve" in line]
+COMMANDS.remove(SERVE)
 
 # What a page takes its reader to have, and what must hold once its blocks have run.
 NUMPY = "import numpy as np\n"
@@ -30,41 +33,33 @@ AROUND_PYTHON = {
     "docs/onnxruntime.md": (
         f"{NUMPY}names = 'input_ids', 'attention_mask', 'token_type_ids'\n"
         "inputs = dict.fromkeys(names, np.ones((1, 4), np.int64))",
-        "assert outputs[0].shape == (1, 4, 384)",
+        "assert outputs[0].shape == embeddings.shape == (1, 4, 384)",
     ),
-    "docs/pytorch.md": ("", "import lowgemm.transformers as t; t.from_pretrained('new')"),
+    "docs/transformers.md": (
+        "",
+        "assert embeddings.shape == (2, 384) and 'compute=' in str(encoder[0].model)",
+    ),
+    "CHANGELOG.md": (
+        "import lowgemm.torch",
+        "import lowgemm.transformers as t; t.from_pretrained('new')",
+    ),
 }
 AROUND_C = {
     "docs/c-api.md": (
         """size_t n = 16, k = 256, m = 1, parts = 2, threads = 2, data_bytes = 16 * 144;
            static uint8_t data[16 * 144];
            float activations[256] = {1}, bias[16] = {7}, results[16];
-           lowgemm_weights *weights;""",
-        "results[0] == 7",
-    ),
-    "docs/attention.md": (
-        """size_t heads = 2, kv_heads = 1, queries = 1, keys = 1, d = 32, threads = 2;
+           size_t heads = 2, kv_heads = 1, queries = 1, keys = 1, d = 32;
            float q[64] = {1}, out[64];
-           uint16_t k[32] = {0};
-           uint8_t v[34] = {0x00, 0x3c, 7};""",
-        "out[0] == 7 && out[32] == 7",
-    ),
-    "docs/experts.md": (
-        """size_t threads = 2;
-           float zeros[16 * 32] = {0}, row[32] = {1}, bias[16] = {7}, out[16];
-           lowgemm_matrix matrix = {.struct_size = sizeof matrix, .n = 16, .k = 32, .data = zeros,
-                                    .data_bytes = sizeof zeros};
-           lowgemm_weights *up;
-           lowgemm_quantize(&matrix, &up);
-           lowgemm_experts layer = {.struct_size = sizeof layer, .count = 1, .used = 1,
-                                    .up = {.weights = up, .bias = bias}, .ids = &(int32_t){0}};
-           lowgemm_input x = {.struct_size = sizeof x, .rows = 1, .data = row};
-           lowgemm_output y = {.struct_size = sizeof y, .data = out};""",
-        "out[0] == 7",
+           uint16_t cache_k[32] = {0};
+           uint8_t cache_v[34] = {0x00, 0x3c, 7};
+           int32_t ids[] = {0};""",
+        "results[0] == 7 && out[0] == 7 && out[32] == 7",
     ),
 }
 # The path that shows that a server is ready. An RPC worker only takes a connection.
 SERVERS = {"llama-server": "/health", "ollama serve": "/api/version", "ggml-rpc-server": None}
+QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
 
 
 def run(command, folder, variables=None):
@@ -81,6 +76,10 @@ def test_python(page, folder, variables):
     # Pages may not rely on the packages of a checkout.
     where = "import sys; assert sys.modules['lowgemm'].__file__.startswith(sys.prefix)"
     run(["python", "-c", "\n".join([before, PYTHON[page], after, where])], folder, variables)
+    if page == "docs/transformers.md":
+        with serving(SERVE, "/health", folder, variables) as server:
+            request = {"model": "smollm2-4bit", "messages": QUESTION, "max_tokens": 12}
+            assert "Paris" in str(server.ask("/v1/chat/completions", request))
 
 
 @pytest.mark.parametrize("page", C)
@@ -100,14 +99,13 @@ def test_c(page, tmp_path):
     run(["./a.out"], tmp_path)
 
 
-def serve(line, ready, folder, variables):
+def serving(line, ready, folder, variables):
     """On a free port, in place of the usual one."""
     port = servers.free_port()
     variables = variables | {"LLAMA_ARG_PORT": str(port), "OLLAMA_HOST": f"127.0.0.1:{port}"}
     variables |= {"HOME": str(folder), "XDG_CACHE_HOME": "", "OLLAMA_NO_CLOUD": "1"}
     command = ["env", *shlex.split(re.sub(r"--port \d+", f"--port {port}", line))]
-    with servers.serving(command, port, ready, folder, variables) as server:
-        return server.log()
+    return servers.serving(command, port, ready, folder, variables)
 
 
 @pytest.mark.parametrize("line", COMMANDS)
@@ -119,7 +117,8 @@ def test_command(line, folder, variables, wheel):
         printed = run(pip, folder, variables)
         assert "does not provide" not in printed
     elif "--compare" not in line and (server := next((s for s in SERVERS if s in line), None)):
-        printed = serve(line, SERVERS[server], folder, variables)
+        with serving(line, SERVERS[server], folder, variables) as running:
+            printed = running.log()
     else:
         briefer = line.replace("lowgemm bench", "lowgemm bench --rounds 1")
         printed = run(["bash", "-c", briefer], folder, variables)

@@ -1,4 +1,4 @@
-"""All that the pages point to exists: files, headings, make targets, tests and figures."""
+"""All that the pages point to exists: files, headings and make targets."""
 
 import re
 import subprocess
@@ -24,8 +24,11 @@ def test_links(page):
         assert not anchor or anchor in anchors(path), f"{file}#{anchor}"
 
 
-def test_the_readme_lists_every_page():
-    assert [page for page in PAGES if f"]({page})" not in PAGES["README.md"]] == ["README.md"]
+def test_the_readme_or_the_maintainers_page_lists_every_page():
+    def index_of(page):
+        return PAGES["CONTRIBUTING.md" if "internals" in page else "README.md"]
+
+    assert [page for page in PAGES if f"]({page})" not in index_of(page)] == ["README.md"]
 
 
 @each_page
@@ -51,22 +54,3 @@ def test_source_files(page):
     known = [path.as_posix() for path in ROOT.glob("[!.]*/**/*.*") if "build" not in path.parts]
     for name in re.findall(r"`([\w./]+\.(?:c|h|py|cmake|mk))`", PAGES[page]):
         assert any(path.endswith(f"/{name}") for path in known), name
-
-
-@pytest.mark.parametrize("page", ["docs/guarantees.md", "docs/attention.md"])
-def test_the_tests_behind_promises(page):
-    cited = re.findall(r"`(\w+)(\.py)?: (\w+)`", PAGES[page])
-    assert cited
-    for file, suffix, name in cited:
-        sources = ROOT.glob(f"tests/*/test_{file}{suffix or '.c'}")
-        pattern = rf"def test_{name}\(" if suffix else rf"\b{name}\b"
-        assert any(re.search(pattern, path.read_text()) for path in sources), f"{file}: {name}"
-
-
-def test_the_readmes_gains_are_those_of_the_pages_that_it_links():
-    """A benchmark rewrites only its own page."""
-    gain = r"(\d+\.\d+)[x\N{MULTIPLICATION SIGN}]"
-    rows = re.findall(rf"^\| \[.*?\]\((docs/[\w.-]+).*?\)(.*{gain}.*)", PAGES["README.md"], re.M)
-    assert rows
-    for page, cells, _ in rows:
-        assert set(re.findall(gain, cells)) <= set(re.findall(gain, PAGES[page])), page

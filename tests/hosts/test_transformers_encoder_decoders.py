@@ -36,7 +36,9 @@ def test_no_layer_of_flan_t5_stays_float():
 
 def test_nor_of_whisper():
     name, config = "openai/whisper-tiny", LowgemmConfig(bits=8)
-    assert not float_layers(AutoModelForSpeechSeq2Seq.from_pretrained(name, quantization_config=config))
+    assert not float_layers(
+        AutoModelForSpeechSeq2Seq.from_pretrained(name, quantization_config=config)
+    )
 
 
 def test_t5s_output_layers_have_8_bits_and_do_not_overflow_fp16(tmp_path):

@@ -146,7 +146,7 @@ def test_a_prompt_of_several_batches_needs_no_second_copy(make_model):
 def test_memory_stays_near_the_file_size(tmp_path):
     model = tmp_path / "model.gguf"
     random_model(model, replace(LLAMA_1B, layers=6, vocabulary=32000), "Q4_K_M")
-    assert 0.95 < llama_programs.loading(model, plugin=True)["memory"] < 1.15
+    assert 0.95 < llama_programs.loading_memory(model) < 1.15
 
 
 @pytest.mark.parametrize("load_mode", ["mmap", "none"])

@@ -8,8 +8,7 @@ WHISPER_MODEL := $(GGUF_MODELS)/whisper-tiny-f16.bin
 
 PACKAGES += espeak-ng
 TESTS += test-prebuilt
-BENCHES += bench-ollama
-.PHONY: test-prebuilt bench-ollama
+.PHONY: test-prebuilt
 
 $(PREBUILT)/%/complete: | venv
 	@mkdir -p $(PREBUILT)
@@ -27,7 +26,3 @@ else
 test-prebuilt:
 	@echo "Skipped tests/prebuilt: its programs are pinned to conda-forge's builds for x86-64"
 endif
-
-bench-ollama: all venv llama-host $(OLLAMA)/complete
-	@mkdir -p $(GGUF_MODELS)
-	$(PYTHON) -m bench.ollama $(OLLAMA)/bin/ollama $(GGUF_MODELS)

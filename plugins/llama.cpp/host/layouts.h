@@ -1,8 +1,8 @@
-/* All that the plug-in knows of how ggml lays things out in memory, on 64-bit Linux.
+/* All that the plug-in knows of how ggml lays things out in memory, on 64-bit systems.
  *
  * ggml promises none of it, and no version number tells it: forks change it and keep the number. So
- * join/identify.c measures every fact on this page in the running host, before anything relies on
- * it. */
+ * join/ measures the structures in the running host, and has both sides run small nodes, before
+ * anything relies on them. */
 #ifndef LOWGEMM_LLAMA_LAYOUTS_H
 #define LOWGEMM_LLAMA_LAYOUTS_H
 
@@ -139,7 +139,7 @@ typedef struct {
     int buffer_slots[BUFFER_METHODS];
 } Layout;
 
-/* The layouts of hosts that have run real models. To add one, see docs/llama-cpp-plugin.md. */
+/* Of hosts that have run real models. To add one, see docs/internals/llama-cpp-plugin.md. */
 static const Layout KNOWN_LAYOUTS[] = {
     {{1, 6, 9}, {0, 1, 2}, {0, 1, 2, 3, 4, 5, 7}},  /* llama.cpp 5649, 6191 */
     {{1, 7, 9}, {0, 1, 2}, {0, 1, 2, 3, 4, 5, 7}},  /* Ollama 0.12 */

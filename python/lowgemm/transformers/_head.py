@@ -45,6 +45,8 @@ def _try_out(model: Any, head: nn.Module, packed: Linear) -> str | None:
         return "this kind of model could no longer tie it"
     if isinstance(divergence := divergence_of(model, head, packed), str):
         return divergence
-    if divergence <= (_MOST_AFTER_AN_ENCODER if model.config.is_encoder_decoder else _MOST_DIVERGENCE):
+    if divergence <= (
+        _MOST_AFTER_AN_ENCODER if model.config.is_encoder_decoder else _MOST_DIVERGENCE
+    ):
         return None
     return f"at 8 bits its predictions would diverge by {divergence:.1%}"

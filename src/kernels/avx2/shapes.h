@@ -1,4 +1,4 @@
-/* The registers and tiles of avx2. docs/kernels.md explains each. */
+/* The registers and tiles of avx2. docs/internals/kernels.md explains each. */
 #ifndef LOWGEMM_AVX2_SHAPES_H
 #define LOWGEMM_AVX2_SHAPES_H
 

@@ -1,4 +1,4 @@
-/* The registers and tiles of avx512. docs/kernels.md explains each. */
+/* The registers and tiles of avx512. docs/internals/kernels.md explains each. */
 #ifndef LOWGEMM_AVX512_SHAPES_H
 #define LOWGEMM_AVX512_SHAPES_H
 

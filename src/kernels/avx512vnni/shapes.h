@@ -1,4 +1,4 @@
-/* The registers and tiles of avx512vnni. docs/kernels.md explains each. */
+/* The registers and tiles of avx512vnni. docs/internals/kernels.md explains each. */
 #ifndef LOWGEMM_AVX512VNNI_SHAPES_H
 #define LOWGEMM_AVX512VNNI_SHAPES_H
 

@@ -1,4 +1,4 @@
-/* The registers and tiles of avxvnni. docs/kernels.md explains each. */
+/* The registers and tiles of avxvnni. docs/internals/kernels.md explains each. */
 #ifndef LOWGEMM_AVXVNNI_SHAPES_H
 #define LOWGEMM_AVXVNNI_SHAPES_H
 

@@ -1,4 +1,4 @@
-/* The registers and tiles of dotprod. docs/kernels.md explains each. */
+/* The registers and tiles of dotprod. docs/internals/kernels.md explains each. */
 #ifndef LOWGEMM_DOTPROD_SHAPES_H
 #define LOWGEMM_DOTPROD_SHAPES_H
 

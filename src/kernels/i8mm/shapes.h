@@ -1,4 +1,4 @@
-/* The registers and tiles of i8mm. docs/kernels.md explains each. */
+/* The registers and tiles of i8mm. docs/internals/kernels.md explains each. */
 #ifndef LOWGEMM_I8MM_SHAPES_H
 #define LOWGEMM_I8MM_SHAPES_H
 

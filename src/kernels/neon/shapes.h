@@ -1,4 +1,4 @@
-/* The registers and tiles of neon. docs/kernels.md explains each. */
+/* The registers and tiles of neon. docs/internals/kernels.md explains each. */
 #ifndef LOWGEMM_NEON_SHAPES_H
 #define LOWGEMM_NEON_SHAPES_H
 

@@ -1,4 +1,4 @@
-/* The registers and tiles of sse41. docs/kernels.md explains each. */
+/* The registers and tiles of sse41. docs/internals/kernels.md explains each. */
 #ifndef LOWGEMM_SSE41_SHAPES_H
 #define LOWGEMM_SSE41_SHAPES_H
 
