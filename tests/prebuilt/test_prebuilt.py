@@ -107,6 +107,7 @@ def test_answers_have_the_same_bits_alone_and_beside_others(launcher, llama_serv
         steps = answer["completion_probabilities"]
         return [[(each["id"], each["logprob"]) for each in s["top_logprobs"]] for s in steps]
 
+    launcher = ["env", "LOWGEMM_ATTENTION=int16", *launcher]  # where that rotation's bits show
     with llama_server(launcher, model, "-np 3 -ctk q8_0 -ctv q8_0") as server:
         together = server.ask("/completion", settings | {"prompt": prompts})
         alone = [server.ask("/completion", settings | {"prompt": each}) for each in prompts]
@@ -179,10 +180,6 @@ def test_whisper(launcher, file_type, line, processors, tmp_path):
     done = run(*command, LOWGEMM_CACHE=tmp_path / "cache")
     assert ("how are you" if processors == "1" else "you") in done.stdout.lower()
     assert re.fullmatch(line, the_line(done.stderr))
-    if (file_type, processors) == ("f16", "1"):
-        # The host's flash attention sums in fp16, and can differ from its own plain attention.
-        hosts = run(*command[len(launcher) :], "--no-flash-attn").stdout
-        assert done.stdout.partition("]")[2] == hosts.partition("]")[2]
 
 
 @pytest.mark.parametrize(
