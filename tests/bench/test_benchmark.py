@@ -98,12 +98,12 @@ def test_a_gain_is_over_the_fastest_peer_and_a_loss_is_listed():
         if name == "nbits4-32":
             gops[ours.openvino] = {512: 200, 8: 400, 1: 100}[m]
         cases |= {case: Result(case.who, case.operations / 1e9 / gops[case]) for case in gops}
-    results = Results({"hardware": "a CPU", "peers": "peers"}, cases)
+    results = Results({"hardware": "a CPU", "tier": "avx2", "peers": "peers"}, cases)
     formats, slower = (
         table(results).replace("\N{MULTIPLICATION SIGN}", "x").splitlines()
         for table in (tables.formats, tables.slower)
     )
-    figures = "300 / 200 | 1.50x | 300 / 400 | 0.75x | 300 / 120 | 2.50x"
+    figures = "300/200 | 1.50x | 300/400 | 0.75x | 300/120 | 2.50x"
     assert f"| nbits4-32 | openvino, openvino, host | {figures} |" in formats
     assert slower[2:] == ["| nbits4-32 | `int8` | 4096x4096 | 8 | openvino | 0.75x |"]
 

@@ -19,7 +19,7 @@ COMMANDS = sorted(
     }
 )
 # It serves what its page's Python has saved.
-[SERVE] = [line for line in COMMANDS if "transformers serve" in line]
+[SERVE] = [line for line in COMMANDS if "transformers.serve" in line]
 COMMANDS.remove(SERVE)
 
 # What a page takes its reader to have, and what must hold once its blocks have run.

@@ -124,7 +124,7 @@ def test_predictions_are_kept_at_8_bits_and_closer_than_torchaos_at_4(name):
     exact, eight, four, torchao = torch_accuracy.scores(name, windows=1)
     assert exact.perplexity < 100, "the model should understand the text"
     assert 0 < abs(eight.perplexity / exact.perplexity - 1) < 0.005
-    assert 10 * eight.divergence < four.divergence < torchao.divergence
+    assert 10 * eight.divergence < four.divergence < min(0.09, torchao.divergence)
 
 
 def test_loading_needs_little_more_than_the_quantized_model(tmp_path):

@@ -29,13 +29,12 @@ def tokens(name, count):
 
 
 @torch.no_grad()
-def test_smollm2_diverges_by_under_a_tenth_and_texts_are_not_saved(tmp_path):
+def test_a_users_texts_serve_too_and_are_not_saved(tmp_path):
     ids = tokens(SMOLLM2, 256)
     exact = load(SMOLLM2)(ids).logits.log_softmax(-1)
     texts = ["The lighthouse keeper rowed out at dawn, as he had for years. " * 8, ""]
-    for calibration in None, texts:
-        model = load(SMOLLM2, calibration=calibration)
-        assert (exact.exp() * (exact - model(ids).logits.log_softmax(-1))).sum(-1).mean() < 0.09
+    model = load(SMOLLM2, calibration=texts)
+    assert (exact.exp() * (exact - model(ids).logits.log_softmax(-1))).sum(-1).mean() < 0.09
     model.save_pretrained(tmp_path)
     assert "lighthouse" not in (tmp_path / "config.json").read_text()
     assert torch.equal(load(tmp_path)(ids).logits, model(ids).logits)

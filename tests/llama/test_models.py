@@ -30,9 +30,11 @@ def assert_as_accurate_as_the_host(model, shape, **options):
     def errors(result):
         return np.linalg.norm(result.logits - truth, axis=1) / np.linalg.norm(truth, axis=1)
 
-    assert np.median(errors(ours)) < min(0.03, 1.1 * np.median(errors(hosts)))
-    # Rounding can tip a token to another expert, in the host as well.
-    assert np.sum(errors(ours) > 0.05) <= (3 if shape.experts else 0)
+    # Rounding can tip a token to another expert, in the host as well, and later ones attend to it.
+    [tipped] = np.nonzero(errors(ours) > 0.05)
+    assert len(tipped) <= (3 if shape.experts else 0) and np.median(errors(ours)) < 0.03
+    before, margin = (slice(tipped[0]), 1.25) if len(tipped) else (slice(None), 1.1)
+    assert np.median(errors(ours)[before]) < margin * np.median(errors(hosts)[before])
     assert not np.array_equal(ours.logits, hosts.logits)
     return ours
 

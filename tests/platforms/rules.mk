@@ -21,6 +21,8 @@ platform-%:
 test-command: all light-venv
 	$(LIGHT_PYTHON) -m pytest $(patsubst %,tests/platforms/test_%.py,command run examples)
 
+# `make test-all` emulates only gcc's build for x86-64.
+test-platforms: export ALL_EMULATIONS := 1
 test-platforms: all platform-tests
 
 # This only reads build/, so it can run beside the tests that configure that folder.

@@ -12,7 +12,8 @@ from programs import BUILDS, link_command_with, on_x86_linux, read_check, run
 
 pytestmark = on_x86_linux
 
-X86 = ("gcc", "clang")
+# x86 is slow to emulate, and clang's build also runs on this CPU, and has its instructions read.
+X86 = ("gcc", "clang") if os.environ.get("ALL_EMULATIONS") else ("gcc",)
 ARM = ("arm-gcc", "arm-clang")
 
 

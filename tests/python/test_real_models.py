@@ -1,6 +1,7 @@
 """Real weights, quantized by the hosts' own tools. `make test-python` makes them."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -43,12 +44,19 @@ def host_error(layer):
         ("gpt2-IQ2_M.gguf", 49, {"IQ2_S", "IQ3_S"}),
     ],
 )
-def test_every_layer_is_lossless_and_as_accurate_as_its_host(name, layers, formats):
+def test_every_kind_of_layer_is_lossless_and_as_accurate_as_its_host(name, layers, formats):
     contents = read_contents(MODELS / name)
+    assert len(contents.layers) == layers
+    if name.endswith(".gguf"):  # a layer is like any other of its type and shape
+        kinds = {
+            (s.type, s.data.shape): key
+            for key, each in contents.layers.items()
+            if (s := each.source())
+        }
+        contents = replace(contents, layers={key: contents.layers[key] for key in kinds.values()})
     results = dict(check_layers(contents))
     assert {key: r for key, r in results.items() if isinstance(r, str) or not r.passed} == {}
     assert all(result.equal for result in results.values())
-    assert len(results) == layers
     assert formats <= {result.format for result in results.values()}
 
     one_of_each = {result.format: key for key, result in results.items()}

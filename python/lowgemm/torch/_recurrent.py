@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from .. import _core
-from .._arguments import Array
 from ._operators import is_unobserved
 from ._tensors import view_of_rows
 
@@ -16,7 +15,7 @@ def _by_head(tensor: Tensor | None) -> Any:
     return None if tensor is None else view_of_rows(tensor.transpose(1, 2))[0]
 
 
-def _dense(tensor: Tensor | None) -> Array | None:
+def _dense(tensor: Tensor | None) -> Any:
     return None if tensor is None else tensor.contiguous().numpy(force=True)
 
 

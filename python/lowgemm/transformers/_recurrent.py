@@ -154,10 +154,9 @@ _OURS: dict[str, Callable[..., Any]] = {
 
 def _taking_marked_calls(theirs: Callable[..., Any], ours: Callable[..., Any]) -> Any:
     def wrapper(*arguments: Any, **options: Any) -> Any:
-        if options.get(_MARK) and all(options.get(name) is None for name in _PACKED_SEQUENCES):
-            if (result := ours(*arguments, **options)) is not None:
-                return result
-        return theirs(*arguments, **options)
+        is_ours = options.get(_MARK) and all(options.get(n) is None for n in _PACKED_SEQUENCES)
+        result = ours(*arguments, **options) if is_ours else None
+        return theirs(*arguments, **options) if result is None else result
 
     vars(wrapper)[_MARK] = True
     return wrapper
