@@ -49,13 +49,12 @@ TESTS :=
 
 test: $(LIGHT_TESTS)
 
-# These have build folders of their own, so they run beside the rest. Their output comes last.
-SIDE_TESTS := lint test-asan test-tsan platform-tests
-# These need both cores to themselves, so they come when those are done.
-LAST_TESTS := test-bench test-llama test-hosts
-test-all: packages test venv onnxruntime-headers llama-host
-	@$(MAKE) $(SIDE_TESTS) >build/side-tests.log 2>&1 & side=$$!; \
-	    $(MAKE) $(filter-out $(SIDE_TESTS) $(LAST_TESTS),$(TESTS)) $(LAST_TESTS); main=$$?; \
+# These have build folders of their own, or only read build/, so they fill the time that the rest
+# leave. Their output comes last.
+SIDE_TESTS := lint test-asan test-tsan platform-tests host-tests
+test-all: packages test venv onnxruntime-headers llama-host host-test-inputs
+	@nice -n 4 $(MAKE) $(SIDE_TESTS) >build/side-tests.log 2>&1 & side=$$!; \
+	    $(MAKE) $(filter-out $(SIDE_TESTS),$(TESTS)); main=$$?; \
 	    wait $$side; side=$$?; cat build/side-tests.log; test $$main = 0 && test $$side = 0
 
 packages:

@@ -8,10 +8,10 @@ export ONNXRUNTIME_ROOT ?= $(ORT_FETCHED)
 ORT_INCLUDE = $(dir $(shell find $(ONNXRUNTIME_ROOT)/ -name onnxruntime_c_api.h))
 
 PACKAGES += g++ python3-dev python3-venv
-TESTS += test-hosts
+TESTS += host-tests
 BENCHES += bench-onnxruntime bench-torch
 .PHONY: onnxruntime-headers onnxruntime-plugin onnx-host-models
-.PHONY: test-hosts bench-onnxruntime bench-torch
+.PHONY: test-hosts host-test-inputs host-tests bench-onnxruntime bench-torch
 
 # Downloads go to a folder of their own first, so that one that was cut short is never used.
 $(ORT_FETCHED):
@@ -41,8 +41,11 @@ onnx-host-models: python
 host_tests = PYTHONPATH=$(CURDIR)/build/python$(1) LOWGEMM_MODELS=$(CACHE)/models \
     LLAMA_SOURCE=$(LLAMA_SOURCE) $(PYTHON) -m pytest -q
 
+test-hosts: host-test-inputs host-tests
+host-test-inputs: python $(ORT_OLDEST_WHEEL) onnx-host-models gguf-models packers
+
 # transformers' tests keep one core busy, so they run beside the rest. Their output comes last.
-test-hosts: python $(ORT_OLDEST_WHEEL) onnx-host-models gguf-models packers
+host-tests:
 	OMP_NUM_THREADS=1 $(host_tests) tests/hosts/test_transformers* >build/transformers.log 2>&1 & \
 	    side=$$!; $(host_tests) tests/hosts --ignore-glob='*/test_transformers*'; main=$$?; \
 	    wait $$side; side=$$?; cat build/transformers.log; test $$main = 0 && test $$side = 0

@@ -151,7 +151,8 @@ def test_a_misspelt_tier_is_refused(tmp_path):
     assert re.search(r'LOWGEMM_TIERS: got "avx521", expected.*avx512', refusal.stderr, re.DOTALL)
 
 
-def test_a_compiler_without_a_tiers_flags_builds_the_rest(tmp_path):
+def test_a_compiler_without_a_tiers_flags_builds_the_rest(tmp_path, monkeypatch):
+    monkeypatch.setenv("CCACHE_COMPILERCHECK", "content")  # the script is new at each run
     compiler = tmp_path / "old-cc"
     compiler.write_text('#!/bin/sh\ncase "$*" in *-mavx*) exit 1 ;; esac\nexec gcc "$@"\n')
     compiler.chmod(0o755)
