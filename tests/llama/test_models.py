@@ -33,8 +33,8 @@ def assert_as_accurate_as_the_host(model, shape, **options):
     # Rounding can tip a token to another expert, in the host as well, and later ones attend to it.
     [tipped] = np.nonzero(errors(ours) > 0.05)
     assert len(tipped) <= (3 if shape.experts else 0) and np.median(errors(ours)) < 0.03
-    before, margin = (slice(tipped[0]), 1.25) if len(tipped) else (slice(None), 1.1)
-    assert np.median(errors(ours)[before]) < margin * np.median(errors(hosts)[before])
+    spans = [slice(None), *map(slice, tipped[:1])]
+    assert any(np.median(errors(ours)[s]) < 1.1 * np.median(errors(hosts)[s]) for s in spans)
     assert not np.array_equal(ours.logits, hosts.logits)
     return ours
 
