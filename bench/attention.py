@@ -3,7 +3,6 @@
 import functools
 import itertools
 import math
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +15,7 @@ import lowgemm
 from bench import measure, report, run
 from bench.timing import Contender, race
 from kit.measures.exact_attention import exact_attention
+from kit.models.host_models import THREADS
 from kit.peers import Floats, Product, aligned, ggml, ggml_attention
 
 HEADS, KV_HEADS, SIZE, KEYS, PROMPT = 32, 8, 128, 4096, 256
@@ -136,12 +136,11 @@ def measure_rows(
 
 
 def main() -> None:
-    threads = min(2, len(os.sched_getaffinity(0)))
-    peak = run.limits(ROUNDS, threads)["float_gops"] or math.nan
+    peak = run.limits(ROUNDS, THREADS)["float_gops"] or math.nan
     rows = [
         row
         for queries in (PROMPT, 1)
-        for row in measure_rows(queries, KEYS, threads, ROUNDS, measure.RING_BYTES, peak)
+        for row in measure_rows(queries, KEYS, THREADS, ROUNDS, measure.RING_BYTES, peak)
     ]
     header = ["Queries", "Threads", "Cache", "Mode", "ms", "Speed", "Of the limit"]
     header += [*(f"Over {peer}" for peer in PEERS), "Errors", "Spread"]

@@ -5,7 +5,7 @@ import pickle
 
 import pytest
 import torch
-from tiny_models import IDS, error, logits, tiny_model
+from tiny_models import IDS, LEFT_PADDED, error, generated_logits, logits, tiny_model
 from transformers import AutoModel, AutoModelForCausalLM, AutoTokenizer
 
 import lowgemm.torch
@@ -13,7 +13,6 @@ from lowgemm import _core
 from lowgemm.transformers import LowgemmConfig
 
 FAMILIES = ["llama", "gpt2", "gemma3_text", "gemma2", "gpt_oss"]
-LEFT_PADDED = (torch.arange(12) >= torch.tensor([[0], [5]])).long()
 
 
 @pytest.fixture
@@ -54,16 +53,12 @@ def test_is_the_models_own_attention(family, saved, calls):
     ids=lambda options: "-".join(options),
 )
 def test_generates_the_same(family, options, saved, calls):
-    def scores(model):
-        steps = {"max_new_tokens": 6, "min_new_tokens": 6, "pad_token_id": 0}
-        result = model.generate(
-            IDS, output_logits=True, return_dict_in_generate=True, **steps, **options
-        )
-        return torch.stack(result.logits)
-
-    ours, expected = load(saved(family)), scores(load(saved(family), attn_implementation="eager"))
+    ours, expected = (
+        load(saved(family)),
+        generated_logits(load(saved(family), attn_implementation="eager"), **options),
+    )
     calls.clear()
-    assert error(scores(ours), expected) < 1e-5
+    assert error(generated_logits(ours, **options), expected) < 1e-5
     assert len(calls) == 6 * ours.config.num_hidden_layers
 
 

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 import torch
-from tiny_models import IDS, error, logits, tiny_model
+from tiny_models import IDS, LEFT_PADDED, error, generated_logits, logits, tiny_model
 from transformers import AutoModelForCausalLM
 
 import lowgemm.torch
@@ -18,7 +18,6 @@ from lowgemm.transformers._recurrent import unmark_recurrent_layers
 BOTH = ["convolve", "recur"]
 CALLS = dict.fromkeys(["qwen3_5_text", "olmo_hybrid", "kimi_linear", "nemotron_h"], BOTH)
 CALLS |= {"lfm2": ["convolve"]}
-LEFT_PADDED = (torch.arange(12) >= torch.tensor([[0], [5]])).long()
 
 
 @pytest.fixture
@@ -47,18 +46,11 @@ def on_pytorch(folder):
     ids=lambda options: "-".join(options),
 )
 def test_generates_the_same(family, options, saved, calls):
-    def scores(model):
-        steps = {"max_new_tokens": 6, "min_new_tokens": 6, "pad_token_id": 0}
-        result = model.generate(
-            IDS, output_logits=True, return_dict_in_generate=True, **steps, **options
-        )
-        return torch.stack(result.logits)
-
     ours, theirs = load(saved(family)), on_pytorch(saved(family))
     calls.clear()
-    expected = scores(theirs)
+    expected = generated_logits(theirs, **options)
     assert not calls
-    assert error(scores(ours), expected) < 1e-5
+    assert error(generated_logits(ours, **options), expected) < 1e-5
     assert calls == 6 * CALLS[family]
 
 

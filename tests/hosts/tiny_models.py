@@ -43,6 +43,7 @@ SETTINGS = {
 }
 FAMILIES = ["llama", "gpt2", "falcon", "qwen3_moe", "mixtral"]
 IDS = torch.arange(24).reshape(2, 12) * 7 % VOCABULARY
+LEFT_PADDED = (torch.arange(12) >= torch.tensor([[0], [5]])).long()
 
 
 def tiny_model(family, **settings):
@@ -64,6 +65,15 @@ def edit_tensors(folder, edit):
 @torch.no_grad()
 def logits(model):
     return model(IDS).logits
+
+
+def generated_logits(model, **options):
+    """Of six new tokens."""
+    steps = {"max_new_tokens": 6, "min_new_tokens": 6, "pad_token_id": 0}
+    result = model.generate(
+        IDS, output_logits=True, return_dict_in_generate=True, **steps, **options
+    )
+    return torch.stack(result.logits)
 
 
 def error(ours, reference):

@@ -47,7 +47,7 @@ def _convolve(
 ) -> Tensor:
     out = x.new_empty(x.shape)
     written = _dense(initial), None, _by_head(out[:, :, None]), 1, torch.get_num_threads()
-    read = _by_head(x[:, :, None]), weight.contiguous().numpy(force=True), _dense(bias)
+    read = _by_head(x[:, :, None]), _dense(weight), _dense(bias)
     _core.convolve(*written, *read, weight.shape[1], silu, True)
     return out
 
