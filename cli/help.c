@@ -83,18 +83,17 @@ static const char CACHE[] =
     "\n"
     "The folder is LOWGEMM_CACHE, or else lowgemm/packed in ~/.cache or in %LOCALAPPDATA%.\n";
 
-static const char INFO[] = "Usage: lowgemm info\n"
-                           "\n"
-                           "Shows the CPU, the tier of kernels in use, the default thread count, "
-                           "each plug-in's path, the\n"
-                           "formats, and which kernel serves what.\n";
+static const char INFO[] =
+    "Usage: lowgemm info\n"
+    "\n"
+    "Shows the CPU, the tier of kernels in use, the default thread count, each plug-in's path,\n"
+    "the formats, and which kernel serves what.\n";
 
 static const char CHECK[] =
     "Usage: lowgemm check [OPTION...]\n"
     "\n"
-    "Tests every tier that this CPU runs against the scalar reference. The status is 1 on a "
-    "fault.\n"
-    "A LIST is separated by commas, or is `all`.\n"
+    "Tests every tier that this CPU runs against the scalar reference. On a fault the status\n"
+    "is 1. A LIST is separated by commas, or is `all`.\n"
     "\n"
     "  --quick          a short run that still enters every kernel\n"
     "  --isa LIST       only these tiers; it fails if one cannot run\n"
@@ -107,9 +106,8 @@ static const char CHECK[] =
 static const char VERIFY[] =
     "Usage: lowgemm verify MODEL\n"
     "\n"
-    "Checks every quantized layer of a GGUF or ONNX file, or of a checkpoint's folder. It comes "
-    "with\n"
-    "the Python package, where `lowgemm verify --help` lists its options.\n";
+    "Checks every quantized layer of a GGUF or ONNX file, or of a checkpoint's folder. It comes\n"
+    "with the Python package, where `lowgemm verify --help` lists its options.\n";
 
 const char *help_page(const char *command) {
     static const struct {

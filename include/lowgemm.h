@@ -210,9 +210,8 @@ typedef struct lowgemm_groups {
     lowgemm_strided scales;      /* [n][groups] */
     lowgemm_strided zero_points; /* optional; [n][groups]; default the middle of the codes' range */
     lowgemm_type scale_type;     /* F32, F16 or BF16 */
-    lowgemm_type
-        zero_point_type; /* PACKED like the codes; beside unsigned ones also a float type */
-    bool is_signed;      /* two's complement */
+    lowgemm_type zero_point_type; /* PACKED like the codes, or with unsigned ones a float */
+    bool is_signed;               /* two's complement */
 } lowgemm_groups;
 
 /* Any source: set exactly one. */

@@ -1,7 +1,7 @@
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 
-Python_add_library(lowgemm_python MODULE
-                   attention.c batch.c export.c extension.c linear.c recurrent.c route.c signals.c)
+Python_add_library(lowgemm_python MODULE attention.c batch.c export.c extension.c linear.c
+                   recurrent.c route.c signals.c tensor.c)
 target_compile_definitions(lowgemm_python PRIVATE Py_LIMITED_API=0x030B0000)
 target_link_libraries(lowgemm_python PRIVATE lowgemm::static)
 set_target_properties(lowgemm_python PROPERTIES OUTPUT_NAME _core C_VISIBILITY_PRESET hidden)

@@ -59,8 +59,7 @@ typedef struct {
     double checked_at;
 } Watch;
 
-/* With `hosts_team`, the count is that of an OpenMP team which the host keeps, and is not capped.
- */
+/* With `hosts_team`, the count is that of the host's own OpenMP team, and is not capped. */
 lowgemm_status release_gil(Watch *watch, size_t threads, bool hosts_team);
 lowgemm_status regain_gil(const Watch *watch, lowgemm_status status);
 
@@ -75,7 +74,7 @@ lowgemm_status regain_gil(const Watch *watch, lowgemm_status status);
         PyEval_RestoreThread(saved_state);                                                         \
     } while (0)
 
-/* ---- attention.c ---- */
+/* ---- tensor.c ---- */
 
 /* False unless it has four axes, whole rows of that type, and strides that the library takes. */
 bool describe_tensor(const Py_buffer *view, int type, lowgemm_tensor *tensor);

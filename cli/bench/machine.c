@@ -17,19 +17,19 @@ const TierPeaks tier_peaks[] = {{0}};
 enum { LINE = 64, AHEAD = 2048, PEAK_ITERATIONS = 1 << 16, PEAK_TRIES = 3 };
 
 typedef struct {
+    double start, end, done;
+} Turn;
+
+typedef struct {
     double (*work)(const void *argument, size_t thread);
     const void *argument;
-    struct {
-        double start, end, done;
-    } * turns;
+    Turn *turns;
 } Team;
 
 static void take_turn(void *argument, size_t thread) {
     Team *team = argument;
     const double start = seconds_now(), done = team->work(team->argument, thread);
-    team->turns[thread].end = seconds_now();
-    team->turns[thread].start = start;
-    team->turns[thread].done = done;
+    team->turns[thread] = (Turn){start, seconds_now(), done};
 }
 
 /* From the first thread's start to the last one's end, which leaves out waking them. */

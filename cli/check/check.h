@@ -1,4 +1,4 @@
-/* The parts of `lowgemm check` beside the products. */
+/* The parts of `lowgemm check`. */
 #ifndef LOWGEMM_CLI_CHECK_H
 #define LOWGEMM_CLI_CHECK_H
 
@@ -17,7 +17,8 @@ bool takes_tier(const Options *options, size_t index, size_t cases, Tally *tally
 void record_case(Tally *tally, bool passed, const char *who, const char *doing,
                  const char *failure);
 
-/* Prints its failures and a line for each tier that ran. */
+/* Each prints its failures, and a line for each tier that ran. */
+Tally check_products(const Options *options);
 Tally check_attention(const Options *options);
 
 /* Each prints its failures, and one line for all the tiers. */

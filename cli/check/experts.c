@@ -78,6 +78,7 @@ Tally check_experts(const Options *options) {
     for (int fused = 0; fused < 2; fused++)
         run(&sample, lowgemm_reference_tier(fused), expected[fused]);
     Tally tally = {0};
+    char doing[40];
     for (size_t t = 0; lowgemm_tier_at(t); t++) {
         const TierInfo info = lowgemm_tier_info(lowgemm_tier_at(t));
         if (!takes_tier(options, t, ACTIVATIONS, &tally)) continue;
@@ -85,11 +86,8 @@ Tally check_experts(const Options *options) {
         for (int i = 0; i < ACTIVATIONS; i++) {
             const bool same = hash_bytes(HASH_START, results[i], sizeof *results) ==
                               hash_bytes(HASH_START, expected[info.fused][i], sizeof *results);
-            tally.passed += same;
-            tally.failed += !same;
-            if (!same)
-                printf("FAILED %s: experts with activation %d: the reference gives other bits\n",
-                       info.name, i);
+            snprintf(doing, sizeof doing, "experts with activation %d", i);
+            record_case(&tally, same, info.name, doing, "the reference gives other bits");
         }
     }
     source_free(&sample.up);

@@ -98,5 +98,5 @@ static const char *failure_of(const Known *known) {
 const char *known_blocks_failure(const char *type) {
     for (size_t i = 0; i < COUNT(KNOWN); i++)
         if (strcmp(KNOWN[i].type, type) == 0) return failure_of(&KNOWN[i]);
-    return "cli/known_blocks.c has none for this type";
+    return "cli/check/known_blocks.c has none for this type";
 }

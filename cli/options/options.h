@@ -41,8 +41,7 @@ int run_program(Options *options);
 int run_cache(Options *options);
 int compare_program(Options *options);
 
-/* The parts of run_bench() for --attention and --recurrent, once the threads and the rounds are
- * set. */
+/* The parts of run_bench() for --attention and --recurrent, once threads and rounds are set. */
 int bench_attention(Options *options);
 int bench_recurrent(Options *options);
 

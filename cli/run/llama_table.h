@@ -1,6 +1,6 @@
 /* The table that llama-bench prints by default. */
-#ifndef LOWGEMM_CLI_BENCH_TABLE_H
-#define LOWGEMM_CLI_BENCH_TABLE_H
+#ifndef LOWGEMM_CLI_LLAMA_TABLE_H
+#define LOWGEMM_CLI_LLAMA_TABLE_H
 
 #include <stdio.h>
 

@@ -53,8 +53,8 @@ char *find_cache(const char *given) {
     const char *doubt = doubt_about_folder(folder);
     if (doubt) die("the cache cannot be in \"%s\": %s", folder, doubt);
     if (*folder) return absolute_path(folder);
-    char *caches = caches_folder(),
-         *usual = joined(caches, SEPARATOR, "lowgemm" SEPARATOR "packed");
+    char *caches = caches_folder();
+    char *usual = joined(caches, SEPARATOR, "lowgemm" SEPARATOR "packed");
     free(caches);
     return usual;
 }

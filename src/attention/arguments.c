@@ -96,7 +96,7 @@ static lowgemm_status check_cells(const Problem *p, size_t part, size_t parts) {
     return LOWGEMM_OK;
 }
 
-lowgemm_status lowgemm_check_memory(const Call *call, size_t part, size_t parts) {
+lowgemm_status lowgemm_check_attention_memory(const Call *call, size_t part, size_t parts) {
     const Problem *p = (const Problem *)call;
     const lowgemm_attention *a = &p->given;
     const size_t per_head = a->q.shape[HEADS] * sizeof(float);

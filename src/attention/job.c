@@ -58,7 +58,7 @@ static void run(Job *job, Part part) {
 
 static const Operation ATTENTION = {"lowgemm_attention_prepare",
                                     sizeof(Problem),
-                                    lowgemm_check_memory,
+                                    lowgemm_check_attention_memory,
                                     NULL,
                                     state_bytes,
                                     start,

@@ -39,7 +39,7 @@ typedef struct {
 lowgemm_status lowgemm_make_problem(const lowgemm_attention *attention, Problem *problem);
 
 /* Checks those, and that neither `out` nor the scratch overlaps anything. */
-lowgemm_status lowgemm_check_memory(const Call *call, size_t part, size_t parts);
+lowgemm_status lowgemm_check_attention_memory(const Call *call, size_t part, size_t parts);
 
 /* ---- plan.c ---- */
 

@@ -25,8 +25,7 @@ void lowgemm_clear_partial(const Problem *p, Partial *partial) {
     partial->max = -FLT_MAX;
 }
 
-/* Brings two divisors under the larger max, and gives what each side's sums must be multiplied by.
- */
+/* Brings two divisors under the larger max, and gives the factor for each side's sums. */
 static void merge_divisors(Partial *total, float max, float divisor, float *rescale,
                            float *weight) {
     const bool rises = max > total->max;

@@ -25,8 +25,7 @@ typedef struct {
     uint8_t *prepared[MATRICES];
 } Group;
 
-/* Where a choice went. After COUNT alone, its expert and its place among the slice's for that one.
- */
+/* Where a choice went. After COUNT alone, its expert and its place in the slice's share of it. */
 typedef struct {
     uint32_t group, row;
 } Seat;
@@ -63,8 +62,7 @@ typedef struct {
 
 /* ---- plan.c ---- */
 
-/* Returns the size that so many of the layer's rows take. Lays them out in `routing`, unless NULL.
- */
+/* The size that so many of the layer's rows take. Lays them out in `routing`, unless NULL. */
 uint64_t lowgemm_lay_out_routing(const ExpertLayer *layer, size_t rows, size_t threads,
                                  Routing *routing);
 

@@ -17,8 +17,7 @@ INLINE void unpack_trits(const uint8_t *restrict bytes, size_t digits, size_t st
         }
 }
 
-/* Several bytes can stand for the same digits. This is the smallest, which ggml's quantizer writes.
- */
+/* Several bytes can stand for the same digits. This is the smallest, as ggml writes it. */
 static void pack_trits(const uint8_t *codes, size_t digits, size_t count, uint8_t *bytes) {
     for (size_t i = 0; i < count; i++) {
         size_t number = 0;

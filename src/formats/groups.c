@@ -3,8 +3,7 @@
 #include "base/structs.h"
 #include "formats/source.h"
 
-/* For codes that do not follow each other along k. A strip's columns of one k mostly share a line.
- */
+/* For codes that are not adjacent along k. A strip's columns of one k mostly share a line. */
 INLINE void gather_codes(const Source *source, size_t bits, Piece piece, Decoded *decoded) {
     const lowgemm_strided codes = source->groups.codes;
     for (size_t i = 0; i < piece.count; i++) {

@@ -50,8 +50,7 @@ __attribute__((constructor)) static void watch_forks(void) {
 #endif
 #endif
 
-/* The driver always asks for the same count: libgomp ends and starts threads whenever it changes.
- */
+/* The driver always asks for one count: libgomp ends and starts threads whenever it changes. */
 static void parallel_for(void *context, size_t count, lowgemm_task *task, void *argument) {
     (void)context;
 #ifdef _OPENMP

@@ -41,8 +41,8 @@ typedef vfloat FloatTile[MAX_TILE_ROWS][MAX_TILE_VECTORS];
 #else
 #define UNROLLED(i, count) _Pragma("GCC unroll 64") for (int i = 0; i < (count); i++)
 #endif
-#define ROLLED _Pragma("GCC unroll 1")
 /* NOLINTEND(bugprone-macro-parentheses) */
+#define ROLLED_FOR _Pragma("GCC unroll 1") for
 
 /* Never inlined: where that would bloat the caller, or spill a loop that needs every register. */
 #define APART __attribute__((noinline, unused)) static
@@ -54,8 +54,7 @@ typedef vfloat FloatTile[MAX_TILE_ROWS][MAX_TILE_VECTORS];
 #define KEEP(v) __asm__ volatile("" : "+v"(v))
 #endif
 
-/* Hides where a pointer came from, or compilers keep an offset for each use of it, and spill those.
- */
+/* Hides where a pointer came from, or compilers keep an offset for each use, and spill those. */
 #define KEEP_POINTER(p) __asm__("" : "+r"(p))
 
 /* Or compilers keep what was just stored in registers that the next loop needs. */
@@ -118,6 +117,13 @@ INLINE vint choose(vsigned mask, vint yes, vint no) {
 
 INLINE vfloat choose_float(vsigned mask, vfloat yes, vfloat no) {
     return (vfloat)choose(mask, (vint)yes, (vint)no);
+}
+
+INLINE bool is_any_set(vsigned mask) {
+    uint64_t words[LANES / 2], any = 0;
+    memcpy(words, &mask, sizeof mask);
+    UNROLLED(i, LANES / 2) any |= words[i];
+    return any != 0;
 }
 
 INLINE vint bf16_of(vfloat v) {

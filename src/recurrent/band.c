@@ -161,8 +161,7 @@ static Ahead rows_ahead(const lowgemm_tensor *tensor, Band band, size_t head, si
     return (Ahead){(uintptr_t)row + next * stride, stride, band.columns * sizeof *row / d};
 }
 
-/* Two strips share the fetching of the next chunk. A single token fetches the state that is next.
- */
+/* Two strips share the fetching of the next chunk. A single token fetches the next state. */
 static void look_ahead(const Rule *rule, Band band, size_t at, size_t next, Passage *passage) {
     const lowgemm_recurrence *r = &rule->given;
     const size_t width = rule->kernel->strip, d = rule->d, half = width * sizeof(float) / 2;

@@ -1,5 +1,4 @@
-/* Attention's stages, threads and refusals. `lowgemm check` and the Python tests judge its values.
- */
+/* Attention's stages, threads and refusals. `lowgemm check` and the Python tests judge values. */
 #include "harness.h"
 #include "samples/scene.h"
 

@@ -18,8 +18,7 @@ static _Noreturn void cannot_run(const char *name, int error) {
 char *find_program(const char *name) {
     if (strchr(name, '/')) return copy_text(name);
     const char *search = getenv("PATH");
-    char *folders = joined(search ? search : "/bin:/usr/bin", "", ""), *rest = folders,
-         *found = NULL;
+    char *folders = copy_text(search ? search : "/bin:/usr/bin"), *rest = folders, *found = NULL;
     int error = ENOENT;
     for (const char *folder; !found && (folder = strsep(&rest, ":"));) {
         char *path = joined(*folder ? folder : ".", "/", name);

@@ -105,6 +105,10 @@ static inline bool is_product(const ggml_tensor *op) {
     return op->op == host.op.mul_mat || op->op == host.op.mul_mat_id;
 }
 
+static inline bool is_rotation(const ggml_tensor *op) {
+    return is_product(op) && op->op_params[PRODUCT_HINT];
+}
+
 static inline void fill(float *values, int64_t count, float value) {
     for (int64_t i = 0; i < count; i++) values[i] = value;
 }

@@ -56,12 +56,13 @@ static void plan_free(ggml_backend *backend, WholeGraph *copy) {
 }
 
 const Runner *hook_backend(ggml_backend *backend, bool is_quiet) {
-    static const Function ours[BACKEND_METHODS] = {[BACKEND_FREE] = (Function)free_backend,
-                                                   [BACKEND_GRAPH_COMPUTE] =
-                                                       (Function)graph_compute,
-                                                   [BACKEND_PLAN_CREATE] = (Function)plan_create,
-                                                   [BACKEND_PLAN_COMPUTE] = (Function)plan_compute,
-                                                   [BACKEND_PLAN_FREE] = (Function)plan_free};
+    static const Function ours[BACKEND_METHODS] = {
+        [BACKEND_FREE] = (Function)free_backend,
+        [BACKEND_GRAPH_COMPUTE] = (Function)graph_compute,
+        [BACKEND_PLAN_CREATE] = (Function)plan_create,
+        [BACKEND_PLAN_COMPUTE] = (Function)plan_compute,
+        [BACKEND_PLAN_FREE] = (Function)plan_free,
+    };
     Word *words = words_of(backend);
     const int *slots = host.backend_slots;
     const GraphCompute compute = (GraphCompute)words[slots[BACKEND_GRAPH_COMPUTE]].function;

@@ -93,8 +93,7 @@ static ggml_backend_buffer *alloc_buffer(ggml_backend_buffer_type *type, size_t 
 /* ---- Graphs ---- */
 
 static bool blas_supports_op(ggml_backend_device *device, const ggml_tensor *op) {
-    const bool is_rotation = op->op == host.op.mul_mat && op->op_params[PRODUCT_HINT];
-    return !is_float_product(op) && !is_rotation && hosts.blas_supports_op(device, op);
+    return !is_float_product(op) && !is_rotation(op) && hosts.blas_supports_op(device, op);
 }
 
 /* The scheduler would give it large batches' float products and rotations, and so other bits. */

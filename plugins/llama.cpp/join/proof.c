@@ -19,7 +19,7 @@ typedef struct {
 /* Older hosts want a mask of 64 rows. */
 enum { K = 64, N = 24, ROWS = 5, EXPERTS = 3, USED = 2 };
 enum { HEAD_SIZE = 32, HEADS = 2, QUERIES = 64, KEYS = 32 };
-_Static_assert(HEAD_SIZE *HEADS *QUERIES <= PROOF_VALUES, "the largest result fits");
+_Static_assert(PROOF_VALUES >= HEAD_SIZE * HEADS * QUERIES, "the largest result fits");
 
 static const float SCALE = 0.4F, MAX_BIAS = 2, SOFTCAP = 1.5F, ALPHA = 3, LIMIT = 0.6F;
 

@@ -52,8 +52,7 @@ static Parts parts_of(const Step *step) {
     return parts;
 }
 
-/* In floats, between the sequences of [taps - 1, channels] or of that flattened. 0 for any other.
- */
+/* In floats, between the sequences of [taps - 1, channels] or of that flattened. Otherwise 0. */
 static size_t state_stride(const ggml_tensor *states, const ggml_tensor *concat) {
     const int64_t kept = concat->src[0]->ne[0], floats = kept * concat->ne[1];
     const bool is_flat = states->ne[0] == floats && row_count(states) == states->ne[1];
@@ -81,8 +80,7 @@ static bool is_store(const ggml_tensor *copy, const ggml_tensor *concat) {
            !may_touch(concat, copy);
 }
 
-/* Up to the convolution, whose index it returns; or -1. The store must come before any other work.
- */
+/* Up to the convolution, whose index it returns; or -1. The store must precede all other work. */
 static int take_readers(const Cursor *cursor, Step *step) {
     const ggml_tensor *concat = step->nodes[0];
     bool may_store = true;

@@ -79,8 +79,7 @@ bool set_modified(File file, int64_t seconds);
 bool try_to_lock_file(File file, bool is_exclusive);
 void unlock_file(File file);
 
-/* Read-only and private, so that unseal() lets it be changed without its file. NULL if that fails.
- */
+/* Read-only and private, so that unseal() lets it change without its file. NULL on failure. */
 char *map_file(File file, size_t bytes);
 void unmap_file(char *mapping, size_t bytes);
 

@@ -124,7 +124,7 @@ static void keep(char *field, size_t bytes, const char *text) {
 /* The weight that a product or a look-up reads, or NULL. A worker does not know what a buffer is
  * for, but a cache is only read through views. */
 static const ggml_tensor *weight_in(const ggml_tensor *op) {
-    if (is_product(op) ? op->op_params[PRODUCT_HINT] != 0 : op->op != host.op.get_rows) return NULL;
+    if (is_product(op) ? is_rotation(op) : op->op != host.op.get_rows) return NULL;
     const ggml_tensor *use = op->src[0], *owner = owner_of(use);
     if (!owner->buffer || !owner->data) return NULL;
     const bool is_weight = ggml.backend_buffer_get_usage(owner->buffer) == USAGE_WEIGHTS ||

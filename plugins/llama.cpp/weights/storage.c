@@ -42,8 +42,7 @@ static void drop_region(Storage *storage) {
     storage->region_bytes = storage->second_copy = 0;
 }
 
-/* Under ulimit -d, only the slot that is being filled is writable. Each change stops all threads.
- */
+/* Under ulimit -d, only the slot being filled is writable. Each change stops all threads. */
 bool storage_pack(Storage *storage) {
     const size_t bytes = slots_bytes(storage);
     size_t at = 0;

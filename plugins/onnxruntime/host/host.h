@@ -5,8 +5,7 @@
 #include <lowgemm.h>
 #include <onnxruntime_c_api.h>
 
-/* The oldest API with kernel registries. Asking for no more lets one binary serve later runtimes.
- */
+/* The oldest API with kernel registries. Asking no more lets one binary serve later hosts. */
 #define API_VERSION 24
 #if ORT_API_VERSION < API_VERSION
 #error "The plug-in needs the headers of ONNX Runtime 1.24 or later."

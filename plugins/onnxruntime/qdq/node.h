@@ -1,5 +1,4 @@
-/* QDQ products, a MatMul or Gemm whose B comes from a DequantizeLinear: which ones lowgemm takes.
- */
+/* Which QDQ products lowgemm takes: a MatMul or Gemm whose B comes from a DequantizeLinear. */
 #ifndef LOWGEMM_ORT_QDQ_NODE_H
 #define LOWGEMM_ORT_QDQ_NODE_H
 

@@ -146,10 +146,6 @@ INLINE vfloat larger_float(vfloat a, vfloat b) {
     return (vfloat)vmaxq_f32((float32x4_t)a, (float32x4_t)b);
 }
 
-INLINE float largest_lane(vfloat v) {
-    return vmaxvq_f32((float32x4_t)v);
-}
-
 INLINE vint byte_of_lanes(vint v, int byte) {
     return shuffle_bytes(v, (vint){0, 4, 8, 12} + (0x80808000U + (uint32_t)byte));
 }

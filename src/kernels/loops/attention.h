@@ -41,7 +41,7 @@ static bool is_finite(const vfloat *slab, size_t steps) {
     vsigned infinite = {0};
     for (size_t i = 0; i < steps * CELL_VECTORS; i++)
         infinite |= ((vint)slab[i] & INFINITY_BITS) == INFINITY_BITS;
-    return largest_lane(-to_float((vint)infinite)) == 0;
+    return !is_any_set(infinite);
 }
 
 /* Zero times infinity or NaN is NaN. So where a slab holds those, a row must leave out the keys

@@ -126,7 +126,7 @@ INLINE void expand_by_words(BookShape book, IndexShape shape, const uint16_t *en
     uint8_t *waiting = to->lines[SPAN / 8 - SPAN / EXPAND_STEP * word_lines];
     const bool joined = LANES == 16 || book.index_bits > 8;
     for (size_t step = steps.first; joined && step < steps.end; step++)
-        ROLLED for (size_t at = 0; at < LINE; at += sizeof(vint))
+        ROLLED_FOR(size_t at = 0; at < LINE; at += sizeof(vint))
             join_indexes(book, shape, from + at, step, waiting + step * word_lines * LINE + at);
 #if LANES == 16
     replace_words(book.index_bits, entries, waiting + steps.first * word_lines * LINE,
@@ -134,7 +134,7 @@ INLINE void expand_by_words(BookShape book, IndexShape shape, const uint16_t *en
 #endif
     for (size_t step = steps.first; step < steps.end; step++) {
         prefetch_quarter(shape, ahead, step);
-        ROLLED for (size_t at = 0; at < LINE; at += sizeof(vint)) {
+        ROLLED_FOR(size_t at = 0; at < LINE; at += sizeof(vint)) {
             vint words[EXPAND_STEP / 8];
             UNROLLED(i, (int)word_lines) {
                 const size_t line = step * word_lines + (size_t)i;

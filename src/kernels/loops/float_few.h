@@ -101,10 +101,10 @@ INLINE void run_dot_tile(Reading reading, int rows, const Task *task, size_t row
     for (size_t span = spans.first; span < spans.end; span++) {
         const FloatSpan *x = (const FloatSpan *)(task->prepared + span * task->span_stride) + row;
         find_span(reading, task, span, DOT_COLUMNS, panel);
-        ROLLED for (size_t turn = 0; turn < DOT_TURNS; turn++) {
+        ROLLED_FOR(size_t turn = 0; turn < DOT_TURNS; turn++) {
             FloatTile chains;
             TILE(r, v, shape) chains[r][v] = splat(0);
-            ROLLED for (const Stretch *s = panel->stretches; s < panel->stretches + 2; s++) {
+            ROLLED_FOR(const Stretch *s = panel->stretches; s < panel->stretches + 2; s++) {
                 const float *from = x->values + s->first_group * steps * CHAINS;
                 if (s->groups) add_stretch(reading, rows, from, s, 4 * turn, &lead, chains);
             }

@@ -28,8 +28,8 @@ INLINE void transpose_group(Reading reading, const uint8_t *at, const size_t *of
 
 INLINE void fill_slab(Reading reading, const FloatPanel *panel, size_t first_chain,
                       ChainSlab slab) {
-    ROLLED for (size_t v = 0; v < CHAIN_VECTORS; v++) {
-        ROLLED for (const Stretch *s = panel->stretches; s < panel->stretches + 2; s++) {
+    ROLLED_FOR(size_t v = 0; v < CHAIN_VECTORS; v++) {
+        ROLLED_FOR(const Stretch *s = panel->stretches; s < panel->stretches + 2; s++) {
             if (!s->groups) continue;
             size_t offsets[LANES];
             UNROLLED(c, LANES) offsets[c] = s->offsets[v * LANES + (size_t)c];
@@ -128,7 +128,7 @@ INLINE size_t run_chain_tiles(Reading reading, int rows, SlabPass *pass, ChainSl
         float *totals = pass->totals + row * stride;
         const uint8_t *next = (const uint8_t *)((const FloatSpan *)x + rows);
         if (pass->epilogue) fetch_outputs(pass, row, rows);
-        ROLLED for (size_t chain = 0; chain < SLAB_CHAINS; chain++) {
+        ROLLED_FOR(size_t chain = 0; chain < SLAB_CHAINS; chain++) {
             fetch_ahead(pass);
             add_chain(reading, (Shape){rows, CHAIN_VECTORS}, x + chain * MOST_STEPS, *slab[chain],
                       groups, totals, stride,
@@ -178,7 +178,7 @@ INLINE void multiply_many(Reading reading, const Task *task) {
             pass.column = first;
             pass.epilogue = span + 1 == task->layout->spans ? task->epilogue : NULL;
             look_past(reading, task, span, first, &pass);
-            ROLLED for (size_t chain = 0; chain < CHAINS; chain += SLAB_CHAINS) {
+            ROLLED_FOR(size_t chain = 0; chain < CHAINS; chain += SLAB_CHAINS) {
                 fill_slab(reading, &panel, chain, slab);
                 pass.x =
                     (const float *)(task->prepared + span * task->span_stride) + chain * MOST_STEPS;

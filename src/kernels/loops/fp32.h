@@ -31,7 +31,7 @@ INLINE void unpack_bytes(const Class *c, const Pass *pass, Range k, Expanded *ro
         unpack_scales(c, &info, pass->weights, MAX_TILE_VECTORS, (vfloat *)slab->scales);
         unpack_offsets(c, &info, pass->weights, MAX_TILE_VECTORS, (vfloat *)slab->offsets);
     }
-    ROLLED for (int v = 0; v < pass->vectors; v++) {
+    ROLLED_FOR(int v = 0; v < pass->vectors; v++) {
         const Packed w =
             readable(c, pass->layout, pass->weights[v], v % VECTORS_PER_STRIP == 0, k, 0, room);
         if (k.first == 0) spread_over_sub_blocks(c, &info, w, v, slab);

@@ -22,8 +22,7 @@ INLINE uint32_t exponent_for(int bit) {
     return (uint32_t)(127 + 23 - bit) << 23;
 }
 
-/* A block's numbers. Each code in a half of a lane has a zero of its own, from the lowest bits up.
- */
+/* A block's numbers. Each code in a half of a lane has its own zero, from the lowest bits up. */
 typedef struct {
     vfloat scales[MAX_TILE_VECTORS], zeros[4][MAX_TILE_VECTORS];
 } MaskedBlock;
@@ -93,7 +92,7 @@ INLINE void multiply_in_place(const Class *c, Shape shape, const Task *task, siz
             if (info.offsets != STORED_CONSTANT || span + block == 0)
                 find_zeros(c, &info, w, shape.vectors, block, &numbers);
             const size_t end = smaller(k + info.block, info.shape.k);
-            ROLLED for (; k < end; k += (size_t)(32 / c->bits), at += LINE) {
+            ROLLED_FOR(; k < end; k += (size_t)(32 / c->bits), at += LINE) {
                 UNROLLED(i, strips) __builtin_prefetch(starts[i] + at + LEAD);
                 add_line(c->bits, shape, w, at, x, k, &numbers, totals);
             }

@@ -123,7 +123,7 @@ INLINE void add_packed_block(const Class *c, Kind kind, Shape shape, const Strea
     IntTile sides;
     if (has_sides(kind)) clear_tile(shape, sides);
     const size_t pair_count = has_sides(kind) ? sub_blocks_of(c) / 2 : 0;
-    ROLLED for (size_t pair = 0; pair < pair_count; pair++) {
+    ROLLED_FOR(size_t pair = 0; pair < pair_count; pair++) {
         vint pairs[MAX_TILE_VECTORS];
         UNROLLED(v, shape.vectors) pairs[v] = packed_side_pair(c, &s->info, s->w[v], pair);
         add_side_pair(kind, shape, pairs, s->x, pair, sides);

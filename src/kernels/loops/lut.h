@@ -14,8 +14,7 @@
 
 enum { LUT_PAIRS = LUT_VECTORS / 2 };
 
-/* The widest tile needs a line of the next span's tables at each step, too many to ask for at once.
- */
+/* The widest tile needs a line of the next span's tables each step: too many to fetch at once. */
 enum { SPREADS_PREFETCHES = LANES == 16 };
 
 _Static_assert(3 * 127 * 64 / 4 <= INT16_MAX, "a block of 64 must fit in int16");

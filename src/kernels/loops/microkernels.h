@@ -179,8 +179,9 @@ INLINE void multiply_tiles(Kind kind, Shape shape, Pass *pass, const Slab *slabs
         if (is_crossed(kind))
             UNROLLED(r, shape.rows) own[r] = own_products(kind, &split[r]);
         fetch_next_rows(pass, shape.rows);
-        ROLLED for (size_t i = 0; i < panels; i++) multiply_tile(
-            kind, shape, &slabs[i], rows, totals + i * PANEL_VECTORS * LANES, stride, &ahead);
+        ROLLED_FOR(size_t i = 0; i < panels; i++)
+            multiply_tile(kind, shape, &slabs[i], rows, totals + i * PANEL_VECTORS * LANES, stride,
+                          &ahead);
     }
 }
 
@@ -215,8 +216,7 @@ INLINE bool same_kind(Kind a, Kind b) {
            a.correction == b.correction;
 }
 
-/* This folds to one address. `lowgemm check` reaches every class, and so any kind that is missing.
- */
+/* This folds to one address. `lowgemm check` reaches every class, and so any missing kind. */
 INLINE Microkernel *microkernel_of(Kind kind) {
 #define RETURN_IF_SAME(name, ...)                                                                  \
     if (same_kind(kind, (Kind){__VA_ARGS__, false})) return multiply_##name;

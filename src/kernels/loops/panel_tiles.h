@@ -6,8 +6,7 @@
 #include "kernels/loops/cells.h"
 #include "kernels/loops/runs.h"
 
-/* The tallest tile, the tallest with registers for a whole panel, and the most that count as few.
- */
+/* The tallest tile, the tallest with registers for a whole panel, and the most that are few. */
 enum { TALL_ROWS = FUSED ? 6 : 3, WIDE_ROWS = REGISTERS == 32 ? 6 : 3, FEW_ROWS = FUSED ? 4 : 0 };
 
 /* c = a * panel, or with `rescales`, c = c * rescale + a * panel. */

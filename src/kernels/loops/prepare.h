@@ -64,8 +64,8 @@ INLINE vint largest_in_lanes(const float *x, int count) {
 INLINE PerGroup largest_of_groups(const float *x, int group) {
     vint partial[MAX_BLOCKS];
     if (LANES == 4) /* unrolled, it would only be long */
-        ROLLED for (int g = 0; g < SPAN / group; g++, x += group) partial[g] =
-            largest_in_lanes(x, group);
+        ROLLED_FOR(int g = 0; g < SPAN / group; g++, x += group)
+            partial[g] = largest_in_lanes(x, group);
     else
         UNROLLED(g, SPAN / group) partial[g] = largest_in_lanes(x + (size_t)(g * group), group);
     return fold_lanes(INT_MAXIMUM, partial, SPAN / group, __builtin_ctz(LANES));
@@ -74,8 +74,8 @@ INLINE PerGroup largest_of_groups(const float *x, int group) {
 /* A lane for each of the batch's spans. */
 INLINE PerGroup largest_of_spans(const Batch *batch) {
     vint partial[BATCH] = {0};
-    ROLLED for (size_t i = 0; i < batch->count; i++) partial[i] =
-        largest_in_lanes(batch->x[i], SPAN);
+    ROLLED_FOR(size_t i = 0; i < batch->count; i++)
+        partial[i] = largest_in_lanes(batch->x[i], SPAN);
     return fold_lanes(INT_MAXIMUM, partial, BATCH, __builtin_ctz(LANES));
 }
 
@@ -185,7 +185,7 @@ typedef enum { FIRST_TERM, REMAINDER, IN_RANGE } Term;
 INLINE void round_span(Term term, const float *x, const float *inverses, int group, vint zero,
                        int8_t *codes) {
     enum { STEP = LANES == 4 ? 32 : 64, VECTORS = STEP / LANES, PER_LINE = LINE / sizeof(float) };
-    ROLLED for (const float *end = x + SPAN; x < end; x += STEP, codes += STEP) {
+    ROLLED_FOR(const float *end = x + SPAN; x < end; x += STEP, codes += STEP) {
         if (term != REMAINDER)
             UNROLLED(line, STEP / PER_LINE) __builtin_prefetch(x + BATCH * SPAN + line * PER_LINE);
         vint rounded[VECTORS];
@@ -207,15 +207,14 @@ INLINE void quantize_blocks(const Batch *batch, size_t block, int group, bool tw
     if (group == SPAN) {
         fit_spans(batch, numbers);
     } else {
-        ROLLED for (size_t i = 0; i < count; i++) numbers[i] =
-            largest_of_groups(batch->x[i], group);
-        ROLLED for (size_t i = 0; i < count; i++)
+        ROLLED_FOR(size_t i = 0; i < count; i++) numbers[i] = largest_of_groups(batch->x[i], group);
+        ROLLED_FOR(size_t i = 0; i < count; i++)
             fit_blocks(&numbers[i], block, group, batch->to[i]);
     }
-    ROLLED for (size_t i = 0; i < count; i++)
+    ROLLED_FOR(size_t i = 0; i < count; i++)
         round_span(FIRST_TERM, batch->x[i], numbers[i].floats, group, splat_int(0),
                    ((Int8Span *)batch->to[i])->codes);
-    ROLLED for (size_t i = 0; i < count && two_terms; i++) {
+    ROLLED_FOR(size_t i = 0; i < count && two_terms; i++) {
         Int8Span *terms = batch->to[i];
         round_span(REMAINDER, batch->x[i], numbers[i].floats, group, splat_int(0), terms[1].codes);
         for (size_t b = 0; (b + 1) * block <= SPAN; b++)
@@ -236,7 +235,8 @@ static void quantize_batch(const Batch *batch, size_t block, bool two_terms) {
 }
 
 static void sum_batch(const Batch *batch, size_t block, size_t terms) {
-    for (size_t term = 0; term < terms; term++) ROLLED for (size_t i = 0; i < batch->count; i++) {
+    for (size_t term = 0; term < terms; term++)
+        ROLLED_FOR(size_t i = 0; i < batch->count; i++) {
             Int8Span *span = (Int8Span *)batch->to[i] + term;
             sum_codes(block, span);
         }

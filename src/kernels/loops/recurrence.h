@@ -24,13 +24,6 @@ INLINE vfloat flush(vfloat x) {
     return (vfloat)((vint)x & ~(vint)(magnitude_of(x) < FLUSH_BELOW));
 }
 
-INLINE bool is_any_set(vsigned mask) {
-    uint64_t words[LANES / 2], any = 0;
-    memcpy(words, &mask, sizeof mask);
-    UNROLLED(i, LANES / 2) any |= words[i];
-    return any != 0;
-}
-
 INLINE void fetch(uintptr_t address) {
     PREFETCH_TO_L2((const void *)address); /* NOLINT(performance-no-int-to-ptr) */
 }
@@ -57,23 +50,24 @@ INLINE void pass_down(const Passage *p, size_t t, Variant variant, Row update) {
     vfloat decay = splat(*decays);
     Row outs[2] = {{{0}}}, recalls[2] = {{{0}}};
     float *row = p->state;
-    ROLLED for (size_t pair = 0; pair < d; pair += 2) UNROLLED(odd, 2) {
-        const size_t i = pair + (size_t)odd;
-        if (variant.decays_each_row) decay = splat(decays[i]);
-        fetch(ahead[odd]);
-        ahead[odd] += 2 * p->ahead[odd].step;
-        Row s;
-        UNROLLED(v, STATE_VECTORS) {
-            s[v] = multiply_add(splat(k[i]), update[v], decay * load_float(row + v * LANES));
-            if (variant.flushes) s[v] = flush(s[v]);
+    ROLLED_FOR(size_t pair = 0; pair < d; pair += 2)
+        UNROLLED(odd, 2) {
+            const size_t i = pair + (size_t)odd;
+            if (variant.decays_each_row) decay = splat(decays[i]);
+            fetch(ahead[odd]);
+            ahead[odd] += 2 * p->ahead[odd].step;
+            Row s;
+            UNROLLED(v, STATE_VECTORS) {
+                s[v] = multiply_add(splat(k[i]), update[v], decay * load_float(row + v * LANES));
+                if (variant.flushes) s[v] = flush(s[v]);
+            }
+            UNROLLED(v, STATE_VECTORS) outs[odd][v] = multiply_add(s[v], splat(q[i]), outs[odd][v]);
+            if (variant.recalls)
+                UNROLLED(v, STATE_VECTORS)
+                    recalls[odd][v] = multiply_add(s[v], splat(probe[i]), recalls[odd][v]);
+            UNROLLED(v, STATE_VECTORS) store_float(row + v * LANES, s[v]);
+            row += STATE_STRIP;
         }
-        UNROLLED(v, STATE_VECTORS) outs[odd][v] = multiply_add(s[v], splat(q[i]), outs[odd][v]);
-        if (variant.recalls)
-            UNROLLED(v, STATE_VECTORS)
-                recalls[odd][v] = multiply_add(s[v], splat(probe[i]), recalls[odd][v]);
-        UNROLLED(v, STATE_VECTORS) store_float(row + v * LANES, s[v]);
-        row += STATE_STRIP;
-    }
     UNROLLED(v, STATE_VECTORS) {
         store_float(p->values + t * p->values_stride + v * LANES,
                     (outs[0][v] + outs[1][v]) * p->scale);

@@ -60,7 +60,7 @@ INLINE void weigh_row(const Sheet *sheet, size_t row, float max, vfloat rescale)
     vfloat *divisor = (vfloat *)sheet->running.divisors + row * DIVISOR_VECTORS;
     sheet->running.maxima[row] = max;
     sheet->rescales[row] = rescale[0];
-    ROLLED for (int v = 0; v < DIVISOR_VECTORS; v++) {
+    ROLLED_FOR(int v = 0; v < DIVISOR_VECTORS; v++) {
         vfloat p[4];
         UNROLLED(i, 4) p[i] = scores[v + i * DIVISOR_VECTORS] - max;
         exponentiate(4, p);

@@ -138,7 +138,7 @@ INLINE void unpack(const Class *c, Kind kind, const Pass *pass, Slab *slab) {
     if (SHORT_RUNS && kind.run) slab->short_reach = short_reach_of(c, &pass->layout->encoding);
     Expanded own_room, *room = has_offsets(kind) ? &own_room : &slab->room;
     const int vectors = (int)smaller((size_t)pass->vectors, PANEL_VECTORS);
-    ROLLED for (int v = 0; v < vectors; v++) {
+    ROLLED_FOR(int v = 0; v < vectors; v++) {
         const Packed w = readable(c, pass->layout, pass->weights[v], v % VECTORS_PER_STRIP == 0,
                                   (Range){0, SPAN}, 0, room);
         unpack_vector(c, kind, &info, w, v, slab);

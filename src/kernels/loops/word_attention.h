@@ -71,7 +71,7 @@ static void score_words(const Sheet *sheet, const Runs *runs, Rounding *k) {
 static void set_bad_values_aside(const Sheet *sheet, Rounding *v) {
     vint largest = splat_int(0);
     UNROLLED(i, SHEET_VECTORS) largest = larger_int(largest, (vint)v->steps[i]);
-    if (largest_lane(to_float(largest & INFINITY_BITS)) < (float)INFINITY_BITS) return;
+    if (!is_any_set((largest & INFINITY_BITS) == INFINITY_BITS)) return;
     for (size_t key = 0; key < SHEET; key++) {
         if (__builtin_isfinite(v->steps[key / LANES][key % LANES])) continue;
         v->steps[key / LANES][key % LANES] = 0;

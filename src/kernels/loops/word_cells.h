@@ -83,7 +83,7 @@ INLINE void measure_keys_of(lowgemm_type type, Rounding *k, size_t first) {
         return;
     }
     const size_t size = k->batch.size;
-    ROLLED for (size_t key = 0; key < KEY_BATCH; key += LANES) {
+    ROLLED_FOR(size_t key = 0; key < KEY_BATCH; key += LANES) {
         const Cells cells = rows_from(&k->batch, key);
         const vfloat steps =
             steps_of_keys(type, &cells, (float *)k->room + key * size, k->ahead, k->pace);
@@ -137,7 +137,7 @@ INLINE vint key_words(lowgemm_type type, const Rounding *k, const uint8_t *row, 
 INLINE void round_keys_of(lowgemm_type type, const Rounding *k, size_t first, vint *room) {
     const int vectors = unit_vectors(type);
     const size_t size = k->batch.size, units = divide_up(size, (size_t)vectors * WORDS_PER_VECTOR);
-    ROLLED for (size_t key = first; key < first + LANES; key += 4) {
+    ROLLED_FOR(size_t key = first; key < first + LANES; key += 4) {
         fetch_bytes(k->ahead, 4 * k->pace);
         const FourRows rows = four_rows(&k->batch, key % KEY_BATCH);
         vint *to = room + (key - first);

@@ -62,7 +62,7 @@ typedef struct {
 
 INLINE Extents find_extents(lowgemm_type type, const Cells *cells, Prefetch *ahead, size_t pace) {
     vint each[LANES];
-    ROLLED for (size_t r = 0; r < LANES; r += 4) {
+    ROLLED_FOR(size_t r = 0; r < LANES; r += 4) {
         fetch_bytes(ahead, 4 * pace);
         find_largest(type, four_rows(cells, r), cells->size, each + r);
     }
@@ -93,7 +93,7 @@ INLINE vfloat steps_of_keys(lowgemm_type type, const Cells *cells, float *floats
     const vfloat inverses = 1 / larger_float(powers, splat(LEAST_POWER));
     const size_t size = cells->size;
     vint each[LANES];
-    ROLLED for (size_t first = 0; first < LANES; first += 4) {
+    ROLLED_FOR(size_t first = 0; first < LANES; first += 4) {
         fetch_bytes(ahead, 4 * pace);
         const FourRows rows = four_rows(cells, first);
         float *wide[4];

@@ -17,7 +17,7 @@ INLINE void stream_keys(lowgemm_type type, int rows, const WordProduct *product,
     const int16_t *q[STREAM_ROWS];
     UNROLLED(r, rows) q[r] = product->a + (row + (size_t)r) * product->a_stride;
     vint partial[STREAM_ROWS][LANES];
-    ROLLED for (size_t lane = 0; lane < LANES; lane += STREAM_KEYS) {
+    ROLLED_FOR(size_t lane = 0; lane < LANES; lane += STREAM_KEYS) {
         const size_t key = first + lane;
         fetch_bytes(k->ahead, product->pace);
         const uint8_t *keys[STREAM_KEYS];
@@ -56,16 +56,18 @@ INLINE void stream_values(lowgemm_type type, int rows, const WordProduct *produc
     TILE(r, i, shape) sums[r][i] = splat_int(0);
     for (size_t batch = 0; batch < v->keys; batch += KEY_BATCH) {
         fetch_bytes(v->ahead, product->pace);
-        ROLLED for (size_t first = batch; first < batch + KEY_BATCH; first += 4) UNROLLED(pair, 2) {
-            const size_t key = first + 2 * (size_t)pair;
-            const uint8_t *const two[2] = {cells.base + cells.offsets[key],
-                                           cells.base + cells.offsets[key + 1]};
-            vint pairs[2];
-            value_pairs(type, v, two, key, column / KV_BLOCK, (int)(column % KV_BLOCK), 2, pairs);
-            TILE(r, i, shape)
-                sums[r][i] =
-                    add_pair_products(sums[r][i], pairs[i], weights + r * WEIGHT_STRIDE + key);
-        }
+        ROLLED_FOR(size_t first = batch; first < batch + KEY_BATCH; first += 4)
+            UNROLLED(pair, 2) {
+                const size_t key = first + 2 * (size_t)pair;
+                const uint8_t *const two[2] = {cells.base + cells.offsets[key],
+                                               cells.base + cells.offsets[key + 1]};
+                vint pairs[2];
+                value_pairs(type, v, two, key, column / KV_BLOCK, (int)(column % KV_BLOCK), 2,
+                            pairs);
+                TILE(r, i, shape)
+                    sums[r][i] =
+                        add_pair_products(sums[r][i], pairs[i], weights + r * WEIGHT_STRIDE + key);
+            }
     }
     store_word_tile(shape, product, row, column / LANES, sums);
 }

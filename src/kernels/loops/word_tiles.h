@@ -88,7 +88,7 @@ INLINE void multiply_word_rows(int rows, const WordProduct *product, size_t row)
         multiply_word_tile((Shape){rows, CELL_VECTORS}, product, row, 0);
         return;
     }
-    ROLLED for (size_t vector = 0; vector * LANES < product->columns; vector += 2) {
+    ROLLED_FOR(size_t vector = 0; vector * LANES < product->columns; vector += 2) {
         fetch_bytes(product->ahead, 2 * product->pace);
         multiply_word_tile((Shape){rows, 2}, product, row, vector);
     }

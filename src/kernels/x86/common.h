@@ -136,11 +136,6 @@ INLINE vint zip_lanes(vint a, vint b, int half) {
                        : X86(unpacklo_epi32)((Ints)a, (Ints)b));
 }
 
-INLINE float largest_of_four(__m128 v) {
-    v = _mm_max_ps(v, _mm_movehl_ps(v, v));
-    return _mm_cvtss_f32(_mm_max_ss(v, _mm_shuffle_ps(v, v, 1)));
-}
-
 INLINE long long load_f16_piece(const uint8_t *from) {
     long long four;
     memcpy(&four, from, sizeof four);

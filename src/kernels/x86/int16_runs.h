@@ -56,8 +56,7 @@ INLINE uint32_t reach_of_words(const Int8Span *span) {
     return (uint32_t)larger(words >> 16, words & 0xffff);
 }
 
-/* Over slabs, centred runs of 16 have a zero point of 64, so that codebooks' values can use them.
- */
+/* Over slabs, centred runs of 16 have a zero point of 64, so that codebooks can use them. */
 APART void start_slab_runs(void *prepared, size_t block) {
     Int8Span *span = prepared;
     if (block == 32) start_runs_of(32, 16, span);
@@ -72,8 +71,7 @@ INLINE Kind slab_kind(const Class *c, Storage offsets) {
     return c->value_bits == 8 ? folded_kind(c, WORDS, offsets) : run_kind(c);
 }
 
-/* A few rows are cheaper to split than the weights, if there are registers for two tiles of sums.
- */
+/* A few rows are cheaper to split than the weights, given registers for two tiles of sums. */
 _Static_assert(255 * 8 * 32 / 2 <= INT16_MAX, "a run of nibbles must not overflow");
 
 INLINE Kind gemv_kind(const Class *c, Shape shape) {

@@ -18,20 +18,22 @@ INLINE vint even_bytes(vint codes) {
 /* WORDS: the even k, then the odd. NIBBLE_RUNS: x = low + 16 * high, both within [-8, 8]. */
 INLINE Codes codes_of(Form form, int rows, const Int8Span *x, SplitRow *split) {
     if (activation_halves(form) == 1) return (Codes){x->codes, sizeof *x};
-    ROLLED for (int r = 0; r < rows; r++) UNROLLED(i, SPAN / (4 * LANES)) {
-        const size_t k = (size_t)i * 4 * LANES;
-        const vint codes = load_int(x[r].codes + k);
-        int8_t(*halves)[SPAN] = split[r].halves;
-        if (form == WORDS) {
-            store_int(halves[0] + k, even_bytes(codes));
-            store_int(halves[1] + k, (vint)((vsigned_words)codes >> 8));
-        } else {
-            /* pavgb gives (x + 128 + 8) / 2, where an addition of bytes would overflow. */
-            const vint half = (vint)X86(avg_epu8)((Ints)(codes ^ 0x80808080), X86(set1_epi8)(7));
-            store_int(halves[0] + k, (vint)((((vbytes)codes & 15) ^ 8) - 8));
-            store_int(halves[1] + k, (vint)((vbytes)(half >> 3 & field_mask(5)) - 8));
+    ROLLED_FOR(int r = 0; r < rows; r++)
+        UNROLLED(i, SPAN / (4 * LANES)) {
+            const size_t k = (size_t)i * 4 * LANES;
+            const vint codes = load_int(x[r].codes + k);
+            int8_t(*halves)[SPAN] = split[r].halves;
+            if (form == WORDS) {
+                store_int(halves[0] + k, even_bytes(codes));
+                store_int(halves[1] + k, (vint)((vsigned_words)codes >> 8));
+            } else {
+                /* pavgb gives (x + 128 + 8) / 2, where an addition of bytes would overflow. */
+                const vint half =
+                    (vint)X86(avg_epu8)((Ints)(codes ^ 0x80808080), X86(set1_epi8)(7));
+                store_int(halves[0] + k, (vint)((((vbytes)codes & 15) ^ 8) - 8));
+                store_int(halves[1] + k, (vint)((vbytes)(half >> 3 & field_mask(5)) - 8));
+            }
         }
-    }
     return (Codes){(const int8_t *)split, sizeof *split};
 }
 

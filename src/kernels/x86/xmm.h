@@ -50,8 +50,7 @@ INLINE vint join_pieces(vint v) {
     return v;
 }
 
-/* Of `count` bytes that repeat, 2 * LANES as the high bytes of words in narrow_to_words()'s order.
- */
+/* Of `count` repeating bytes, 2 * LANES as words' high bytes, in narrow_to_words()'s order. */
 INLINE vint spread_bytes(const uint8_t *from, int count) {
     (void)count;
     return (vint)_mm_unpacklo_epi8(_mm_setzero_si128(), _mm_loadl_epi64((const void *)from));
@@ -60,10 +59,6 @@ INLINE vint spread_bytes(const uint8_t *from, int count) {
 INLINE vint alternate_lanes(vint a, vint b, int odd) {
     return (vint)(odd ? _mm_shuffle_ps((Floats)a, (Floats)b, 0xdd)
                       : _mm_shuffle_ps((Floats)a, (Floats)b, 0x88));
-}
-
-INLINE float largest_lane(vfloat v) {
-    return largest_of_four((Floats)v);
 }
 
 INLINE vint load_pieces(const uint8_t *base, const size_t *offsets, int step) {

@@ -60,11 +60,6 @@ INLINE vint alternate_lanes(vint a, vint b, int odd) {
     return (vint)_mm256_permute4x64_epi64((Ints)halves, 0xd8);
 }
 
-INLINE float largest_lane(vfloat v) {
-    return largest_of_four(
-        _mm_max_ps(_mm256_castps256_ps128((Floats)v), _mm256_extractf128_ps((Floats)v, 1)));
-}
-
 INLINE vint load_pieces(const uint8_t *base, const size_t *offsets, int step) {
     return (vint)_mm256_inserti128_si256(_mm256_castsi128_si256(load_piece(base + offsets[0])),
                                          load_piece(base + offsets[step]), 1);

@@ -65,10 +65,6 @@ INLINE vint alternate_lanes(vint a, vint b, int odd) {
     return (vint)_mm512_permutex2var_epi32((Ints)a, (Ints)(even + (uint32_t)odd), (Ints)b);
 }
 
-INLINE float largest_lane(vfloat v) {
-    return _mm512_reduce_max_ps((Floats)v);
-}
-
 INLINE vint load_pieces(const uint8_t *base, const size_t *offsets, int step) {
     Ints pieces = _mm512_castsi128_si512(load_piece(base + offsets[0]));
     pieces = _mm512_inserti32x4(pieces, load_piece(base + offsets[step]), 1);

@@ -92,8 +92,7 @@ Ownership open_own_file(const char *path, File *file) {
     return FOREIGN;
 }
 
-/* An administrator's files would otherwise belong to that group, and inherit the folder's rights.
- */
+/* Or an administrator's files would belong to that group, and inherit the folder's rights. */
 File create_private(const char *path, bool *exists) {
     User room;
     PSID user = find_user(&room);

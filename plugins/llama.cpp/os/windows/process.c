@@ -20,8 +20,7 @@ size_t user_number(void) {
     return 0;
 }
 
-/* Not through our C runtime, which is not the host's, and would keep a handle that the host closes.
- */
+/* Not through our C runtime: it is not the host's, and would keep a handle that the host closes. */
 void write_errors(const char *line) {
     HANDLE errors = GetStdHandle(STD_ERROR_HANDLE);
     const Wide text = wide(line);
