@@ -131,7 +131,7 @@ def main() -> None:
     args = parser.parse_args()
     partial = args.types or args.families or args.tests
     if not partial and not args.text and "perplexity" in (args.only or SECTIONS):
-        parser.error("the whole page needs a text for perplexity")
+        parser.error("the table of perplexity needs a text")
     if args.rounds < 1:
         parser.error("--rounds must be at least 1")
 

@@ -1,4 +1,4 @@
-"""Just enough SVG for one chart, in a file a tenth the size that a plotting library writes."""
+"""Just enough SVG for our charts, in files a tenth the size that a plotting library writes."""
 
 from pathlib import Path
 from xml.sax.saxutils import escape

@@ -7,6 +7,7 @@ import ctypes
 import functools
 import os
 import weakref
+from collections.abc import Callable
 from ctypes import POINTER, c_bool, c_char_p, c_float, c_int, c_int64, c_size_t, c_void_p
 from pathlib import Path
 from types import SimpleNamespace
@@ -186,6 +187,7 @@ class Context:
     def __init__(self, tensors: int) -> None:
         g = functions()
         size = tensors * g.tensor_overhead() + g.graph_overhead_custom(tensors, False)
+        self._tensors = tensors
         self.handle: int = g.init(_InitParams(size, None, True))
         weakref.finalize(self, g.free, self.handle)
 
@@ -209,6 +211,29 @@ class Context:
         buffer = self.own(g.backend_cpu_buffer_from_ptr(array.ctypes.data, array.nbytes))
         for tensor in tensors:
             g.backend_tensor_alloc(buffer, tensor, array.ctypes.data)
+
+    def product(
+        self, nodes: list[int], y: Callable[[], Floats], threads: int, inputs: object
+    ) -> Product:
+        """Computes nodes that have their memory. `inputs` own that of the other tensors."""
+        g, backend = functions(), thread_pool(threads)
+        graph = g.new_graph_custom(self.handle, self._tensors, False)
+        for node in nodes:
+            g.build_forward_expand(graph, node)
+        plan = g.backend_graph_plan_create(backend, graph)
+        weakref.finalize(self, g.backend_graph_plan_free, backend, plan)
+
+        def run(_keep_alive: object = (self, inputs)) -> None:
+            if status := g.backend_graph_plan_compute(backend, plan):
+                raise RuntimeError(f"ggml failed with status {status}")
+
+        return Product(run, y, lambda: tiny_product(threads).run())
+
+
+def read(node: int) -> Floats:
+    values = np.empty(functions().nelements(node), np.float32)
+    functions().backend_tensor_get(node, values.ctypes.data, 0, values.nbytes)
+    return values
 
 
 def can_repack(type_name: str, n: int, k: int) -> bool:
@@ -237,25 +262,13 @@ class Layers:
             functions().backend_tensor_set(weights, rows.ctypes.data, 0, rows.nbytes)
 
     def bind(self, x: Floats, threads: int = 1) -> Product:
-        g, backend = functions(), thread_pool(threads)
         x, y = aligned((len(x), self._k), x), aligned((len(x), self._n))
-        tensors = 2 * len(self._weights) + 1
-        context = Context(tensors)
+        context = Context(2 * len(self._weights) + 1)
         [rows] = context.matrices(_F32, (len(x), self._k))
         context.place([rows], x)
-        products = [g.mul_mat(context.handle, weights, rows) for weights in self._weights]
+        products = [functions().mul_mat(context.handle, each, rows) for each in self._weights]
         context.place(products, y)
-        graph = g.new_graph_custom(context.handle, tensors, False)
-        for product in products:
-            g.build_forward_expand(graph, product)
-        plan = g.backend_graph_plan_create(backend, graph)
-        weakref.finalize(context, g.backend_graph_plan_free, backend, plan)
-
-        def run(_keep_alive: object = (self, context, x, y)) -> None:
-            if status := g.backend_graph_plan_compute(backend, plan):
-                raise RuntimeError(f"ggml failed with status {status}")
-
-        return Product(run, lambda: y, lambda: tiny_product(threads).run())
+        return context.product(products, lambda: y, threads, (self, x, y))
 
 
 @functools.cache

@@ -1,13 +1,12 @@
 """ggml's attention over some layers' caches, as llama.cpp builds it with `-fa on` and `-fa off`."""
 
-import weakref
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from . import Floats, Product, aligned
-from .ggml import TYPES, Context, functions, thread_pool, tiny_product
+from .ggml import TYPES, Context, functions, read
 
 _TYPES = {"f32": 0, "f16": 1, **TYPES}
 
@@ -27,7 +26,7 @@ def bind(
 
     So is v for the flash node. The plain products take it as [layers, kv_heads, d, keys].
     """
-    g, backend = functions(), thread_pool(threads)
+    g, outs = functions(), []
     q, (queries, heads, d), (layers, keys, kv_heads, _) = aligned(q.shape, q), q.shape, k.shape
     context = Context(12 * layers + 2)
     handle, scale = context.handle, d**-0.5
@@ -35,7 +34,6 @@ def bind(
     def by_head(tensor: int) -> int:
         return int(g.permute(handle, tensor, 0, 2, 1, 3))
 
-    graph = g.new_graph_custom(handle, 12 * layers + 2, False)
     rows = by_head(_tensor(context, "f32", q.shape, q))
     for layer in range(layers):
         cells = by_head(_tensor(context, cache, (keys, kv_heads, d), k[layer]))
@@ -47,18 +45,6 @@ def bind(
             scores = g.mul_mat(handle, cells, rows)
             weights = g.soft_max_ext_inplace(handle, scores, None, scale, 0)
             out = g.cont(handle, by_head(g.mul_mat(handle, values, weights)))
-        g.build_forward_expand(graph, out)
+        outs.append(out)
     context.allocate(repack=False)
-    plan = g.backend_graph_plan_create(backend, graph)
-    weakref.finalize(context, g.backend_graph_plan_free, backend, plan)
-
-    def run(_keep_alive: object = (context, q, k, v)) -> None:
-        if status := g.backend_graph_plan_compute(backend, plan):
-            raise RuntimeError(f"ggml failed with status {status}")
-
-    def last_layer() -> Floats:
-        y = np.empty((queries, heads, d), np.float32)
-        g.backend_tensor_get(out, y.ctypes.data, 0, y.nbytes)
-        return y
-
-    return Product(run, last_layer, lambda: tiny_product(threads).run())
+    return context.product(outs, lambda: read(out).reshape(queries, heads, d), threads, (q, k, v))

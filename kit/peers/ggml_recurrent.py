@@ -1,6 +1,5 @@
 """ggml's recurrent nodes, as llama.cpp builds them. A result is the outputs, then any states."""
 
-import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -8,37 +7,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import Floats, Product, aligned
-from .ggml import Context, functions, thread_pool, tiny_product
+from .ggml import Context, functions, read
 
 _F32, _I32, _TENSORS = 0, 26, 16
 
 
 def _bind(build: Callable[..., int], arrays: list[NDArray[Any]], threads: int) -> Product:
-    g, backend, context = functions(), thread_pool(threads), Context(_TENSORS)
+    g, context = functions(), Context(_TENSORS)
     copies, tensors = [aligned(a.shape, a.view(np.float32)) for a in arrays], []
     for array, copy in zip(arrays, copies, strict=True):
         sizes, kind = np.array(array.shape[::-1], np.int64), _I32 if array.dtype == "i" else _F32
         tensors.append(g.new_tensor(context.handle, kind, array.ndim, sizes.ctypes.data))
         context.place(tensors[-1:], copy)
-    out, graph = (
-        build(context.handle, *tensors),
-        g.new_graph_custom(context.handle, _TENSORS, False),
-    )
-    g.build_forward_expand(graph, out)
+    out = build(context.handle, *tensors)
     context.allocate(repack=False)
-    plan = g.backend_graph_plan_create(backend, graph)
-    weakref.finalize(context, g.backend_graph_plan_free, backend, plan)
-
-    def run(_keep_alive: object = (context, copies)) -> None:
-        if status := g.backend_graph_plan_compute(backend, plan):
-            raise RuntimeError(f"ggml failed with status {status}")
-
-    def result() -> Floats:
-        y = np.empty(g.nelements(out), np.float32)
-        g.backend_tensor_get(out, y.ctypes.data, 0, y.nbytes)
-        return y
-
-    return Product(run, result, lambda: tiny_product(threads).run())
+    return context.product([out], lambda: read(out), threads, copies)
 
 
 def delta_net(arrays: list[Floats], threads: int = 1) -> Product:

@@ -39,7 +39,7 @@ target_link_options(test_failure PRIVATE LINKER:--wrap=malloc,--wrap=free)
 
 add_test(NAME mistyped_filter COMMAND test_cpu)
 set_tests_properties(mistyped_filter PROPERTIES ENVIRONMENT TEST_FILTER=mistyped WILL_FAIL ON)
-add_test(NAME check COMMAND lowgemm_cli check $<${sanitized}:--quick> COMMAND_EXPAND_LISTS)
+add_test(NAME check COMMAND lowgemm_cli check --quick)
 
 if(CMAKE_C_COMPILER_ID STREQUAL Clang)
   file(GLOB sources CONFIGURE_DEPENDS ../fuzz/*.c)

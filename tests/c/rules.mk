@@ -39,9 +39,10 @@ test-asan: asan-build
 
 # OpenMP's own library is not instrumented; its tool Archer tells TSan about its barriers.
 test-tsan: export TSAN_OPTIONS := ignore_noninstrumented_modules=1 halt_on_error=1
+test-tsan: THREADED := test_jobs|test_threads|test_attention|test_experts|test_floats|test_recurrent
 test-tsan:
-	@$(call cmake_build,build/tsan,$(TSAN_BUILD)) --target test_jobs test_threads test_attention test_experts test_floats test_recurrent
-	@$(call run_ctest,build/tsan,-R 'test_jobs|test_threads|test_attention|test_experts|test_floats|test_recurrent')
+	@$(call cmake_build,build/tsan,$(TSAN_BUILD)) --target $(subst |, ,$(THREADED))
+	@$(call run_ctest,build/tsan,-R '$(THREADED)')
 
 # Every family of formats past 4 GiB, where `make test` takes only one.
 test-sizes:

@@ -201,8 +201,8 @@ static float *hidden_rows(const Layer *layer, size_t hidden) {
 TIER_TEST(a_whole_layer_has_the_bits_of_its_steps) {
     static const Script scripts[] = {
         {"Q4_0", "Q4_0", "Q8_0", 4, 1, 64, 96, 70, LOWGEMM_UNFUSED},
-        {"IQ2_S", "Q4_K", "Q6_K", 3, 9, 256, 256, 40,
-         LOWGEMM_UNFUSED}, /* gate and up cannot share their input */
+        {"IQ2_S", "Q4_K", "Q6_K", 3, 9, 256, 256, 40, LOWGEMM_UNFUSED},
+        /* Gate and up cannot share their input. */
         {"nbits4-32-gidx", "nbits4-32", "nbits8-16-zp", 3, 5, 64, 23, 5, LOWGEMM_UNFUSED},
         {NULL, "nbits2-32", "nbits2-64", 3, 12, 50, 300, 33, LOWGEMM_INTERLEAVED},
         {NULL, "nbits4-128", "qc4w", 3, 120, 33, 149, 70, LOWGEMM_HALVES}, /* taller than a task */

@@ -6,12 +6,18 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
+import pytest
 from onnx import helper, numpy_helper
 
 import lowgemm
 import lowgemm.onnxruntime
 
 OLDEST = onnxruntime.__version__.startswith("1.24.")
+NO_PREPACKING = {"session.disable_prepacking": "1"}
+TRUE = np.array(True)
+
+as_value = onnxruntime.OrtValue.ortvalue_from_numpy
+prepacking = pytest.mark.parametrize("entries", [{}, NO_PREPACKING], ids=["prepacking", "none"])
 
 
 def pack_bits(values, bits):
@@ -98,10 +104,20 @@ def graph(nodes, constants, inputs=(), outputs=None, dtype=np.float32):
     )
 
 
-def model(nodes, constants, inputs=(), outputs=None, dtype=np.float32):
+def model(nodes, constants, inputs=(), outputs=None, dtype=np.float32, opset=21):
     body = graph(nodes, constants, {"x": dtype, **dict(inputs)}, outputs, dtype)
-    opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
+    opsets = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
     return helper.make_model(body, opset_imports=opsets, ir_version=10).SerializeToString()
+
+
+def nested(nodes, constants_by_depth, inputs=()):
+    """A model whose nodes are as deep in the `then` branches of Ifs as the list is long."""
+    for depth in range(len(constants_by_depth) - 1, 0, -1):
+        then = graph(nodes, constants_by_depth[depth])
+        otherwise = graph([helper.make_node("Identity", ["x"], [f"else{depth}"])], {})
+        branches = {"then_branch": then, "else_branch": otherwise}
+        nodes = [helper.make_node("If", ["go"], [f"if{depth}"], **branches)]
+    return model(nodes, constants_by_depth[0], {"go": bool, **dict(inputs)})
 
 
 def options(entries=(), **fields):

@@ -6,7 +6,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 import onnx
-from nbits_graphs import graph
+from nbits_graphs import model
 from onnx import helper
 
 CODE_TYPES = [ml_dtypes.uint2, ml_dtypes.int2, ml_dtypes.uint4, ml_dtypes.int4, np.uint8, np.int8]
@@ -87,16 +87,3 @@ class Product:
 
     def exact(self, x: np.ndarray) -> np.ndarray:
         return x.astype(np.float64) @ self.matrix() + (self.bias if self.biased else 0)
-
-
-def model(
-    nodes: list[onnx.NodeProto],
-    constants: dict[str, np.ndarray],
-    inputs: Any = (),
-    outputs: list[str] | None = None,
-    dtype: Any = np.float32,
-    opset: int = 21,
-) -> bytes:
-    body = graph(nodes, constants, {"x": dtype, **dict(inputs)}, outputs, dtype)
-    opsets = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
-    return helper.make_model(body, opset_imports=opsets, ir_version=10).SerializeToString()

@@ -9,7 +9,18 @@ import onnx
 import onnxruntime
 import pytest
 from c_hosts import run_c_host
-from nbits_graphs import Layer, error, graph, model, options, run_profiled
+from nbits_graphs import (
+    TRUE,
+    Layer,
+    as_value,
+    error,
+    graph,
+    model,
+    nested,
+    options,
+    prepacking,
+    run_profiled,
+)
 from numpy.testing import assert_array_equal
 from onnx.helper import make_node
 
@@ -18,24 +29,11 @@ from lowgemm.onnxruntime import session
 pytestmark = pytest.mark.sanitized
 
 NAMES = {"b": "y.1", "scales": "y.2", "zero_points": "y.3", "bias": "y.5", "addend": "addend"}
-TRUE = np.array(True)
-as_value = onnxruntime.OrtValue.ortvalue_from_numpy
-prepacking = pytest.mark.parametrize(
-    "entries", [{}, {"session.disable_prepacking": "1"}], ids=["prepacking", "no prepacking"]
-)
+
 # How many Ifs the node is inside, and how many its constants are.
 places = pytest.mark.parametrize("place", [(0, 0), (1, 1), (1, 0), (2, 1), (2, 0)], ids=str)
 outermost_places = pytest.mark.parametrize("place", [(0, 0), (1, 0), (2, 0)], ids=str)
 parts = pytest.mark.parametrize("part", NAMES)
-
-
-def nested(nodes, constants_by_depth, inputs=()):
-    """A model whose nodes are as deep in the `then` branches of Ifs as the list is long."""
-    for depth in range(len(constants_by_depth) - 1, 0, -1):
-        then = graph(nodes, constants_by_depth[depth])
-        otherwise = graph([make_node("Identity", ["x"], [f"else{depth}"])], {})
-        nodes = [make_node("If", ["go"], [f"if{depth}"], then_branch=then, else_branch=otherwise)]
-    return model(nodes, constants_by_depth[0], {"go": bool, **dict(inputs)})
 
 
 ONES = {

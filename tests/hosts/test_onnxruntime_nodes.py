@@ -5,7 +5,7 @@ import itertools
 import ml_dtypes
 import numpy as np
 import pytest
-from nbits_graphs import OLDEST, Layer, built_in, error, graph, model, options, profiled
+from nbits_graphs import OLDEST, Layer, built_in, error, graph, model, options, prepacking, profiled
 from numpy.testing import assert_array_equal
 from onnx.helper import make_node
 
@@ -14,8 +14,6 @@ from lowgemm.onnxruntime import session
 pytestmark = pytest.mark.sanitized
 
 VERBOSE = {"log_severity_level": 0}
-NO_PREPACKING = {"session.disable_prepacking": "1"}
-prepacking = pytest.mark.parametrize("entries", [{}, NO_PREPACKING], ids=["on", "off"])
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])

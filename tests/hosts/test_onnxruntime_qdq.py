@@ -13,17 +13,22 @@ import onnxruntime
 import pytest
 from nbits_graphs import (
     OLDEST,
+    TRUE,
+    as_value,
     built_in,
     error,
     graph,
     kernel_steps,
+    model,
+    nested,
     options,
+    prepacking,
     profiled,
     run_profiled,
 )
 from numpy.testing import assert_array_equal
 from onnx.helper import make_node
-from qdq_graphs import CODE_TYPES, Product, model
+from qdq_graphs import CODE_TYPES, Product
 
 from lowgemm.onnxruntime import session
 
@@ -31,11 +36,6 @@ pytestmark = pytest.mark.sanitized
 
 LEVEL, BLOCK = "session.qdq_matmulnbits_accuracy_level", "session.qdq_matmulnbits_block_size"
 PAIR = ["lowgemm"] * 2
-TRUE = np.array(True)
-as_value = onnxruntime.OrtValue.ortvalue_from_numpy
-prepacking = pytest.mark.parametrize(
-    "entries", [{}, {"session.disable_prepacking": "1"}], ids=["prepacking", "no prepacking"]
-)
 
 
 @pytest.mark.parametrize("transposed", [False, True])
@@ -294,15 +294,6 @@ def test_a_session_that_disables_qdq_keeps_its_floats():
 # ---- Constants ----
 
 
-def nested(nodes, constants, depth):
-    """The nodes are in `depth` Ifs, and the constants outside all of them."""
-    for level in range(depth):
-        otherwise = graph([make_node("Identity", ["x"], [f"else{level}"])], {})
-        branches = {"then_branch": graph(nodes, {}), "else_branch": otherwise}
-        nodes = [make_node("If", ["go"], [f"if{level}"], **branches)]
-    return model(nodes, constants, {"go": bool})
-
-
 @prepacking
 @pytest.mark.parametrize(
     ("part", "depth"),
@@ -316,7 +307,7 @@ def test_add_initializer(part, depth, entries):
     [name] = (name for name, t in new.constants().items() if np.array_equal(t, value))
     chosen, replacement, x = options(entries), as_value(value), old.input(3)
     chosen.add_initializer(name, replacement)
-    source = nested(old.nodes(), old.constants(), depth)
+    source = nested(old.nodes(), [old.constants(), *[{}] * depth])
     [y], steps = run_profiled(source, chosen, {"x": x, "go": TRUE}, "fp32")
     assert steps.count("lowgemm") == 2
     assert error(y, new.exact(x)) < 1e-6 < 0.1 < error(y, old.exact(x))
@@ -355,7 +346,7 @@ def test_branches_with_the_same_names_keep_their_own_weights(entries):
 
 def test_first_runs_that_overlap():
     product = Product(n=512, k=1024)
-    loaded = session(nested(product.nodes(), product.constants(), 2), options(), "fp32")
+    loaded = session(nested(product.nodes(), [product.constants(), {}, {}]), options(), "fp32")
     x = product.input(2)
     with ThreadPoolExecutor(4) as pool:
         for [y] in pool.map(lambda _: loaded.run(None, {"x": x, "go": TRUE}), range(8)):

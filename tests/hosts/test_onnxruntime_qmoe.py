@@ -12,7 +12,20 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from nbits_graphs import OLDEST, built_in, error, graph, model, options, profiled, run_profiled
+from nbits_graphs import (
+    NO_PREPACKING,
+    OLDEST,
+    TRUE,
+    as_value,
+    built_in,
+    error,
+    model,
+    nested,
+    options,
+    prepacking,
+    profiled,
+    run_profiled,
+)
 from numpy.testing import assert_array_equal
 from onnx.helper import make_node
 from qmoe_graphs import PLAIN, Experts
@@ -25,11 +38,9 @@ pytestmark = pytest.mark.sanitized
 
 FP32, INT16, INT8 = 2e-6, 3e-4, 0.04  # the relative error that each mode stays under
 GPT_OSS = {"activation_alpha": 1.702, "activation_beta": 1.0, "swiglu_limit": 0.75}
-NO_PREPACKING = {"session.disable_prepacking": "1"}
 ADVICE = 'compute="int8" or "int16" would be faster'
 X86 = platform.machine() == "x86_64"
 newest = pytest.mark.skipif(OLDEST, reason="1.24's schema lacks it")
-prepacking = pytest.mark.parametrize("entries", [{}, NO_PREPACKING], ids=["prepacking", "none"])
 
 
 def ours(source, feed, compute=None, entries=(), **fields):
@@ -394,19 +405,14 @@ def inside_ifs(experts, homes):
     by_depth = [{}, {}, {}]
     for turn, (name, values) in enumerate(experts.constants.items()):
         by_depth[homes[turn % len(homes)]][name] = values
-    nodes = [experts.node()]
-    for depth in 2, 1:
-        then = graph(nodes, by_depth[depth])
-        otherwise = graph([make_node("Identity", ["x"], [f"else{depth}"])], {})
-        nodes = [make_node("If", ["go"], [f"if{depth}"], then_branch=then, else_branch=otherwise)]
-    return model(nodes, by_depth[0], experts.inputs() | {"go": bool})
+    return nested([experts.node()], by_depth, experts.inputs())
 
 
 @prepacking
 @pytest.mark.parametrize("homes", [(0,), (1,), (2,), (0, 1, 2), (2, 1), (1, 2)], ids=str)
 def test_constants_from_any_graph_and_first_runs_that_overlap(homes, entries):
     experts = Experts(hidden=256, inter=256, fusion=0, fc3=True, zeros=True, biased=True)
-    source, feed = inside_ifs(experts, homes), experts.feed(20) | {"go": np.array(True)}
+    source, feed = inside_ifs(experts, homes), experts.feed(20) | {"go": TRUE}
     alone = ours(source, feed, None, entries)
     assert error(alone, experts.exact(feed)) < FP32
     loaded = session(source, options(entries))
@@ -429,7 +435,7 @@ def test_two_nodes_share_their_constants(entries):
 def test_replaced_constants(entries):
     old, new = (Experts(zeros=True, biased=True, seed=seed) for seed in (0, 1))
     chosen, feed = options(entries), new.feed(4)
-    values = {n: onnxruntime.OrtValue.ortvalue_from_numpy(t) for n, t in new.constants.items()}
+    values = {n: as_value(t) for n, t in new.constants.items()}
     for name, value in values.items():
         chosen.add_initializer(name, value)
     [y], steps = run_profiled(old.model(), chosen, feed)
@@ -441,7 +447,7 @@ def test_replaced_constants(entries):
 @pytest.mark.parametrize("spoil", [lambda t: t[1:], lambda t: t.astype(np.float16)])
 def test_a_replacement_that_does_not_fit_is_refused(spoil, entries):
     experts, chosen = Experts(), options(entries)
-    value = onnxruntime.OrtValue.ortvalue_from_numpy(spoil(experts.constants["fc2.scales"]))
+    value = as_value(spoil(experts.constants["fc2.scales"]))
     chosen.add_initializer("fc2.scales", value)
     with pytest.raises(Exception, match="node 'y': fc2_scales: expected the type and shape"):
         session(experts.model(), chosen)

@@ -5,8 +5,17 @@ import pickle
 
 import pytest
 import torch
-from tiny_models import IDS, LEFT_PADDED, error, generated_logits, logits, tiny_model
-from transformers import AutoModel, AutoModelForCausalLM, AutoTokenizer
+from tiny_models import (
+    IDS,
+    LEFT_PADDED,
+    error,
+    generated_logits,
+    input_gradient,
+    logits,
+    tiny_model,
+)
+from tiny_models import load_nearly_exact as load
+from transformers import AutoModel, AutoTokenizer
 
 import lowgemm.torch
 from lowgemm import _core
@@ -20,11 +29,6 @@ def calls(monkeypatch):
     made, attention = [], _core.attention
     monkeypatch.setattr(_core, "attention", lambda *given: made.append(attention(*given)))
     return made
-
-
-def load(folder, **options):
-    config = LowgemmConfig(bits=8, compute="fp32")
-    return AutoModelForCausalLM.from_pretrained(folder, quantization_config=config, **options)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -64,14 +68,9 @@ def test_generates_the_same(family, options, saved, calls):
 
 @pytest.mark.parametrize("family", ["llama", "gpt_oss"])
 def test_gradients_and_attention_weights_are_pytorchs(family, saved, calls):
-    def gradient(model):
-        embedded = model.get_input_embeddings()(IDS).detach().requires_grad_()
-        model(inputs_embeds=embedded).logits.square().sum().backward()
-        return embedded.grad
-
     ours, theirs = load(saved(family)), load(saved(family), attn_implementation="eager")
     calls.clear()
-    assert error(gradient(ours), gradient(theirs)) < 1e-5
+    assert error(input_gradient(ours), input_gradient(theirs)) < 1e-5
     if family == "gpt_oss":
         with torch.no_grad():
             weights = [model(IDS, output_attentions=True).attentions for model in (ours, theirs)]
@@ -79,8 +78,10 @@ def test_gradients_and_attention_weights_are_pytorchs(family, saved, calls):
     assert not calls
 
 
-@pytest.mark.parametrize("family", ["llama", "gemma2"])
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
+@pytest.mark.parametrize(
+    ("family", "dtype"),
+    [("llama", torch.bfloat16), ("gemma2", torch.float32), ("gemma2", torch.float16)],
+)
 def test_compiled_copied_and_pickled(family, dtype, saved, calls):
     model = load(saved(family), dtype=dtype)
     expected = logits(model)

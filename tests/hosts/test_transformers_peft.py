@@ -7,13 +7,12 @@ import pytest
 import torch
 import transformers
 from safetensors.torch import load_file, save_file
-from tiny_models import FAMILIES, IDS, error, logits, packed_names, tiny_model
+from tiny_models import FAMILIES, IDS, each_family, error, logits, packed_names, tiny_model
 from transformers import AutoModelForCausalLM
 
 from lowgemm.torch import quantize_
 from lowgemm.transformers import LowgemmConfig
 
-each_family = pytest.mark.parametrize("family", FAMILIES)
 TARGETS = {"gpt2": ["c_attn", "c_proj"], "falcon": ["query_key_value", "dense_4h_to_h"]}
 
 

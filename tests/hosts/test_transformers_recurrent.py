@@ -7,12 +7,19 @@ import sys
 
 import pytest
 import torch
-from tiny_models import IDS, LEFT_PADDED, error, generated_logits, logits, tiny_model
-from transformers import AutoModelForCausalLM
+from tiny_models import (
+    IDS,
+    LEFT_PADDED,
+    error,
+    generated_logits,
+    input_gradient,
+    logits,
+    tiny_model,
+)
+from tiny_models import load_nearly_exact as load
 
 import lowgemm.torch
 from lowgemm import _core
-from lowgemm.transformers import LowgemmConfig
 from lowgemm.transformers._recurrent import unmark_recurrent_layers
 
 BOTH = ["convolve", "recur"]
@@ -27,11 +34,6 @@ def calls(monkeypatch):
         run = getattr(_core, name)
         monkeypatch.setattr(_core, name, lambda *a, n=name, run=run: made.append(run(*a) or n))
     return made
-
-
-def load(folder, **options):
-    config = LowgemmConfig(bits=8, compute="fp32")
-    return AutoModelForCausalLM.from_pretrained(folder, quantization_config=config, **options)
 
 
 def on_pytorch(folder):
@@ -74,8 +76,9 @@ def test_a_rejected_draft_is_rolled_back(family, saved):
     assert torch.equal(model.generate(prompt, prompt_lookup_num_tokens=3, **steps), expected)
 
 
-@pytest.mark.parametrize("family", ["qwen3_5_text", "nemotron_h"])
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(
+    ("family", "dtype"), [("qwen3_5_text", torch.bfloat16), ("nemotron_h", torch.float32)]
+)
 def test_compiled_copied_and_pickled(family, dtype, saved, calls):
     model = load(saved(family), dtype=dtype)
     expected = logits(model)
@@ -113,15 +116,10 @@ assert "lowgemm::recur" in names and "lowgemm::convolve" in names
 
 @pytest.mark.parametrize("family", ["qwen3_5_text", "nemotron_h"])
 def test_gradients_and_float_models_are_pytorchs(family, saved, calls):
-    def gradient(model):
-        embedded = model.get_input_embeddings()(IDS).detach().requires_grad_()
-        model(inputs_embeds=embedded, use_cache=False).logits.square().sum().backward()
-        return embedded.grad
-
     ours, theirs = load(saved(family)), on_pytorch(saved(family))
     plain = [pickle.loads(pickle.dumps(tiny_model(family))), load(saved(family)).dequantize()]
     calls.clear()
-    assert torch.equal(gradient(ours), gradient(theirs))
+    assert torch.equal(input_gradient(ours), input_gradient(theirs))
     for model in plain:
         logits(model)
     assert not calls

@@ -1,11 +1,14 @@
-"""Small transformers models with random weights, and ways to compare their outputs."""
+"""Small transformers models with random weights, and ways to load and compare them."""
 
+import pytest
 import torch
 import transformers
 from safetensors.torch import load_file, save_file
 from transformers import AutoConfig, AutoModelForCausalLM
 
+import lowgemm
 from lowgemm.torch._packed import PackedModule
+from lowgemm.transformers import LowgemmConfig
 
 transformers.utils.logging.disable_progress_bar()
 
@@ -42,6 +45,7 @@ SETTINGS = {
     "gpt_oss": _EXPERTS | {"head_dim": 16, "sliding_window": 8},
 }
 FAMILIES = ["llama", "gpt2", "falcon", "qwen3_moe", "mixtral"]
+each_family = pytest.mark.parametrize("family", FAMILIES)
 IDS = torch.arange(24).reshape(2, 12) * 7 % VOCABULARY
 LEFT_PADDED = (torch.arange(12) >= torch.tensor([[0], [5]])).long()
 
@@ -54,6 +58,37 @@ def tiny_model(family, **settings):
     for parameter in model.parameters():
         parameter.data += torch.randn_like(parameter) * 0.1
     return model
+
+
+def load(folder, dtype="auto", **options):
+    config = LowgemmConfig(**{"head": 8, "calibration": False} | options)
+    return AutoModelForCausalLM.from_pretrained(folder, dtype=dtype, quantization_config=config)
+
+
+def reload(model, folder, model_class=AutoModelForCausalLM, **options):
+    model.save_pretrained(folder, **options)
+    twin, report = model_class.from_pretrained(folder, output_loading_info=True)
+    assert not any(report.values())
+    return twin
+
+
+def rounded_in_float(family, bits):
+    """transformers' own code on the values that NumPy's path gives."""
+    model = tiny_model(family)
+    for name, parameter in model.named_parameters():
+        is_bias, is_router = name.endswith("bias"), name.split(".")[-2] in ("gate", "router")
+        is_in_a_layer = ".layers." in name or ".h." in name
+        if parameter.ndim > 1 and is_in_a_layer and not is_bias and not is_router:
+            is_transposed = family == "gpt2" or (family, parameter.ndim) == ("gpt_oss", 3)
+            view = parameter.data.mT if is_transposed else parameter.data
+            weights = lowgemm.quantize(view.flatten(0, -2).numpy(), bits, symmetric=bits == 8)
+            view.copy_(torch.from_numpy(weights.dequantize()).view(view.shape))
+    return model
+
+
+def load_nearly_exact(folder, **options):
+    config = LowgemmConfig(bits=8, compute="fp32")
+    return AutoModelForCausalLM.from_pretrained(folder, quantization_config=config, **options)
 
 
 def edit_tensors(folder, edit):
@@ -74,6 +109,12 @@ def generated_logits(model, **options):
         IDS, output_logits=True, return_dict_in_generate=True, **steps, **options
     )
     return torch.stack(result.logits)
+
+
+def input_gradient(model):
+    embedded = model.get_input_embeddings()(IDS).detach().requires_grad_()
+    model(inputs_embeds=embedded, use_cache=False).logits.square().sum().backward()
+    return embedded.grad
 
 
 def error(ours, reference):

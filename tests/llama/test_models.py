@@ -1,6 +1,7 @@
 """Whole models in llama.cpp, with and without the plug-in."""
 
 import functools
+import itertools
 import re
 from dataclasses import replace
 
@@ -39,8 +40,15 @@ def assert_as_accurate_as_the_host(model, shape, **options):
     return ours
 
 
-@pytest.mark.parametrize("file_type", ["Q4_0", "Q8_0", "Q4_K_M", "IQ2_M", "IQ3_XXS"])
-@pytest.mark.parametrize("kind", SHAPES)
+# ggml takes seconds to make each model of an IQ type.
+@pytest.mark.parametrize(
+    ("kind", "file_type"),
+    [
+        *itertools.product(SHAPES, ["Q4_0", "Q8_0", "Q4_K_M"]),
+        ("untied", "IQ2_M"),
+        ("experts", "IQ3_XXS"),
+    ],
+)
 def test_logits(make_model, kind, file_type):
     model = make_model(kind, file_type)
     ours = assert_as_accurate_as_the_host(model, SHAPES[kind])

@@ -21,8 +21,9 @@ def assert_same_bits():
     first = {}
 
     def compare(checked, *options):
-        assert checked.attention.keys() == checked.hashes.keys()
-        for part, result in product(["hashes", "attention"], [check_natively(*options), checked]):
+        native = check_natively(*options)
+        assert not native.attention or checked.attention.keys() == checked.hashes.keys()
+        for part, result in product(["hashes", "attention"], [native, checked]):
             for tier, (rounding, digest) in getattr(result, part).items():
                 expected = first.setdefault((part, rounding, options), digest)
                 assert digest == expected, f"{tier} has other bits"

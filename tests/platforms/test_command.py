@@ -47,39 +47,34 @@ def test_the_default_count_follows_openmps_unless_ours_is_set():
     assert default_threads(OMP_NUM_THREADS="5", LOWGEMM_THREADS="3") == 3
 
 
-# The bits of version 0.1.0. A new format adds cases to the full run and so changes its hashes,
-# which may be recorded again only while those of the named formats stand.
 RELEASED_FORMATS = (
     "Q4_0,Q4_1,Q5_0,Q5_1,Q8_0,IQ4_NL,MXFP4,Q2_K,Q3_K,Q4_K,Q5_K,Q6_K,IQ4_XS,TQ1_0,TQ2_0,Q2_0,"
     "nbits2-64-zp,nbits4-32,nbits8-128-zpf16,qc4w,qc8w,qb4w-32"
 )
 
 
-# A new format changes the full run's hashes. Those of the named formats must never change.
-@pytest.mark.parametrize(
-    ("options", "released"),
-    [
-        ([], {"fused": "f4de2d109906ba48", "unfused": "433907593908f0af"}),
-        (
-            ["--format", RELEASED_FORMATS],
-            {"fused": "7fb1d1325e21e0b6", "unfused": "fe7a94e415d42ede"},
-        ),
-    ],
-    ids=["full", "named formats"],
-)
-def test_every_tier_of_this_cpu_gives_the_released_bits(options, released, native):
-    checked = read_check(run(LOWGEMM, "check", *options).stdout)
-    assert checked.hashes.keys() == native.hashes.keys()
-    for tier, (rounding, digest) in checked.hashes.items():
-        assert digest == released[rounding], f"{tier} has other bits"
-
-
-def test_attention_keeps_its_bits(native):
-    recorded = {"fused": "8dd2cb63303e97a0", "unfused": "fb63eb8e5663445c"}
-    checked = read_check(run(LOWGEMM, "check", "--attention").stdout)
-    assert checked.attention.keys() == native.hashes.keys() and not checked.hashes
-    for tier, (rounding, digest) in checked.attention.items():
+def assert_hashes(found, tiers, **recorded):
+    assert found.keys() == tiers.keys()
+    for tier, (rounding, digest) in found.items():
         assert digest == recorded[rounding], f"{tier} has other bits"
+
+
+def test_the_released_formats_keep_their_bits_on_every_tier_of_this_cpu(native):
+    checked = read_check(run(LOWGEMM, "check", "--format", RELEASED_FORMATS).stdout)
+    assert_hashes(
+        checked.hashes, native.hashes, fused="7fb1d1325e21e0b6", unfused="fe7a94e415d42ede"
+    )
+
+
+def test_so_does_the_full_run(native):
+    """A new format changes its first two hashes, and never those above."""
+    checked = read_check(run(LOWGEMM, "check").stdout)
+    assert_hashes(
+        checked.hashes, native.hashes, fused="f4de2d109906ba48", unfused="433907593908f0af"
+    )
+    assert_hashes(
+        checked.attention, native.hashes, fused="8dd2cb63303e97a0", unfused="fb63eb8e5663445c"
+    )
 
 
 @pytest.fixture(scope="module")
@@ -118,6 +113,7 @@ def test_check_finds_a_fault(faulty, fault, status, message):
 def test_check_finds_a_fault_in_attention(faulty, fault, message):
     done = run(faulty, "check", "--quick", "--attention", status=1, FAULT=fault)
     assert re.search(f"FAILED .*: attention .*{message}", done.stdout)
+    assert "GGUF types" not in done.stdout
 
 
 @on_x86_linux

@@ -29,6 +29,9 @@ class Cpu:
 # Bochs 2.7's vcvtps2ph gives a few values another last bit than real CPUs and the reference do.
 NO_F16_OUTPUT = ("--output=f32,bf16",)
 
+# For a CPU whose tier another has checked in full.
+ONE_FORMAT = ("--format=Q4_K",)
+
 # The slowest come first, since they run side by side.
 CPUS = [
     Cpu("bochs", "corei7_icelake_u", "avx512vnni", X86, NO_F16_OUTPUT),
@@ -40,11 +43,11 @@ CPUS = [
     Cpu("qemu-x86_64", "Penryn", "sse41", X86),
     Cpu("qemu-x86_64", "qemu64,-pni", "sse2", X86),
     # Part of a tier is not enough.
-    Cpu("qemu-x86_64", "Haswell,-xsave", "sse41", X86[:1]),
-    Cpu("qemu-x86_64", "Haswell,-fma", "sse41", X86[:1]),
-    Cpu("qemu-x86_64", "Haswell,-f16c", "sse41", X86[:1]),
-    Cpu("qemu-x86_64", "SandyBridge", "sse41", X86[:1]),
-    Cpu("qemu-x86_64", "core2duo", "sse2", X86[:1]),
+    Cpu("qemu-x86_64", "Haswell,-xsave", "sse41", X86[:1], ONE_FORMAT),
+    Cpu("qemu-x86_64", "Haswell,-fma", "sse41", X86[:1], ONE_FORMAT),
+    Cpu("qemu-x86_64", "Haswell,-f16c", "sse41", X86[:1], ONE_FORMAT),
+    Cpu("qemu-x86_64", "SandyBridge", "sse41", X86[:1], ONE_FORMAT),
+    Cpu("qemu-x86_64", "core2duo", "sse2", X86[:1], ONE_FORMAT),
 ]
 QEMU_CPU_OF_TIER = {cpu.tier: cpu for cpu in reversed(CPUS) if cpu.emulator != "bochs"}
 

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 import lowgemm
 from caches import CACHES, FLOATS, attend, draw, hiding, stored
 from kit.measures.exact_attention import exact_attention
+from layouts import LAYOUTS
 from samples import same_bits
 
 both_modes = pytest.mark.parametrize("compute", ["fp32", "int16"])
@@ -249,28 +250,21 @@ def test_a_query_alone_has_the_bits_of_its_batch(cache, heads, kv_heads, compute
     assert same_bits(attention(q[:1], k[:1], v[:1], future, sinks=sinks[:1]), whole[:1])
 
 
-def unaligned(array):
-    room = np.empty(array.nbytes + 1, np.uint8)[1:].view(array.dtype).reshape(array.shape)
-    room[...] = array
-    return room
-
-
-LAYOUTS = {
+CACHE_LAYOUTS = LAYOUTS | {
     "heads side by side": lambda a: a.swapaxes(-2, -3).copy().swapaxes(-2, -3),
     "part of a longer cache": lambda a: np.concatenate([a, a], -2)[..., : a.shape[-2], :],
     "part of wider rows": lambda a: np.concatenate([a, a], -1)[..., : a.shape[-1]],
-    "reversed": lambda a: a[..., ::-1, :].copy()[..., ::-1, :],
-    "Fortran": np.asfortranarray,
-    "unaligned": unaligned,
-    "big-endian": lambda a: a.astype(a.dtype.newbyteorder(">")),
+    "reversed rows": lambda a: a[..., ::-1, :].copy()[..., ::-1, :],
     "float64": lambda a: a.astype(np.float64),
 }
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("layout", CACHE_LAYOUTS)
 def test_any_layout_gives_the_same_bits(layout, rng):
     arrays = [*draw(rng, lead=(2, 3)), rng.standard_normal((6, 5, 150), np.float32)]
-    assert same_bits(lowgemm.attention(*map(LAYOUTS[layout], arrays)), lowgemm.attention(*arrays))
+    assert same_bits(
+        lowgemm.attention(*map(CACHE_LAYOUTS[layout], arrays)), lowgemm.attention(*arrays)
+    )
 
 
 def test_leading_axes_broadcast(rng):

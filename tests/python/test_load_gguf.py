@@ -24,10 +24,6 @@ TENSORS = {
 NAMES = ["dense", "exotic", "experts[0]", "experts[1]", "experts[2]", "last"]
 
 
-def write(path, tensors=TENSORS, **options):
-    return write_gguf(path, tensors, **options)
-
-
 def assert_complete(layers):
     assert list(layers) == NAMES and len(layers) == len(NAMES)
     for name in ("dense", "last"):
@@ -38,12 +34,12 @@ def assert_complete(layers):
 
 @pytest.fixture
 def model(tmp_path):
-    return write(tmp_path / "model.gguf")
+    return write_gguf(tmp_path / "model.gguf", TENSORS)
 
 
 @pytest.fixture
 def parts(tmp_path):
-    write(tmp_path / "big.gguf", split_max_tensors=2)
+    write_gguf(tmp_path / "big.gguf", TENSORS, split_max_tensors=2)
     return sorted(tmp_path.glob("big-*-of-00003.gguf"))
 
 
@@ -113,7 +109,7 @@ def test_foreign_files_are_refused(tmp_path):
     with pytest.raises(FileNotFoundError, match=r"absent\.gguf"):
         lowgemm.load(tmp_path / "absent.gguf")
     with pytest.raises(ValueError, match=r"big\.gguf: big-endian"):
-        lowgemm.load(write(tmp_path / "big.gguf", endianess=gguf.GGUFEndian.BIG))
+        lowgemm.load(write_gguf(tmp_path / "big.gguf", TENSORS, endianess=gguf.GGUFEndian.BIG))
 
 
 def test_verify_reports_each_layer(model, capsys):
@@ -125,5 +121,7 @@ def test_verify_reports_each_layer(model, capsys):
 
 def test_verify_takes_a_blob_with_scales(tmp_path):
     scales = np.array([0.3, -2, 1], np.float32), Type.F32
-    path = write(tmp_path / "sha256-0123", {"up.weight": TENSORS["experts"], "up.scale": scales})
+    path = write_gguf(
+        tmp_path / "sha256-0123", {"up.weight": TENSORS["experts"], "up.scale": scales}
+    )
     assert _verify.main([str(path)]) == 0

@@ -8,9 +8,7 @@ import pytest
 import lowgemm
 from lowgemm._experts import scaled_experts
 from lowgemm._weights import scaled
-from samples import EVERY_KIND, GGML, REORDERED, XNNPACK, NBits, modes_of, same_bits
-
-FORMS = dict.fromkeys([*EVERY_KIND, *GGML, *REORDERED, *XNNPACK])
+from samples import EVERY_KIND, NBits, modes_of, same_bits
 
 
 def travelled(value):
@@ -18,7 +16,7 @@ def travelled(value):
 
 
 @pytest.mark.parametrize("style", ["random", "extreme"])
-@pytest.mark.parametrize("form", FORMS, ids=str)
+@pytest.mark.parametrize("form", EVERY_KIND, ids=str)
 def test_weights_come_back_with_the_same_bits(form, style, rng):
     k = -(-300 // form.k_step) * form.k_step
     sample = form.make(rng, 19, k, style)

@@ -7,8 +7,8 @@ typedef struct {
     void (*body)(void *);
     void *argument;
     char start, end;
-    char
-        barriers[2]; /* in turns, or a fast thread's next work would seem to precede a slow one's */
+    /* In turns, or a fast thread's next work would seem to precede a slow one's. */
+    char barriers[2];
 } Team;
 
 static _Thread_local Team *team;
