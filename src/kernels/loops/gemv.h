@@ -202,13 +202,12 @@ enum { GEMV_SHAPE_COUNT = sizeof GEMV_SHAPES / sizeof *GEMV_SHAPES };
 static Gemv *const GEMVS[CLASS_COUNT][GEMV_SHAPE_COUNT] = {FOR_EACH_CLASS(GEMV_ROW)};
 
 /* The list's first shape that fills its tile, but for one row at most; shapes come tallest first.
- * A tile wider than the task would repeat its columns, so where a vector is a whole strip, the list
- * ends in shapes for a lone one. */
+ * A tile wider than the task would repeat its columns, so the list ends in shapes for a lone strip.
+ */
 static size_t gemv_shape_for(size_t rows, size_t strips) {
-    const bool narrow = strips == 1 && VECTORS_PER_STRIP == 1;
     size_t i = 0;
     while ((size_t)GEMV_SHAPES[i].rows > rows + (rows > 2) ||
-           (narrow && GEMV_SHAPES[i].vectors > 1))
+           (strips == 1 && strips_of(GEMV_SHAPES[i]) > 1))
         i++;
     return i;
 }

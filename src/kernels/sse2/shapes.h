@@ -8,8 +8,8 @@
 
 enum { PANEL_VECTORS = 4, TILE_ROWS = 1, RUN_TILE_ROWS = 1 };
 enum { SLAB_HALVES = 2, SHORT_RUNS = 0 };
-enum { GEMV_ROWS = 2, GEMV_BATCH = 4, MEMORY_BOUND_ROWS = 0 };
-#define FOR_EACH_GEMV_SHAPE(X, name) X(name, 2, 4) X(name, 1, 4)
+enum { GEMV_ROWS = 1, GEMV_BATCH = 1, MEMORY_BOUND_ROWS = 0 };
+#define FOR_EACH_GEMV_SHAPE(X, name) X(name, 1, 4)
 enum { FP32_ROWS = 3, FP32_VECTORS = 4, FP32_DEPTH = 256, FP32_HELD_ROWS = 1 };
 
 #endif
