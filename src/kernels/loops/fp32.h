@@ -128,8 +128,8 @@ INLINE void move_totals(bool store, Shape shape, float *at, size_t stride, Float
 INLINE size_t run_fp32_tiles(Shape shape, Pass *pass, FloatSlab weights, Range k, size_t row) {
     const size_t stride = pass->totals_stride, rows = (size_t)shape.rows;
     const size_t advance = rows * pass->share_of_row / (SPAN / 4);
-    /* Only the widest tiles outrun the L3 cache. They fetch the next span as they go. */
-    const int lines = LANES == 16 ? (shape.rows + 3) / 4 : 0;
+    /* Tiles of 256 bits and up outrun the L3 cache. They fetch the next span as they go. */
+    const int lines = LANES >= 8 ? (shape.rows + 3) / 4 : 0;
     const uint8_t *ahead = pass->next_rows;
     for (; row + rows <= pass->rows; row += rows) {
         const FloatSpan *x = (const FloatSpan *)pass->prepared + row;
