@@ -57,10 +57,8 @@ def test_is_the_models_own_attention(family, saved, calls):
     ids=lambda options: "-".join(options),
 )
 def test_generates_the_same(family, options, saved, calls):
-    ours, expected = (
-        load(saved(family)),
-        generated_logits(load(saved(family), attn_implementation="eager"), **options),
-    )
+    ours, theirs = load(saved(family)), load(saved(family), attn_implementation="eager")
+    expected = generated_logits(theirs, **options)
     calls.clear()
     assert error(generated_logits(ours, **options), expected) < 1e-5
     assert len(calls) == 6 * ours.config.num_hidden_layers

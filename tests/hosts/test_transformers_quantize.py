@@ -9,7 +9,6 @@ import torch
 import transformers
 from safetensors.torch import load_file
 from tiny_models import (
-    IDS,
     VOCABULARY,
     each_family,
     error,
@@ -23,7 +22,6 @@ from transformers import AutoModelForCausalLM
 import lowgemm
 import lowgemm.transformers
 from lowgemm.torch import Linear, quantize_
-from lowgemm.transformers import LowgemmConfig
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -114,52 +112,6 @@ def test_a_folder_whose_config_has_our_layers_in_a_part_opens(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(config))
     twin = lowgemm.transformers.from_pretrained(tmp_path)
     torch.testing.assert_close(twin.state_dict(), model.state_dict(), rtol=0, atol=0)
-
-
-def test_a_float_model_with_the_same_config_stays_float(saved, tmp_path):
-    for model in quantize_(tiny_model("llama"), bits=8), load(saved("llama")):
-        twin = type(model)(model.config).eval()
-        reload(model, tmp_path / "packed")
-        assert torch.equal(logits(reload(twin, tmp_path / "float")), logits(twin))
-        assert "lowgemm" not in (tmp_path / "float/config.json").read_text()
-    (tmp_path / "packed/config.json").replace(tmp_path / "float/config.json")
-    with pytest.warns(UserWarning, match="the files hold a float model"):
-        marked = AutoModelForCausalLM.from_pretrained(tmp_path / "float")
-    assert torch.equal(logits(marked), logits(twin))
-
-
-def test_the_state_dict_that_is_given_is_the_one_saved(saved, tmp_path):
-    model, other = load(saved("gpt2")), load(saved("gpt2"))
-    other.transformer.h[0].mlp.c_fc.bias.data += 1
-    assert torch.equal(
-        logits(reload(model, tmp_path, state_dict=other.state_dict())), logits(other)
-    )
-
-
-def test_a_pipeline_comes_back(saved, tmp_path):
-    tokenizer = transformers.AutoTokenizer.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
-    for each in tokenizer, tiny_model("llama"):
-        each.save_pretrained(tmp_path / "float")
-    options = {"quantization_config": LowgemmConfig()}
-    pipeline = transformers.pipeline(
-        "text-generation", str(tmp_path / "float"), model_kwargs=options
-    )
-    pipeline.save_pretrained(tmp_path / "packed")
-    twin = transformers.pipeline("text-generation", str(tmp_path / "packed"))
-    assert torch.equal(logits(twin.model), logits(pipeline.model))
-    assert twin.tokenizer("a text") == tokenizer("a text")
-
-
-@pytest.mark.parametrize("family", ["llama", "mixtral"])
-def test_an_exported_model_has_its_own_weights(family, saved, tmp_path):
-    model = load(saved(family))
-    warnings.filterwarnings("ignore", "No complete tensor")  # the claims of memory
-    expected, options = logits(model), {"use_cache": False, "return_dict": False}
-    with torch.no_grad():
-        torch.export.save(torch.export.export(model, (IDS,), options), tmp_path / "model.pt2")
-    lowgemm.torch._keys._held.clear()  # as in a new process
-    graph = torch.export.load(tmp_path / "model.pt2").module()
-    assert torch.equal(graph(IDS, **options)[0], expected)
 
 
 def test_quantize_warns_of_a_coarse_head_and_of_float_experts():

@@ -5,10 +5,12 @@ import json
 import pickle
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import pytest
 import torch
+import transformers
 from safetensors.torch import load_file
 from tiny_models import (
     FAMILIES,
@@ -27,6 +29,7 @@ import lowgemm
 import lowgemm.transformers
 from lowgemm import _verify
 from lowgemm.torch import Linear, quantize_
+from lowgemm.transformers import LowgemmConfig
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -130,3 +133,49 @@ def test_damaged_files_are_refused(spoil, message, saved, tmp_path):
     edit_tensors(tmp_path, lambda tensors: spoil(tensors, "model.layers.0.mlp.up_proj"))
     with pytest.raises(ValueError, match=message):
         lowgemm.transformers.from_pretrained(tmp_path)
+
+
+def test_a_float_model_with_the_same_config_stays_float(saved, tmp_path):
+    for model in quantize_(tiny_model("llama"), bits=8), load(saved("llama")):
+        twin = type(model)(model.config).eval()
+        reload(model, tmp_path / "packed")
+        assert torch.equal(logits(reload(twin, tmp_path / "float")), logits(twin))
+        assert "lowgemm" not in (tmp_path / "float/config.json").read_text()
+    (tmp_path / "packed/config.json").replace(tmp_path / "float/config.json")
+    with pytest.warns(UserWarning, match="the files hold a float model"):
+        marked = AutoModelForCausalLM.from_pretrained(tmp_path / "float")
+    assert torch.equal(logits(marked), logits(twin))
+
+
+def test_the_state_dict_that_is_given_is_the_one_saved(saved, tmp_path):
+    model, other = load(saved("gpt2")), load(saved("gpt2"))
+    other.transformer.h[0].mlp.c_fc.bias.data += 1
+    assert torch.equal(
+        logits(reload(model, tmp_path, state_dict=other.state_dict())), logits(other)
+    )
+
+
+def test_a_pipeline_comes_back(saved, tmp_path):
+    tokenizer = transformers.AutoTokenizer.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
+    for each in tokenizer, tiny_model("llama"):
+        each.save_pretrained(tmp_path / "float")
+    options = {"quantization_config": LowgemmConfig()}
+    pipeline = transformers.pipeline(
+        "text-generation", str(tmp_path / "float"), model_kwargs=options
+    )
+    pipeline.save_pretrained(tmp_path / "packed")
+    twin = transformers.pipeline("text-generation", str(tmp_path / "packed"))
+    assert torch.equal(logits(twin.model), logits(pipeline.model))
+    assert twin.tokenizer("a text") == tokenizer("a text")
+
+
+@pytest.mark.parametrize("family", ["llama", "mixtral"])
+def test_an_exported_model_has_its_own_weights(family, saved, tmp_path):
+    model = load(saved(family))
+    warnings.filterwarnings("ignore", "No complete tensor")  # the claims of memory
+    expected, options = logits(model), {"use_cache": False, "return_dict": False}
+    with torch.no_grad():
+        torch.export.save(torch.export.export(model, (IDS,), options), tmp_path / "model.pt2")
+    lowgemm.torch._keys._held.clear()  # as in a new process
+    graph = torch.export.load(tmp_path / "model.pt2").module()
+    assert torch.equal(graph(IDS, **options)[0], expected)

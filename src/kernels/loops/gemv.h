@@ -202,8 +202,7 @@ enum { GEMV_SHAPE_COUNT = sizeof GEMV_SHAPES / sizeof *GEMV_SHAPES };
 static Gemv *const GEMVS[CLASS_COUNT][GEMV_SHAPE_COUNT] = {FOR_EACH_CLASS(GEMV_ROW)};
 
 /* The list's first shape that fills its tile, but for one row at most; shapes come tallest first.
- * A tile wider than the task would repeat its columns, so the list ends in shapes for a lone strip.
- */
+ * A tile wider than the task would repeat its columns, so the list ends in a lone strip's. */
 static size_t gemv_shape_for(size_t rows, size_t strips) {
     size_t i = 0;
     while ((size_t)GEMV_SHAPES[i].rows > rows + (rows > 2) ||
